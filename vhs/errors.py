@@ -1,0 +1,74 @@
+"""One error type for each cause that a caller handles differently.
+
+A message is one line that names the thing, the cause and, where there is one, the way out.
+"""
+
+from __future__ import annotations
+
+
+class VhsError(Exception):
+    """The base of every error that vhs raises. `exit_status` is what the CLI exits with."""
+
+    exit_status = 1
+
+
+class UsageError(VhsError, ValueError):
+    """An argument is malformed, or arguments contradict each other. Nothing was written."""
+
+    exit_status = 2
+
+
+class NotFoundError(VhsError):
+    """A repository, snapshot, name, source or path does not exist."""
+
+    exit_status = 3
+
+
+class ConflictError(VhsError):
+    """A name is not where the caller expected it. `snapshot_id` is the snapshot that was kept, if any."""
+
+    exit_status = 4
+
+    def __init__(self, message: str, snapshot_id: str | None = None) -> None:
+        super().__init__(message)
+        self.snapshot_id = snapshot_id
+
+
+class StoreUnavailableError(VhsError):
+    """The store could not be reached, or kept failing. Trying again later may work."""
+
+    exit_status = 5
+
+
+class AccessDeniedError(VhsError):
+    """The store refused the credentials, or they lack a right that the call needs."""
+
+
+class NoSpaceError(VhsError):
+    """The repository's or the target's file system is full, or over its quota."""
+
+
+class UnsupportedError(VhsError):
+    """The repository needs a newer vhs, or the store lacks something that safety depends on."""
+
+
+class DamagedError(VhsError):
+    """Stored data is missing or fails its check."""
+
+
+class SourceError(VhsError):
+    """Part of the source cannot be read or cannot be represented."""
+
+
+class SourceChangedError(SourceError):
+    """The source changed during a strict save."""
+
+
+class TargetError(VhsError):
+    """The target of a restore is in the way or cannot be written."""
+
+
+class CancelledError(VhsError):
+    """The call was cancelled, and its work has stopped."""
+
+    exit_status = 130
