@@ -1,0 +1,1 @@
+"""Servers, a faulty relay and fixtures that the tests and benchmarks share. Not shipped."""
