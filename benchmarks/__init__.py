@@ -1,0 +1,1 @@
+"""Measure vhs beside other tools on real inputs. Start with `python -m benchmarks --help`."""

@@ -1,0 +1,34 @@
+"""What is measured of one run, and how several runs become one figure."""
+
+import statistics
+from collections.abc import Sequence
+from enum import StrEnum
+
+
+class Metric(StrEnum):
+    SECONDS = "seconds"
+    NEXT_SAVE_SECONDS = "next_save_seconds"
+    CPU_SECONDS = "cpu_seconds"
+    PEAK_MEMORY = "peak_memory_bytes"
+    STORED = "stored_bytes"
+    # What the kernel saw the process read: the source, but also its own code, caches and repository.
+    PROCESS_READ = "process_read_bytes"
+    # What the tool says it read from the source.
+    SOURCE_READ = "source_read_bytes"
+    EDITED_FILES = "edited_files_bytes"
+    REQUESTS = "requests"
+    ROUND_TRIPS = "round_trips_in_sequence"
+    SENT = "sent_bytes"
+    FETCHED = "fetched_bytes"
+
+
+Figures = dict[Metric, float]
+
+
+def summarise(runs: Sequence[Figures]) -> Figures:
+    """The median of each metric, but the worst of peak memory: a limit must hold in every run."""
+    summary: Figures = {}
+    for metric in Metric:
+        if values := [run[metric] for run in runs if metric in run]:
+            summary[metric] = max(values) if metric is Metric.PEAK_MEMORY else statistics.median(values)
+    return summary

@@ -1,0 +1,7 @@
+"""Progress lines. They go to standard error, so that standard output holds only results."""
+
+import sys
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""vhs and its peers behind one interface, each with its best flags."""

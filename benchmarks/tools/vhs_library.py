@@ -1,0 +1,49 @@
+"""vhs saving through a long-lived library object. Only the call is timed."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.figures import Figures, Metric
+from benchmarks.programs import Command, command_failure
+from benchmarks.tools.vhs_command import SNAPSHOT_NAME, VhsCommand
+
+WORKER = Path(__file__).with_name("vhs_library_worker.py")
+
+
+class VhsLibrary(VhsCommand):
+    name = "vhs-library"
+    _worker: "subprocess.Popen[str] | None" = None
+
+    def save(self, source: Path) -> Figures:
+        log = self.setting.folder / "worker.log"
+        if self._worker is None:
+            with log.open("w") as errors:
+                self._worker = subprocess.Popen(
+                    self._worker_command(),
+                    env=self.environment(),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    text=True,
+                )
+        assert self._worker.stdin is not None and self._worker.stdout is not None
+        # A worker that has died is reported below, with its log.
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps(str(source)), file=self._worker.stdin, flush=True)
+        if not (answer := self._worker.stdout.readline()):
+            raise command_failure(self._worker_command(), self._worker.wait(), log.read_text())
+        return {Metric.SECONDS: float(answer)}
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.communicate()
+            self._worker = None
+
+    def _worker_command(self) -> Command:
+        # The interpreter beside the chosen `vhs` script imports the same build of vhs.
+        beside_script = self.setting.vhs_program.with_name("python")
+        interpreter = beside_script if beside_script.exists() else sys.executable
+        return [interpreter, "-P", WORKER, self.repository, SNAPSHOT_NAME]

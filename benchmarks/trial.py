@@ -1,0 +1,98 @@
+"""One row being measured: tools take turns, and one that fails drops out without stopping the others."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.compare import Fingerprint, fingerprint, require_equal
+from benchmarks.errors import BenchmarkError
+from benchmarks.figures import Figures, Metric
+from benchmarks.inputs.shelf import InputShelf
+from benchmarks.progress import announce
+from benchmarks.scratch import Scratch
+from benchmarks.tools.tool import Bucket, Setting, Tool
+
+ToolType = type[Tool]
+
+
+@dataclass(frozen=True)
+class Session:
+    """What all rows of one invocation share."""
+
+    inputs: InputShelf
+    scratch: Scratch
+    vhs_program: Path
+    runs: int
+
+
+@dataclass
+class Trial:
+    session: Session
+    tool_types: Sequence[ToolType]
+    # Closed when the row ends, in reverse order.
+    resources: ExitStack
+    runs_by_tool: dict[str, list[Figures]] = field(default_factory=dict)
+    problems: dict[str, BenchmarkError] = field(default_factory=dict)
+
+    def for_each_tool(self, step: Callable[[ToolType], object]) -> None:
+        """Do untimed work for every tool that is still in the row."""
+        for tool_type in self._remaining():
+            with self._dropping_on_failure(tool_type):
+                step(tool_type)
+
+    def take_turns(
+        self, step: Callable[[ToolType, int], Figures], before_turn: Callable[[int], object] | None = None
+    ) -> None:
+        """Record `step` for every tool in every turn. The order rotates, so none always goes first."""
+        for turn in range(self.session.runs):
+            if not (remaining := self._remaining()):
+                return
+            if before_turn is not None:
+                before_turn(turn)
+            first = turn % len(remaining)
+            for tool_type in remaining[first:] + remaining[:first]:
+                with self._dropping_on_failure(tool_type):
+                    self.record(tool_type.name, step(tool_type, turn))
+
+    def record(self, name: str, figures: Figures) -> None:
+        runs = self.runs_by_tool.setdefault(name, [])
+        runs.append(figures)
+        announce(f"  {name}, run {len(runs)}: {figures[Metric.SECONDS]:.3f} s")
+
+    def new_repository(self, tool_type: ToolType, bucket: Bucket | None = None) -> Tool:
+        scratch = self.session.scratch
+        folder, cache = scratch.new_folder(tool_type.name), scratch.new_folder("cache")
+        tool = tool_type(Setting(folder, cache, self.session.vhs_program, bucket))
+        self.resources.callback(tool.close)
+        tool.create()
+        return tool
+
+    def on_new_host(self, tool: Tool) -> Tool:
+        return tool.with_cache(self.session.scratch.new_folder("cache"))
+
+    def check_last_saves(self, tools: Mapping[ToolType, Tool], source: Path) -> None:
+        if self._remaining():
+            expected = fingerprint(source)
+            self.for_each_tool(lambda tool_type: self.check_last_save(tools[tool_type], expected))
+
+    def check_last_save(self, tool: Tool, expected: Fingerprint) -> None:
+        """Restore on a host with no cache, so that only the repository can supply the data, and compare."""
+        if tool.keeps_data:
+            target = self.session.scratch.new_path("check")
+            self.on_new_host(tool).restore(target)
+            require_equal(expected, target, tool.fidelity)
+            self.session.scratch.release(target)
+
+    def _remaining(self) -> list[ToolType]:
+        return [tool_type for tool_type in self.tool_types if tool_type.name not in self.problems]
+
+    @contextmanager
+    def _dropping_on_failure(self, tool_type: ToolType) -> Iterator[None]:
+        try:
+            yield
+        except BenchmarkError as error:
+            announce(f"  {tool_type.name}: {error}")
+            self.problems[tool_type.name] = error
+            # The times of a tool that went wrong prove nothing.
+            self.runs_by_tool.pop(tool_type.name, None)
