@@ -1,0 +1,55 @@
+"""Where a repository is: its bucket, prefix and endpoint, in forms that are safe to print."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from xxhash import xxh3_64_hexdigest
+
+from vhs.errors import UsageError
+
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+
+
+class Address(NamedTuple):
+    bucket: str
+    prefix: str  # Empty, or ends with a slash.
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self.bucket}/{self.prefix}".rstrip("/")
+
+
+def parse_address(url: str) -> Address:
+    """A malformed URL is never quoted back, since the mistake may be a password in it."""
+    scheme, _, rest = url.partition("://")
+    bucket, _, prefix = rest.partition("/")
+    if scheme.lower() != "s3" or not _BUCKET.fullmatch(bucket):
+        raise UsageError(
+            "an S3 repository is s3://bucket/prefix; "
+            "the endpoint goes in AWS_ENDPOINT_URL, and keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        )
+    prefix = prefix.rstrip("/")
+    # Servers and proxies disagree on whether such paths are normalised.
+    if prefix and (not prefix.isprintable() or {"", ".", ".."} & set(prefix.split("/"))):
+        raise UsageError("an S3 prefix cannot hold a control character, or a part that is empty, . or ..")
+    return Address(bucket, prefix and prefix + "/")
+
+
+class Endpoint(NamedTuple):
+    name: str  # Scheme, host and port alone.
+    identity: str
+
+
+def parse_endpoint(url: str) -> Endpoint:
+    """Raise ValueError if `url` is malformed. Its user, password, path and query may all be secret."""
+    parts = urlsplit(url)
+    # A stray @ means a password with a slash in it, whose first half would pass for the host and port.
+    has_stray_at = url.count("@") != parts.netloc.count("@")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or has_stray_at:
+        raise ValueError("malformed endpoint")
+    name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
+    path = parts.path.strip("/")
+    return Endpoint(name, f"{name}/{xxh3_64_hexdigest(path.encode())}" if path else name)

@@ -1,0 +1,92 @@
+"""botocore clients, set up from the standard AWS settings and trimmed for speed.
+
+boto3's own layer is not imported: it adds only resources and s3transfer, which cost start-up time.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, cast
+
+import botocore.session
+from botocore.config import Config
+from botocore.handlers import add_expect_header
+from botocore.utils import parse_timestamp
+
+if TYPE_CHECKING:
+    from botocore.awsrequest import AWSPreparedRequest
+    from mypy_boto3_s3 import S3Client
+
+POOL_SIZE = 128
+
+# Seconds of silence on a socket. Two quick attempts are what a dead endpoint costs.
+QUICK_TIMEOUT = 6.5
+PATIENT_TIMEOUT = 30.0
+
+# While this is set, a request waits for the server's leave before sending its body.
+ask_before_sending: ContextVar[bool] = ContextVar("ask_before_sending", default=False)
+
+
+class Clients:
+    """Two clients that differ only in their timeouts, which botocore fixes a client. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._session = botocore.session.Session()
+        self._session.get_component("response_parser_factory").set_parser_defaults(
+            timestamp_parser=_parse_time
+        )
+        self._lock = threading.Lock()  # A session, unlike its clients, is not thread-safe.
+        self._patient: S3Client | None = None
+        self.quick = self._create(QUICK_TIMEOUT)
+
+    @property
+    def patient(self) -> S3Client:
+        with self._lock:
+            if self._patient is None:
+                self._patient = self._create(PATIENT_TIMEOUT)
+            return self._patient
+
+    def close(self) -> None:
+        with self._lock:
+            self.quick.close()
+            if self._patient is not None:
+                self._patient.close()
+
+    def _create(self, timeout: float) -> S3Client:
+        config = Config(
+            connect_timeout=timeout,  # urllib3 applies this one to sending too.
+            read_timeout=timeout,
+            max_pool_connections=POOL_SIZE,
+            tcp_keepalive=True,
+            # A hidden retry would keep `swap` from knowing that it may already have won.
+            retries={"mode": "standard", "total_max_attempts": 1},
+            # Otherwise a checksum trails the body, and some stores keep the framing in the object.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            s3={"payload_signing_enabled": False},  # `upload` sends a cheaper checksum than SHA-256.
+            parameter_validation=False,
+        )
+        # Every other AWS SDK reads AWS_REGION; botocore knows only AWS_DEFAULT_REGION.
+        region = os.environ.get("AWS_REGION") or None
+        client = self._session.create_client("s3", region_name=region, config=config)
+        client.meta.events.unregister("before-call.s3", add_expect_header)
+        client.meta.events.register("before-send.s3.PutObject", _ask_if_wanted)
+        return cast("S3Client", client)
+
+
+def _ask_if_wanted(request: AWSPreparedRequest, **_: Any) -> None:
+    if ask_before_sending.get():
+        request.headers["Expect"] = "100-continue"
+
+
+def _parse_time(value: str) -> datetime | str:
+    """botocore's general parser takes most of the time of a LIST, whose dates are always ISO 8601."""
+    try:
+        return datetime.fromisoformat(value)
+    except (TypeError, ValueError):
+        if isinstance(value, str) and value.endswith(" GMT"):
+            return value  # A date in an HTTP header, which nothing reads.
+        return parse_timestamp(value)

@@ -1,0 +1,89 @@
+"""Find out by experiment how a store treats conditional requests, since some accept and ignore them.
+
+A probe works on a key of its own, which no valid key can equal, and deletes it if it has the right to.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from vhs.errors import AccessDeniedError, StoreUnavailableError
+from vhs.store.s3.connection import Connection
+from vhs.store.s3.deletion import Deleter
+from vhs.store.s3.failures import Cause, Failure
+from vhs.store.s3.listing import list_objects
+from vhs.store.s3.objects import Objects
+
+PROBE_PREFIX = ".probe/"
+
+_NO_SUCH_VERSION = '"' + "0" * 32 + '"'
+
+
+def find_unsafe_behaviour(connection: Connection, objects: Objects) -> str | None:
+    """Return what rules this store out, as a phrase that follows its name, or None."""
+    key = _fresh_key()
+    try:
+        with _deleting_afterwards(connection, key):
+            return _try_swaps(connection, objects, key)
+    except Failure as failure:
+        if failure.cause is not Cause.REJECTED:
+            raise
+        return f"rejects conditional writes ({failure.detail})"
+
+
+def _try_swaps(connection: Connection, objects: Objects, key: str) -> str | None:
+    first = objects.swap(key, _nonce(), None)
+    if first is None:
+        return "refuses If-None-Match on a key that is free"
+    if objects.swap(key, _nonce(), None) is not None:
+        return "ignores If-None-Match on writes"
+    data = _nonce()
+    second = objects.swap(key, data, first)
+    if second is None:
+        return "refuses If-Match with the right ETag"
+    if objects.swap(key, _nonce(), first) is not None:
+        return "ignores If-Match on writes"
+    if objects.read(key) != (data, second):
+        return "does not return the bytes and the ETag that were last written"
+    if [entry.key for entry in list_objects(connection, key, "")] != [key]:
+        return "does not list an object as soon as it is written"
+    return None
+
+
+def removal_is_safe(connection: Connection, objects: Objects) -> bool:
+    """Whether DELETE honours If-Match, and a swap cannot then bring the object back."""
+    key = _fresh_key()
+    try:
+        # First, so that credentials which cannot delete find out before they leave an object behind.
+        objects.remove(key, _NO_SUCH_VERSION)
+        with _deleting_afterwards(connection, key):
+            version = objects.swap(key, _nonce(), None)
+            return (
+                version is not None
+                and not objects.remove(key, _NO_SUCH_VERSION)
+                and objects.remove(key, version)
+                and objects.swap(key, _nonce(), version) is None
+                and objects.read(key) is None
+            )
+    except Failure as failure:
+        if failure.cause not in (Cause.REJECTED, Cause.NO_RIGHT):
+            raise
+        return False
+
+
+@contextmanager
+def _deleting_afterwards(connection: Connection, key: str) -> Iterator[None]:
+    """After a failure the key is left to `sweep`: asking a dead endpoint again would double the wait."""
+    yield
+    with suppress(AccessDeniedError, StoreUnavailableError):
+        Deleter(connection).delete([key])
+
+
+def _fresh_key() -> str:
+    return PROBE_PREFIX + os.urandom(16).hex()
+
+
+def _nonce() -> bytes:
+    return os.urandom(16)
