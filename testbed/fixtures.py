@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import cache
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -40,22 +40,39 @@ def use_server(monkeypatch: pytest.MonkeyPatch, server: Server) -> str:
     return f"s3://{server.bucket}/{uuid.uuid4().hex}"
 
 
+class SessionServers:
+    """At most one server of each kind. For the main thread only."""
+
+    def __init__(self) -> None:
+        self._running = ExitStack()
+        self._starter = ThreadPoolExecutor(thread_name_prefix="server-start")
+        self._servers: dict[Kind, Future[Server]] = {}
+
+    def __call__(self, kind: Kind) -> Server:
+        """Wait for a server. A missing one skips the test, or fails it in CI."""
+        if not is_installed(kind) and not _in_ci():
+            pytest.skip(f"{kind} is not installed; .ci/install-servers installs it")
+        self.start_early(kind)
+        return self._servers[kind].result()
+
+    def start_early(self, kind: Kind) -> None:
+        """Let a slow server start while other tests run."""
+        if kind not in self._servers:
+            self._servers[kind] = self._starter.submit(self._running.enter_context, start_server(kind))
+
+    def close(self) -> None:
+        self._starter.shutdown()
+        self._running.close()
+
+
 @pytest.fixture(scope="session")
-def server_of_kind() -> Iterator[Callable[[Kind], Server]]:
-    """Gives the session's server of a kind. A missing one skips the test, or fails it in CI."""
-    with ExitStack() as stack:
-
-        @cache
-        def server(kind: Kind) -> Server:
-            if not is_installed(kind) and not _in_ci():
-                pytest.skip(f"{kind} is not installed; .ci/install-servers installs it")
-            return stack.enter_context(start_server(kind))
-
-        yield server
+def server_of_kind() -> Iterator[SessionServers]:
+    with closing(SessionServers()) as servers:
+        yield servers
 
 
 @pytest.fixture(scope="session")
-def s3_server(server_of_kind: Callable[[Kind], Server]) -> Server:
+def s3_server(server_of_kind: SessionServers) -> Server:
     """MinIO, or moto where MinIO is not installed."""
     return server_of_kind(_default_kind())
 

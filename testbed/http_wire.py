@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import select
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,6 +44,12 @@ class Wire:
             while count := self._reader.readinto1(self._buffer):
                 yield self._buffer[:count]
             raise EOFError
+
+    def was_dropped(self) -> bool:
+        """Between messages, anything to read means that the other side has hung up."""
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN)
+        return bool(poller.poll(0))
 
     def interrupt(self) -> None:
         with suppress(OSError):

@@ -102,26 +102,42 @@ class Relay:
                 thread.start()
 
     def _serve(self, connection: socket.socket) -> None:
-        wires = [Wire(connection)]
+        client = self._track(connection)
+        server = None
         try:
-            wires.append(Wire(socket.create_connection(self._upstream)))
-            with self._lock:
-                self._wires.update(wires)
-            while not self._closed.is_set() and self._exchange(*wires):
-                pass
+            while not self._closed.is_set():
+                head = client.read_head()
+                if server is not None and server.was_dropped():
+                    self._drop(server)
+                    server = None
+                server = server or self._track(socket.create_connection(self._upstream))
+                request = self._admit(head)
+                if not self._exchange(client, server, head, request):
+                    break
+                if request.bytes_up and (request.status or 0) >= 400:
+                    server.interrupt()  # MinIO is about to hang up unannounced, which would add a retry.
         except (OSError, EOFError):
             pass  # One side hung up, and closing both tells the other.
         finally:
+            self._drop(client)
+            if server is not None:
+                self._drop(server)
             with self._lock:
-                self._wires.difference_update(wires)
                 self._threads.discard(threading.current_thread())
-            for wire in wires:
-                wire.close()
 
-    def _exchange(self, client: Wire, server: Wire) -> bool:
+    def _track(self, connection: socket.socket) -> Wire:
+        wire = Wire(connection)
+        with self._lock:
+            self._wires.add(wire)
+        return wire
+
+    def _drop(self, wire: Wire) -> None:
+        with self._lock:
+            self._wires.discard(wire)
+        wire.close()
+
+    def _exchange(self, client: Wire, server: Wire, head: Head, request: Request) -> bool:
         """Handle one request. Return whether the connection can carry another."""
-        head = client.read_head()
-        request = self._admit(head)
         if "expect" in head.headers:  # Asking leave to send a body costs a round trip of its own.
             self._closed.wait(self.delay)
             client.socket.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -132,7 +148,7 @@ class Relay:
             if isinstance(reply, Reply):
                 request.bytes_up = sum(map(len, client.read_body(head)))
                 _answer(client, request, reply)
-                return True
+                return reply.headers.get("Connection") != "close"
             is_whole = _forward_request(client, server, head, request)
             return _forward_reply(server, client, request) and is_whole
         except _Reset:

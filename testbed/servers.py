@@ -169,7 +169,7 @@ def _seaweedfs(folder: Path, ports: list[int]) -> tuple[list[str], dict[str, str
         "-s3",
         f"-s3.config={folder / 's3.json'}",
         "-s3.port.iceberg=0",
-    ], {}
+    ], {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
 
 def _remove_seaweedfs_sockets(ports: list[int]) -> None:
@@ -188,7 +188,7 @@ _LAUNCHERS = {"minio": _minio, "seaweedfs": _seaweedfs, "moto": _moto}
 
 
 def _wait_until_writable(server: Server, process: subprocess.Popen[bytes], log: Path) -> None:
-    """An open port is not enough: SeaweedFS answers before it has a volume to write to."""
+    """An open port is not enough: SeaweedFS takes one write, then stalls until it has run for 15 s."""
     from botocore.exceptions import BotoCoreError, ClientError
 
     client = server.client()
@@ -200,7 +200,8 @@ def _wait_until_writable(server: Server, process: subprocess.Popen[bytes], log: 
                 if not has_bucket:
                     client.create_bucket(Bucket=server.bucket)
                     has_bucket = True
-                client.put_object(Bucket=server.bucket, Key="ready", Body=bytes(4096))
+                for _ in range(2):
+                    client.put_object(Bucket=server.bucket, Key="ready", Body=bytes(4096))
                 client.delete_object(Bucket=server.bucket, Key="ready")
                 return
             except (BotoCoreError, ClientError) as error:

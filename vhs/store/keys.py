@@ -1,4 +1,4 @@
-"""The rule for keys. Every store applies it, so a key that works on one works on all."""
+"""The limits on keys and reads. Every store applies them, so what works on one works on all."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from vhs.errors import UsageError
 
 MAX_KEY_DEPTH = 16
 _MAX_COMPONENT_LENGTH = 255
+
+# Far above any object that vhs writes. A huge file in an object's place must not exhaust memory.
+MAX_READ_BYTES = 1 << 30
 
 
 def is_component(name: str) -> bool:

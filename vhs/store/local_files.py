@@ -13,13 +13,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from vhs.store.keys import MAX_READ_BYTES
 from vhs.store.local_folders import TEMPORARY_PREFIX
 
 # A holder needs microseconds, so a wait this long means that it has been stopped.
 LOCK_WAIT_SECONDS = 10.0
 
-# Far above any object that vhs writes. A sparse file in an object's place must not exhaust memory.
-_MAX_READ_BYTES = 1 << 30
 _MAX_BUFFERS_PER_WRITE = 1024
 
 
@@ -39,7 +38,7 @@ def open_object(folder: int, name: str) -> tuple[int, os.stat_result]:
 def read_bytes(file: int, start: int, length: int) -> bytes:
     if length <= 0:
         return b""
-    if length > _MAX_READ_BYTES:
+    if length > MAX_READ_BYTES:
         raise OSError(errno.EOVERFLOW, "too large")
     data = os.pread(file, length, start)
     while len(data) < length and (more := os.pread(file, length - len(data), start + len(data))):

@@ -110,6 +110,8 @@ class Connection:
             attempts.last_failure = failure
             if failure.cause is Cause.TIMEOUT and (self._answered_at or 0.0) > attempts.since:
                 is_patient = True
+            if failure.cause is Cause.NETWORK and attempts.failures == 1:
+                continue  # Most likely a pooled connection that was closed, as MinIO does after 412.
             ceiling = min(_LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(attempts.failures - 1, 16))
             self._closed.wait(random.uniform(ceiling / 4, ceiling))
 

@@ -9,6 +9,7 @@ from vhs.store.s3.connection import Connection
 from vhs.store.s3.failures import Cause, Failure
 
 _BATCH_KEYS = 1000
+_QUICK_BATCH_KEYS = 20
 _THREADS = 16
 
 
@@ -36,7 +37,7 @@ class Deleter:
                         Bucket=bucket,
                         Delete={"Objects": [{"Key": prefix + key} for key in keys], "Quiet": True},
                     ),
-                    is_heavy=True,
+                    is_heavy=len(keys) > _QUICK_BATCH_KEYS,
                 )
             except Failure as failure:
                 if failure.cause is not Cause.REJECTED:

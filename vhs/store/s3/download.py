@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import re
 import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
+from vhs.store.keys import MAX_READ_BYTES
 from vhs.store.protocol import Versioned
+from vhs.store.s3.body import Body
 from vhs.store.s3.connection import Attempts, Connection
 from vhs.store.s3.failures import Cause, Failure
 
@@ -43,9 +47,10 @@ class Download:
         self._attempts = Attempts()
         self._stepped_at = time.monotonic()
         self._is_abandoned = False
-        self._pieces: list[bytes] = []
+        self._buffer = io.BytesIO()
         self._version = ""
-        self._position = self._end = 0  # Offsets in the object, known once a reply has come.
+        self._first = self._wanted = 0  # The offset and length to fetch, known once a reply has come.
+        self._received = 0
 
     @property
     def stalled_since(self) -> float | None:
@@ -63,53 +68,55 @@ class Download:
                 return None
             if failure.cause is not Cause.PAST_END or self._length is None:
                 raise
-        return Versioned(b"".join(self._pieces), self._version)
+            return Versioned(b"", "")
+        return Versioned(self._buffer.getvalue(), self._version)
 
     def _attempt(self, client: S3Client) -> None:
         if self._is_abandoned:
             return
         self._stepped_at = time.monotonic()
         reply = self._request(client)
-        body = reply["Body"]
-        try:
+        with closing(Body(reply["Body"])) as body:
             self._step()
             offset, size = _extent(reply)
-            if not self._pieces:
-                self._version = reply.get("ETag", "")
-                self._position = self._start if self._start >= 0 else max(0, size + self._start)
-                self._end = size if self._length is None else min(size, self._position + self._length)
+            if not self._received:
+                self._begin(reply.get("ETag", ""), size)
             elif reply.get("ETag", "") != self._version:
-                self._pieces.clear()
+                self._received = 0
                 raise Failure(Cause.SERVER, "the object changed while it was read")
-            if offset > self._position:
+            unwanted = self._first + self._received - offset
+            if unwanted < 0:
                 raise Failure(Cause.UNEXPECTED, "a range that was not asked for")
-            while self._position < self._end and not self._is_abandoned:
-                self._connection.check_open()
-                # A server may ignore Range and send everything, so there may be bytes to pass over.
-                goal = self._position if offset < self._position else self._end
-                piece = body.read(min(_PIECE_BYTES, goal - offset))
-                if not piece:
-                    raise Failure(Cause.NETWORK, "the reply was cut short")
-                if offset == self._position:
-                    self._pieces.append(piece)
-                    self._position += len(piece)
+            if self._wanted:
+                body.skip(unwanted)  # A server may ignore Range and send everything.
+            with self._buffer.getbuffer() as view:
+                while self._received < self._wanted and not self._is_abandoned:
+                    self._connection.check_open()
+                    with view[self._received : self._received + _PIECE_BYTES] as piece:
+                        self._received += body.read_into(piece)
                     self._attempts.note_progress()
-                offset += len(piece)
-                self._step()
-            if reply.get("ContentLength") == 0:
-                body.read()  # Only a read gives the connection back to the pool.
-        finally:
-            body.close()
+                    self._step()
+
+    def _begin(self, version: str, size: int) -> None:
+        self._version = version
+        self._first = self._start if self._start >= 0 else max(0, size + self._start)
+        available = max(0, size - self._first)
+        self._wanted = available if self._length is None else min(available, self._length)
+        if self._wanted > MAX_READ_BYTES:
+            raise Failure(Cause.OVERSIZED, "")
+        # BytesIO lends out these bytes to be filled, and later hands them over, without a copy.
+        self._buffer = io.BytesIO(bytes(self._wanted))
 
     def _request(self, client: S3Client) -> GetObjectOutputTypeDef:
         location = self._connection.locate(self._key)
-        if self._pieces:
+        if self._received:
+            rest = f"bytes={self._first + self._received}-{self._first + self._wanted - 1}"
             try:
-                return client.get_object(**location, Range=f"bytes={self._position}-{self._end - 1}")
+                return client.get_object(**location, Range=rest)
             except client.exceptions.ClientError as error:
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
                     raise
-                self._pieces.clear()  # A shorter object has replaced the one that was being read.
+                self._received = 0  # A shorter object has replaced the one that was being read.
         if self._length is None:
             return client.get_object(**location)
         if self._start < 0:

@@ -11,12 +11,20 @@ import re
 import socket
 import ssl
 from collections.abc import Iterator
+from http.client import HTTPException
 
 import urllib3.exceptions
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
 
-from vhs.errors import AccessDeniedError, NoSpaceError, NotFoundError, StoreUnavailableError, VhsError
+from vhs.errors import (
+    AccessDeniedError,
+    DamagedError,
+    NoSpaceError,
+    NotFoundError,
+    StoreUnavailableError,
+    VhsError,
+)
 
 
 class Cause(enum.Enum):
@@ -39,6 +47,7 @@ class Cause(enum.Enum):
     WRONG_REGION = enum.auto()
     CERTIFICATE = enum.auto()
     FULL = enum.auto()
+    OVERSIZED = enum.auto()
     UNEXPECTED = enum.auto()
 
 
@@ -57,6 +66,7 @@ REQUEST_ERRORS = (
     exceptions.ClientError,
     ResponseParserError,
     urllib3.exceptions.HTTPError,
+    HTTPException,
     OSError,
 )
 
@@ -100,6 +110,7 @@ _TRANSPORT_ERRORS = (
     exceptions.HTTPClientError,
     exceptions.IncompleteReadError,
     urllib3.exceptions.HTTPError,
+    HTTPException,
     OSError,
 )
 
@@ -174,6 +185,8 @@ def explain(failure: Failure, what: str, endpoint: str, bucket: str) -> VhsError
             kind, why = AccessDeniedError, f"this host's clock is too far from that of {endpoint}; set it"
         case Cause.FULL:
             kind, why = NoSpaceError, f"the store is full or over its quota ({detail})"
+        case Cause.OVERSIZED:
+            kind, why = DamagedError, "it is far larger than any object that vhs writes"
         case Cause.WRONG_REGION:
             why = f"{endpoint} wants another region ({detail}); set AWS_REGION to the bucket's"
         case Cause.CERTIFICATE:

@@ -10,8 +10,9 @@ from vhs.store.protocol import ObjectInfo
 from vhs.store.s3.connection import Connection
 from vhs.store.s3.failures import Cause, Failure
 
-# Most callers want only the first few keys, and should not pay for parsing a thousand.
-FIRST_PAGE_KEYS = 250
+# Most callers want only the first few keys, and should not pay for parsing a thousand. This stays
+# above 256, the most folders in `packs/`, because SeaweedFS ends a listing at a page of emptied folders.
+FIRST_PAGE_KEYS = 300
 PAGE_KEYS = 1000
 
 

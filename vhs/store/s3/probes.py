@@ -24,13 +24,13 @@ _NO_SUCH_VERSION = '"' + "0" * 32 + '"'
 def find_unsafe_behaviour(connection: Connection, objects: Objects) -> str | None:
     """Return what rules this store out, as a phrase that follows its name, or None."""
     key = _fresh_key()
-    try:
-        with _deleting_afterwards(connection, key):
+    with _deleting_afterwards(connection, key):
+        try:
             return _try_swaps(connection, objects, key)
-    except Failure as failure:
-        if failure.cause is not Cause.REJECTED:
-            raise
-        return f"rejects conditional writes ({failure.detail})"
+        except Failure as failure:
+            if failure.cause is not Cause.REJECTED:
+                raise
+            return f"rejects conditional writes ({failure.detail})"
 
 
 def _try_swaps(connection: Connection, objects: Objects, key: str) -> str | None:
