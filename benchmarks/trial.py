@@ -46,10 +46,10 @@ class Trial:
     ) -> None:
         """Record `step` for every tool in every turn. The order rotates, so none always goes first."""
         for turn in range(self.session.runs):
+            if before_turn is not None and self._remaining():
+                before_turn(turn)
             if not (remaining := self._remaining()):
                 return
-            if before_turn is not None:
-                before_turn(turn)
             first = turn % len(remaining)
             for tool_type in remaining[first:] + remaining[:first]:
                 with self._dropping_on_failure(tool_type):
