@@ -1,0 +1,65 @@
+/* Batches, views of C memory, and the loop that hashes chunks. */
+#include "binding.h"
+
+static void batch_dealloc(BatchObject *self) {
+    batch_free(&self->batch);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject BatchType = {TYPE_OF("Batch", BatchObject, batch), .tp_new = PyType_GenericNew};
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *owner;
+    struct bytes bytes;
+} ViewObject;
+
+static void view_dealloc(ViewObject *self) {
+    Py_XDECREF(self->owner);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static int view_get(PyObject *self, Py_buffer *buffer, int flags) {
+    struct bytes bytes = ((ViewObject *)self)->bytes;
+    return PyBuffer_FillInfo(buffer, self, (void *)bytes.data, bytes.length, true, flags);
+}
+
+PyTypeObject ViewType = {TYPE_OF("_View", ViewObject, view),
+                         .tp_as_buffer = &(PyBufferProcs){view_get, NULL}};
+
+PyObject *view_of(PyObject *owner, const void *data, size_t length) {
+    ViewObject *view = PyObject_New(ViewObject, &ViewType);
+    if (!view) return NULL;
+    view->owner = Py_NewRef(owner);
+    view->bytes = bytes_of(data, length);
+    PyObject *result = PyMemoryView_FromObject((PyObject *)view);
+    Py_DECREF(view);
+    return result;
+}
+
+PyObject *views_of_listing(PyObject *owner, const struct listing *listing) {
+    PyObject *nodes = view_of(owner, listing->nodes.data, listing->nodes.size);
+    return nodes ? Py_BuildValue("NN", nodes, view_of(owner, listing->names.data, listing->names.size))
+                 : NULL;
+}
+
+bool hash_spans(PyObject *hasher, const uint8_t *data, struct batch *batch) {
+    static PyObject *method;
+    if (!method && !(method = PyUnicode_InternFromString("digest"))) return false;
+    batch->ids.size = 0;
+    if (!array_extend(&batch->ids, batch_count(batch) * CHUNK_ID_SIZE)) return PyErr_NoMemory();
+    for (size_t index = 0; index < batch_count(batch); index++) {
+        const struct span *span = batch_span(batch, index);
+        PyObject *chunk = PyMemoryView_FromMemory((char *)data + span->start, span->length, PyBUF_READ);
+        PyObject *state = chunk ? PyObject_CallOneArg(hasher, chunk) : NULL;
+        PyObject *digest = state ? PyObject_CallMethodNoArgs(state, method) : NULL;
+        bool done = digest && PyBytes_Check(digest) && PyBytes_GET_SIZE(digest) == CHUNK_ID_SIZE;
+        if (done) memcpy(batch->ids.data + index * CHUNK_ID_SIZE, PyBytes_AS_STRING(digest), CHUNK_ID_SIZE);
+        if (digest && !done) PyErr_SetString(PyExc_ValueError, "a digest must be 32 bytes");
+        Py_XDECREF(digest);
+        Py_XDECREF(state);
+        Py_XDECREF(chunk);
+        if (!done) return false;
+    }
+    return true;
+}

@@ -1,0 +1,79 @@
+/* What the binding's files share. The binding converts arguments, releases the GIL and keeps alive what
+ * kernels borrow; vhs/_core.pyi documents it. */
+#ifndef VHS_BINDING_H
+#define VHS_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "../batch.h"
+#include "../target.h"
+
+typedef struct {
+    PyObject_HEAD
+    struct table table;
+} TableObject;
+
+typedef struct {
+    PyObject_HEAD
+    struct batch batch;
+} BatchObject;
+
+typedef struct {
+    PyObject_HEAD
+    struct walk walk;
+    struct listing cached; /* Points into the two buffers. */
+    Py_buffer cached_nodes, cached_names;
+    PyObject *guide;
+} WalkObject;
+
+typedef struct {
+    PyObject_HEAD
+    struct target target;
+    PyObject *wanted, *walk;
+} TargetObject;
+
+extern PyTypeObject TableType, BatchType, ViewType, WalkType, CaptureType, TargetType;
+extern PyObject *FailureError;
+
+#define TYPE_OF(name, Object, prefix)                                                           \
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "vhs._core." name, .tp_basicsize = sizeof(Object), \
+                                .tp_flags = Py_TPFLAGS_DEFAULT, .tp_dealloc = (destructor)prefix##_dealloc
+#define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_VARARGS, NULL}
+#define NO_ARGUMENTS PyObject *Py_UNUSED(arguments)
+
+#define WITHOUT_GIL(statement) \
+    do {                       \
+        Py_BEGIN_ALLOW_THREADS \
+        statement;             \
+        Py_END_ALLOW_THREADS   \
+    } while (0)
+
+/* A `struct failure` whose path buffer is left unwritten. */
+#define DECLARE_FAILURE(name) \
+    struct failure name;      \
+    name.code = 0
+
+/* Both return a new reference, or raise the failure if there is one and return NULL. */
+PyObject *none_or_raise(const struct failure *failure);
+PyObject *bool_or_raise(const struct failure *failure, bool value);
+
+/* For the "O&" format: borrows the contents of a `bytes` object as a `struct bytes`. */
+int as_bytes(PyObject *object, void *bytes);
+PyObject *from_bytes(struct bytes bytes);
+static inline PyObject *from_array(const struct array *array) {
+    return from_bytes(bytes_of(array->data, array->size));
+}
+PyObject *path_of_key(struct bytes key);
+/* Appends to a list and gives up the item, which may be NULL after an error. */
+bool append_new(PyObject *list, PyObject *item);
+
+/* A read-only memoryview that keeps `owner` alive. */
+PyObject *view_of(PyObject *owner, const void *data, size_t length);
+PyObject *views_of_listing(PyObject *owner, const struct listing *listing);
+
+/* Fills `batch->ids` with `hasher(span).digest()` for each span of `data`. Needs the GIL. */
+bool hash_spans(PyObject *hasher, const uint8_t *data, struct batch *batch);
+bool load_chunker(struct chunker *chunker, struct bytes gear);
+
+#endif

@@ -1,0 +1,160 @@
+#include "binding.h"
+
+#include <sys/sysmacros.h>
+
+static void walk_dealloc(WalkObject *self) {
+    walk_free(&self->walk);
+    PyBuffer_Release(&self->cached_nodes);
+    PyBuffer_Release(&self->cached_names);
+    Py_XDECREF(self->guide);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static bool set_origins(struct source *source, PyObject *list) {
+    source->count = PyList_GET_SIZE(list);
+    if (!source->count) return PyErr_Format(PyExc_ValueError, "a walk needs an origin");
+    if (!(source->origins = calloc(source->count, sizeof *source->origins))) return PyErr_NoMemory();
+    for (size_t index = 0; index < source->count; index++) {
+        struct origin *origin = source->origins + index;
+        struct bytes name;
+        int trust;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "O&ii", as_bytes, &name, &origin->fd, &trust))
+            return false;
+        if (!name_is_valid(name) && (name.length || source->count > 1))
+            return PyErr_Format(PyExc_ValueError, "an origin's name is invalid");
+        memcpy(origin->name, name.data, name.length);
+        origin->trust = trust;
+        if (index && strcmp(origin[-1].name, origin->name) >= 0)
+            return PyErr_Format(PyExc_ValueError, "origins must be sorted");
+    }
+    return true;
+}
+
+static bool set_own(struct walk *walk, PyObject *list) {
+    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(list); index++) {
+        unsigned long long device, inode;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "KK", &device, &inode)) return false;
+        struct file_id id = {inode, major(device) << 20 | minor(device)};
+        if (!array_append(&walk->own, &id, sizeof id)) return PyErr_NoMemory();
+    }
+    return true;
+}
+
+static bool set_ignore_files(struct walk *walk, PyObject *list) {
+    for (Py_ssize_t index = 0; list && index < PyList_GET_SIZE(list); index++) {
+        struct bytes directory, text;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "O&O&", as_bytes, &directory, as_bytes, &text))
+            return false;
+        if (!walk_add_ignore_file(walk, directory, text)) return PyErr_NoMemory();
+    }
+    return true;
+}
+
+static void set_cached(WalkObject *self) {
+    struct listing cached = {
+        .nodes = {.data = self->cached_nodes.buf, .size = self->cached_nodes.len},
+        .names = {.data = self->cached_names.buf, .size = self->cached_names.len},
+    };
+    if ((uintptr_t)cached.nodes.data % _Alignof(struct node) == 0 && listing_is_valid(&cached))
+        self->cached = cached;
+    self->walk.cached = &self->cached;
+}
+
+static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"origins", "cached_nodes", "cached_names", "metadata_known", "own", "excludes",
+                            "guide",   "ignore_files", "keep",         "unlock",         NULL};
+    struct walk *walk = &self->walk;
+    PyObject *origins, *own, *ignore_files = NULL;
+    TargetObject *guide = NULL;
+    struct bytes excludes, keep = bytes_of(NULL, 0);
+    int metadata_known, unlock = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&p", names, &PyList_Type,
+                                     &origins, &self->cached_nodes, &self->cached_names, &metadata_known,
+                                     &PyList_Type, &own, as_bytes, &excludes, &TargetType, &guide,
+                                     &PyList_Type, &ignore_files, as_bytes, &keep, &unlock))
+        return false;
+    self->guide = Py_XNewRef((PyObject *)guide);
+    walk->guide = guide ? &guide->target.result : NULL;
+    walk->known_flags = metadata_known ? NODE_KNOWN : NODE_DATA_KNOWN;
+    walk->unlock = unlock;
+    if (!rules_parse(&walk->excludes, excludes) || !rules_parse(&walk->keep, keep)) return PyErr_NoMemory();
+    return set_origins(&walk->source, origins) && set_own(walk, own) && set_ignore_files(walk, ignore_files);
+}
+
+static PyObject *walk_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    WalkObject *self = (WalkObject *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    DECLARE_FAILURE(failure);
+    bool done = configure(self, arguments, keywords);
+    if (done) WITHOUT_GIL(set_cached(self); done = walk_start(&self->walk, &failure));
+    if (done) return (PyObject *)self;
+    Py_DECREF(self);
+    return failure.code ? none_or_raise(&failure) : NULL;
+}
+
+static PyObject *step(WalkObject *self, NO_ARGUMENTS) {
+    DECLARE_FAILURE(failure);
+    bool more;
+    WITHOUT_GIL(walk_step(&self->walk, &more, &failure));
+    return bool_or_raise(&failure, more);
+}
+
+static PyObject *count(WalkObject *self, NO_ARGUMENTS) {
+    pthread_mutex_lock(&self->walk.lock);
+    uint32_t count = listing_count(&self->walk.found);
+    pthread_mutex_unlock(&self->walk.lock);
+    return PyLong_FromUnsignedLong(count);
+}
+
+static PyObject *has_cache(WalkObject *self, NO_ARGUMENTS) {
+    return PyBool_FromLong(listing_count(&self->cached));
+}
+
+static PyObject *listing(WalkObject *self, NO_ARGUMENTS) {
+    return views_of_listing((PyObject *)self, &self->walk.found);
+}
+
+static PyObject *ignore_files(WalkObject *self, NO_ARGUMENTS) {
+    PyObject *list = PyList_New(0);
+    for (size_t index = 0; list && index < ARRAY_COUNT(self->walk.ignore_files, struct ignore_file *);
+         index++) {
+        const struct ignore_file *file = ARRAY_ITEMS(self->walk.ignore_files, struct ignore_file *)[index];
+        if (!append_new(list,
+                        Py_BuildValue("NN", from_array(&file->directory), from_array(&file->rules.text))))
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+enum { NOTEWORTHY = NODE_MOUNT | NODE_OWN | NODE_SOCKET | NODE_DISTURBED };
+
+static bool add_note(void *list, struct bytes key, struct node *node, struct node *Py_UNUSED(other)) {
+    return !(node->flags & NOTEWORTHY) ||
+           append_new(list, Py_BuildValue("NI", path_of_key(key), node->flags & NOTEWORTHY));
+}
+
+static PyObject *notes(WalkObject *self, NO_ARGUMENTS) {
+    const struct listing *found = &self->walk.found;
+    uint32_t flags = 0;
+    for (uint32_t index = 0; index < listing_count(found); index++)
+        flags |= listing_node(found, index)->flags;
+    PyObject *list = PyList_New(0);
+    DECLARE_FAILURE(failure);
+    if (!list || !(flags & NOTEWORTHY) ||
+        listings_visit(found, &(struct listing){0}, add_note, list, &failure))
+        return list;
+    Py_DECREF(list);
+    return PyErr_NoMemory();
+}
+
+static PyMethodDef methods[] = {
+    METHOD("step", step),
+    METHOD("count", count),
+    METHOD("has_cache", has_cache),
+    METHOD("listing", listing),
+    METHOD("ignore_files", ignore_files),
+    METHOD("notes", notes),
+    {NULL},
+};
+
+PyTypeObject WalkType = {TYPE_OF("Walk", WalkObject, walk), .tp_new = walk_new, .tp_methods = methods};

@@ -1,0 +1,26 @@
+/* Manifest keys. The key of `a/b/c` is "a\0b\0\0c", of `c` is "\0c", and of the top directory is "".
+ *
+ * In plain byte order a directory's children are then adjacent, its whole subtree is too, and it comes
+ * before both.
+ */
+#ifndef VHS_KEY_H
+#define VHS_KEY_H
+
+#include "array.h"
+#include "bytes.h"
+#include "failure.h"
+
+enum { MAX_NAME = 255, MAX_KEY = 512 << 10 };
+
+bool name_is_valid(struct bytes name);
+bool key_is_valid(struct bytes key);
+
+/* These two take any valid key but the top directory's. The folder of "a\0b\0\0c" is "a\0b\0". */
+struct bytes key_name(struct bytes key);
+struct bytes key_folder(struct bytes key);
+
+/* Replaces `path` with the key's slash-separated path, followed by a NUL that its size leaves out. */
+bool key_to_path(struct bytes key, struct array *path);
+bool fail_at_key(struct failure *failure, int code, const char *what, struct bytes key);
+
+#endif

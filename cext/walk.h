@@ -1,0 +1,59 @@
+/* The parallel directory walk, compared with the stat cache as it goes.
+ *
+ * Fill in the settings of a zeroed struct and call `walk_start`. Then any number of threads call
+ * `walk_step` until it reports the end. Everything that the settings point to outlives the walk.
+ */
+#ifndef VHS_WALK_H
+#define VHS_WALK_H
+
+#include <pthread.h>
+
+#include "ignore.h"
+#include "listing.h"
+#include "source.h"
+
+enum { MAX_IGNORE_FILE = 1 << 20 };
+
+struct ignore_file {
+    struct array directory; /* Its path. */
+    struct rules rules;
+};
+
+struct file_id {
+    uint64_t inode;
+    uint32_t device;
+};
+
+struct walk {
+    /* Settings. */
+    struct source source;
+    const struct listing *cached; /* Possibly empty. */
+    uint32_t known_flags;         /* Which of NODE_KNOWN may be believed of it. */
+    struct rules excludes, keep;
+    struct array own; /* The `file_id`s of directories to leave out. */
+    /* Set when walking a restore's target, to the tree that belongs there. Ignore files then come from
+     * `walk_add_ignore_file` instead of the disk, and they only affect paths that this tree lacks. */
+    const struct listing *guide;
+    bool unlock; /* Give ourselves the right to enter our own directories. */
+
+    /* Results, complete once no step is running and one has reported the end. */
+    struct listing found;
+    struct array ignore_files; /* Owned pointers. */
+    int64_t newest_ctime;
+
+    int64_t started;
+    pthread_mutex_t lock; /* Guards the results and all that follows. */
+    pthread_cond_t changed;
+    struct array tasks;
+    unsigned running;
+    bool failed;
+};
+
+/* Must be called in byte order of `directory`. */
+bool walk_add_ignore_file(struct walk *walk, struct bytes directory, struct bytes text);
+bool walk_start(struct walk *walk, struct failure *failure);
+/* Lists a bounded number of directories. Sets `*more` unless the walk is over. */
+bool walk_step(struct walk *walk, bool *more, struct failure *failure);
+void walk_free(struct walk *walk);
+
+#endif

@@ -1,0 +1,143 @@
+"""The C core. Calls that take real time release the GIL; the headers in cext/ say what may overlap."""
+
+from collections.abc import Callable
+from typing import Any, Literal, final
+
+_Buffer = bytes | memoryview
+_Hasher = Callable[[Any], Any]
+_Frame = tuple[bytes, int, int, int]
+_Entry = tuple[bytes, int, int, int, int, int, int, bytes, bytes, int, int, int]
+_Extent = tuple[int, int, int, int, bytes, _Frame, int]
+
+FAILURE_MALFORMED: int
+FAILURE_REFUSED: int
+ENTRY_ALIGNED: int
+ENTRY_PARTIAL: int
+ENTRY_DELETE: int
+ENTRY_SAME_DATA: int
+NODE_MOUNT: int
+NODE_OWN: int
+NODE_SOCKET: int
+NODE_DISTURBED: int
+TRUST_NEVER: int
+TRUST_LEASE: int
+TRUST_FLUSH: int
+MAX_FRAME: int
+MAX_KEY: int
+MAX_CHUNK: int
+
+class Failure(Exception):
+    """An errno or FAILURE_ code; the verb that failed, or else the reason; and a relative path."""
+
+    args: tuple[int, str, bytes]
+
+@final
+class Batch:
+    """One thread's working memory."""
+
+@final
+class Table:
+    """Manifest entries in key order. The tuples have the fields of `vhs.format.records`."""
+
+    def __len__(self) -> int: ...
+    def extent_count(self) -> int: ...
+    def key(self, index: int, /) -> bytes: ...
+    def entry(self, index: int, /) -> _Entry: ...
+    def extents(self, index: int, /) -> list[_Extent]: ...
+    def lower_bound(self, key: bytes, /) -> int: ...
+    def append(self, entry: _Entry, extents: list[Any], /) -> None: ...
+    def rename_last(self, key: bytes, /) -> None: ...
+    def extend(self, other: Table, start: int, stop: int, /) -> None: ...
+    def edited(self, edits: Table, start: int, stop: int, /) -> Table:
+        """A new table: this one with a range of `edits` applied."""
+    def has_edit_flags(self) -> bool: ...
+    def shift_ids(self, ranges: list[tuple[int, int, int]], /) -> None: ...
+    def add_page(self, content: bytes, placement: bytes, first_key: bytes, first_offset: int, /) -> None: ...
+    def encode_page(
+        self, position: tuple[int, int], /
+    ) -> tuple[bytes, bytes, bytes, bytes, int, int, int, tuple[int, int]]:
+        """Content, placement, usage, first key, first offset, entries, file bytes and the next position."""
+
+@final
+class Walk:
+    """A parallel walk of (name, descriptor, trust) origins, leaving out `own` (device, inode) folders."""
+
+    def __new__(
+        cls,
+        origins: list[tuple[bytes, int, int]],
+        cached_nodes: _Buffer,
+        cached_names: _Buffer,
+        metadata_known: bool,
+        own: list[tuple[int, int]],
+        excludes: bytes,
+        guide: Target = ...,
+        ignore_files: list[tuple[bytes, bytes]] = ...,
+        keep: bytes = ...,
+        unlock: bool = ...,
+    ) -> Walk: ...
+    def step(self) -> bool:
+        """Do some of the work, and say whether more is left."""
+    def count(self) -> int: ...
+    def has_cache(self) -> bool:
+        """Whether the cached listing was usable."""
+    def listing(self) -> tuple[memoryview, memoryview]: ...
+    def ignore_files(self) -> list[tuple[bytes, bytes]]: ...
+    def notes(self) -> list[tuple[bytes, int]]:
+        """The paths that were left out or disturbed, each with its NODE_ flags."""
+
+@final
+class Capture:
+    """Reads what a finished walk found changed into the empty table `edits`."""
+
+    def __new__(cls, walk: Walk, edits: Table, hasher: _Hasher, gear: bytes, /) -> Capture: ...
+    def fill(self, batch: Batch, /) -> bool:
+        """Read some of it into `batch`. False means that this round has nothing left."""
+    def claim(
+        self, batch: Batch, segments: list[tuple[int, int]], live: bytes, banned: bytes, horizon: int, /
+    ) -> list[tuple[int, memoryview]]:
+        """Hash and deduplicate a filled batch. Return the frames to store, valid until its next use."""
+    def place_frame(self, index: int, pack: bytes, offset: int, stored: int, /) -> None: ...
+    def next_round(self) -> bool: ...
+    def finish(self) -> int:
+        """Complete the edits. Return the oldest stamp of the hints followed into packs that are not live."""
+    def counts(self) -> tuple[int, int, int]:
+        """Bytes read, bytes passed (holes too) and bytes expected."""
+
+@final
+class Target:
+    """The stages of a restore, as cext/target.h orders them. A boolean result says that more is left."""
+
+    def __new__(cls, wanted: Table, partial_keys: list[bytes], single_file: bool, /) -> Target: ...
+    def reconcile(self, walk: Walk, had: Table, /) -> None: ...
+    def compare(self, batch: Batch, hasher: _Hasher, /) -> bool: ...
+    def settle(self) -> None: ...
+    def changes(self) -> list[tuple[bytes, Literal["create", "update", "remove"]]]: ...
+    def count_changes(self) -> tuple[int, int, int]:
+        """Entries to create, update and remove."""
+    def remove_extras(self) -> bool: ...
+    def prepare(self, batch: Batch, /) -> bool: ...
+    def plan(self) -> int:
+        """Return the number of frames to write. They are numbered in order of pack and offset."""
+    def frame(self, number: int, /) -> _Frame: ...
+    def first_path(self, number: int, /) -> bytes: ...
+    def write_frame(self, number: int, plain: _Buffer, batch: Batch, hasher: _Hasher, /) -> None:
+        """Check every chunk that is needed of the frame, and only then write them."""
+    def make_links(self) -> None: ...
+    def close_directories(self, batch: Batch, /) -> bool: ...
+    def finish(self) -> None: ...
+    def counts(self) -> tuple[int, int, int]:
+        """Bytes compared, bytes written and bytes to write."""
+    def omitted(self) -> list[tuple[str, int]]: ...
+    def listing(self) -> tuple[memoryview, memoryview]: ...
+
+def cut(
+    gear: bytes, piece: bytes, offset: int, aligned: bool, last: bool, /
+) -> tuple[list[tuple[int, int]], int]:
+    """The (offset, length) of each chunk of a piece of a file, and the bytes consumed."""
+
+def is_ignored(patterns: bytes, path: bytes, is_directory: bool, /) -> bool: ...
+def write_segment(fd: int, table: Table, start: int, stop: int, stamp: int, /) -> int: ...
+def merge_segments(fd: int, a: int, b: int, dead_packs: bytes, /) -> int: ...
+def configure_spill(folder: bytes, threshold: int, /) -> None: ...
+def file_system_type(fd: int, /) -> int: ...
+def sync_file_system(fd: int, /) -> None: ...
