@@ -1,1 +1,50 @@
+"""A content-addressed snapshot engine for sandboxes. Start at `Repository`."""
+
+from vhs.asynchronous import run
+from vhs.errors import (
+    AccessDeniedError,
+    CancelledError,
+    ConflictError,
+    DamagedError,
+    NoSpaceError,
+    NotFoundError,
+    SourceChangedError,
+    SourceError,
+    StoreUnavailableError,
+    TargetError,
+    UnsupportedError,
+    UsageError,
+    VhsError,
+)
+from vhs.repository import Repository
+from vhs.results import Change, Damage, Entry, Page, Restored, SavedSnapshot, Snapshot, Verification
+from vhs.runtime.job import Progress
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "AccessDeniedError",
+    "CancelledError",
+    "Change",
+    "ConflictError",
+    "Damage",
+    "DamagedError",
+    "Entry",
+    "NoSpaceError",
+    "NotFoundError",
+    "Page",
+    "Progress",
+    "Repository",
+    "Restored",
+    "SavedSnapshot",
+    "Snapshot",
+    "SourceChangedError",
+    "SourceError",
+    "StoreUnavailableError",
+    "TargetError",
+    "UnsupportedError",
+    "UsageError",
+    "Verification",
+    "VhsError",
+    "run",
+]

@@ -5,6 +5,11 @@ A message is one line that names the thing, the cause and, where there is one, t
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vhs.results import Verification
+
 
 class VhsError(Exception):
     """The base of every error that vhs raises. `exit_status` is what the CLI exits with."""
@@ -53,7 +58,9 @@ class UnsupportedError(VhsError):
 
 
 class DamagedError(VhsError):
-    """Stored data is missing or fails its check."""
+    """Stored data is missing or fails its check. From `verify`, `verification` has all that it found."""
+
+    verification: Verification | None = None
 
 
 class SourceError(VhsError):

@@ -4,8 +4,11 @@ Keys are ASCII paths such as `packs/ab/ab12...`. No key is also a folder of anot
 component is empty or starts with a dot. Every method is safe to call from many threads and
 processes. A write is atomic, and durable when it returns.
 
-Failures are `StoreUnavailableError`, `AccessDeniedError`, `NoSpaceError` or, for a missing bucket,
-`NotFoundError`. A write that fails may still have taken effect.
+Every failure is a `VhsError`: mostly `StoreUnavailableError`, `AccessDeniedError` or `NoSpaceError`;
+`NotFoundError` for a missing bucket or folder; `DamagedError` where something that is no object stands in
+an object's place. A write that fails may still have taken effect.
+
+Never `delete` a key that somebody may `swap`: on some stores a stale swap would bring it back.
 """
 
 from __future__ import annotations

@@ -1,0 +1,3 @@
+from vhs.cli.main import run
+
+run()

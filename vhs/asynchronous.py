@@ -1,0 +1,43 @@
+"""Running library calls from asyncio."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from vhs.runtime.job import ambient_cancel
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+async def run(
+    call: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Result:
+    """Run any vhs call, or a function that makes some, on the loop's default executor.
+
+    Cancelling the task cancels the call, and takes effect only once its work has stopped. So the caller
+    may then delete the source or the target.
+    """
+    import asyncio
+
+    cancel = threading.Event()
+
+    def work() -> Result:
+        ambient_cancel.set(cancel)
+        return call(*args, **kwargs)
+
+    future = asyncio.get_running_loop().run_in_executor(None, contextvars.copy_context().run, work)
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+            cancel.set()
+    if cancelled:
+        future.exception()  # Marks it as seen.
+        raise cancelled
+    return future.result()

@@ -1,0 +1,1 @@
+"""What a host remembers. Any of it can be deleted or damaged at any moment, and only speed suffers."""

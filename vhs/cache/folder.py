@@ -1,0 +1,221 @@
+"""The cache's folder: private to its user, bounded in bytes, and shared by any number of processes."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from xxhash import xxh3_64, xxh3_64_intdigest
+
+from vhs.runtime.arguments import parse_size
+from vhs.runtime.messages import printable, warn
+
+DEFAULT_LIMIT = 10 << 30
+
+_OWN_FOLDER = "v1"  # Nothing else in the folder that the user named is ever read, counted or deleted.
+_LEDGER = "ledger"
+_LOCK_SUFFIX = ".lock"
+_LOCK_WAIT_SECONDS = 2.0
+_CHECKSUM_SIZE = 8
+_BLOCK = 4096
+
+
+def footprint(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+class CacheFolder:
+    """Files are named by relative paths. No method raises for a cache that is missing, full or broken.
+
+    The ledger holds the bytes in use, so that the folder is only scanned when something must go. A file's
+    mtime is when it was last used.
+    """
+
+    def __init__(self, location: str, limit: int = DEFAULT_LIMIT) -> None:
+        self.location = os.path.abspath(location)
+        self.path = os.path.join(self.location, _OWN_FOLDER)
+        self.limit = limit
+        self._private: bool | None = None
+
+    @staticmethod
+    def configured(
+        location: str | os.PathLike[str] | None = None, size: int | str | None = None
+    ) -> CacheFolder:
+        """The cache as the arguments say, else the environment, else the defaults."""
+        base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        location = location or os.environ.get("VHS_CACHE_DIR") or os.path.join(base, "vhs")
+        if size is not None:
+            return CacheFolder(os.fspath(location), parse_size(size, "the cache's size"))
+        return CacheFolder(
+            os.fspath(location),
+            parse_size(os.environ.get("VHS_CACHE_SIZE") or DEFAULT_LIMIT, "VHS_CACHE_SIZE"),
+        )
+
+    def ensure(self) -> bool:
+        """Make the folder if need be, and say whether it can be used."""
+        try:
+            try:
+                status = os.stat(self.path)
+            except FileNotFoundError:
+                os.makedirs(self.location, 0o700, exist_ok=True)
+                os.makedirs(self.path, 0o700, exist_ok=True)
+                status = os.stat(self.path)
+            # Whoever can write here can make a save skip a changed file.
+            problem = "it belongs to another user" if status.st_uid != os.geteuid() else None
+            if not problem and status.st_mode & 0o077:
+                os.chmod(self.path, 0o700)
+        except OSError as error:
+            problem = error.strerror
+        if problem and self._private is not False:
+            warn(f"cannot use the cache in {printable(self.location)} ({problem}); set VHS_CACHE_DIR")
+        self._private = not problem
+        return self._private
+
+    def open(self, name: str, flags: int = os.O_RDONLY) -> int:
+        """Like `os.open`, making folders for a new file. This one does raise `OSError`."""
+        if not (self._private or self.ensure()):
+            raise PermissionError(self.path)
+        path = f"{self.path}/{name}"
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            return os.open(path, flags, 0o600)
+        except FileNotFoundError:
+            if not (flags & os.O_CREAT and self.ensure()):
+                raise
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        return os.open(path, flags, 0o600)
+
+    def read(self, name: str) -> memoryview | None:
+        """What `write` stored under this name, if it is still whole."""
+        try:
+            file = self.open(name)
+            try:
+                data = memoryview(os.pread(file, os.fstat(file).st_size, 0))
+                os.utime(file)
+            finally:
+                os.close(file)
+        except OSError:
+            return None
+        body = data[:-_CHECKSUM_SIZE]
+        if xxh3_64(body, xxh3_64_intdigest(name.encode())).digest() == data[-_CHECKSUM_SIZE:]:
+            return body
+        return None
+
+    def write(self, name: str, parts: Sequence[bytes | memoryview]) -> None:
+        self.write_many([(name, parts)])
+
+    def write_many(self, files: Sequence[tuple[str, Sequence[bytes | memoryview]]]) -> None:
+        sizes = [footprint(sum(map(len, parts)) + _CHECKSUM_SIZE) for _, parts in files]
+        if not files or not self.account(sum(sizes)):
+            return
+        unused = 0
+        for (name, parts), size in zip(files, sizes, strict=True):
+            checksum = xxh3_64(seed=xxh3_64_intdigest(name.encode()))
+            for part in parts:
+                checksum.update(part)
+            # No temporary name: a reader that meets half a file sees a wrong checksum, which is a miss.
+            unused += self._unlink(name)
+            try:
+                file = self.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            except OSError:
+                unused += size
+                continue
+            with suppress(OSError):
+                os.writev(file, [*parts, checksum.digest()])
+            os.close(file)
+        if unused:
+            self.account(-unused)
+
+    def exists(self, name: str) -> bool:
+        return os.access(f"{self.path}/{name}", os.F_OK)
+
+    def delete(self, name: str) -> None:
+        if freed := self._unlink(name):
+            self.account(-freed)
+
+    def _unlink(self, name: str) -> int:
+        path = f"{self.path}/{name}"
+        try:
+            size = os.lstat(path).st_size
+            os.unlink(path)
+        except OSError:
+            return 0
+        return footprint(size)
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[int | None]:
+        """Hold a lock file, yielding its descriptor; or None, rather than wait long for a stopped process."""
+        file = None
+        with suppress(OSError):
+            file = self.open(name + _LOCK_SUFFIX, os.O_RDWR | os.O_CREAT)
+        try:
+            yield file if file is not None and _lock(file) else None
+        finally:
+            if file is not None:
+                with suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+                os.close(file)
+
+    def account(self, change: int) -> bool:
+        """Record a change in the bytes in use, evicting to make room. False means: do not add them."""
+        if change > self.limit:
+            return False
+        with self.locked(_LEDGER) as ledger, suppress(OSError):
+            if ledger is not None:
+                record = os.pread(ledger, 16, 0)
+                used = (
+                    int.from_bytes(record[:8], "little")
+                    if xxh3_64(record[:8]).digest() == record[8:]
+                    else None
+                )
+                if used is None or (change > 0 and used + change > self.limit):
+                    # A tenth more than is needed goes, so that scans are rare.
+                    used = self._evict(self.limit - max(change, 0), self.limit * 9 // 10 - max(change, 0))
+                    change = max(change, 0)
+                number = max(0, used + change).to_bytes(8, "little")
+                os.pwrite(ledger, number + xxh3_64(number).digest(), 0)
+                return True
+        return False
+
+    def files(self) -> Iterator[tuple[int, int, str]]:
+        """The time of last use, the footprint and the name of each file."""
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with suppress(OSError):
+                    if not name.endswith(_LOCK_SUFFIX):
+                        status = os.lstat(path := f"{folder}/{name}")
+                        yield status.st_mtime_ns, footprint(status.st_size), path[len(self.path) + 1 :]
+
+    def clear(self) -> int:
+        """Delete everything, and return the bytes that it took."""
+        freed = sum(self._unlink(name) for _, _, name in self.files())
+        self._unlink(_LEDGER + _LOCK_SUFFIX)
+        return freed
+
+    def _evict(self, allowed: int, goal: int) -> int:
+        files = sorted(self.files(), reverse=True)
+        used = sum(size for _, size, _ in files)
+        if used > allowed:
+            while files and used > goal:
+                _, size, name = files.pop()
+                self._unlink(name)
+                used -= size
+        return used
+
+
+def _lock(file: int) -> bool:
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    pause = 0.0001
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(pause := min(pause * 2, 0.02))
+        except OSError:
+            break
+        else:
+            return True
+    return False

@@ -1,0 +1,85 @@
+"""Frames of a remote repository as they are stored there, kept on this host and fetched once."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from xxhash import xxh3_64_intdigest
+
+from vhs.cache.folder import CacheFolder
+from vhs.format.records import Frame
+
+Stored = dict[Frame, bytes | memoryview]
+
+_FLOCK = struct.Struct("hhqqi4x")
+_PATIENCE_SECONDS = 15.0  # With another's fetch, which may be that of a stopped process.
+
+
+class FrameCache:
+    """A frame is one file. Whoever fetches one holds a byte of a lock file, so that others can wait."""
+
+    def __init__(self, folder: CacheFolder, scope: str) -> None:
+        self._folder = folder
+        self._prefix = f"{scope}/frames/"
+
+    def has(self, frame: Frame) -> bool:
+        return self._folder.exists(self._name(frame))
+
+    def add(self, frames: Iterable[tuple[Frame, bytes | memoryview]]) -> None:
+        self._folder.write_many([(self._name(frame), [stored]) for frame, stored in frames])
+
+    def evict(self, frame: Frame) -> None:
+        self._folder.delete(self._name(frame))
+
+    def get(
+        self, frames: Sequence[Frame], fetch: Callable[[list[Frame]], Stored], check: Callable[[], None]
+    ) -> Stored:
+        """Return these frames, calling `fetch` for those that nobody has or is getting."""
+        found: Stored = {}
+        missing = self._collect(frames, found)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        pause = 0.002
+        while missing:
+            locks = None
+            with suppress(OSError):
+                locks = self._folder.open(self._prefix + "fetch.lock", os.O_RDWR | os.O_CREAT)
+            try:
+                patient = locks is not None and time.monotonic() < deadline
+                mine = [frame for frame in missing if not patient or self._claim(locks, frame)]
+                if mine := self._collect(mine, found):
+                    fetched = fetch(mine)
+                    self.add(fetched.items())
+                    found.update(fetched)
+            finally:
+                if locks is not None:
+                    os.close(locks)
+            if missing := [frame for frame in missing if frame not in found]:
+                check()
+                time.sleep(pause := min(pause * 1.5, 0.03))
+        return found
+
+    def _collect(self, frames: Sequence[Frame], found: Stored) -> list[Frame]:
+        for frame in frames:
+            stored = self._folder.read(self._name(frame))
+            if stored is not None and len(stored) == frame.stored:
+                found[frame] = stored
+        return [frame for frame in frames if frame not in found]
+
+    def _claim(self, locks: int | None, frame: Frame) -> bool:
+        assert locks is not None
+        place = xxh3_64_intdigest(self._name(frame).encode()) >> 2
+        try:
+            fcntl.fcntl(locks, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, place, 1, 0))
+        except (BlockingIOError, PermissionError):
+            return False
+        except OSError:
+            pass  # No such locks here: fetching twice is the worst that can happen.
+        return True
+
+    def _name(self, frame: Frame) -> str:
+        return f"{self._prefix}{frame.pack[0] ^ frame.pack[-1]:02x}/{frame.pack.hex()}-{frame.offset}"

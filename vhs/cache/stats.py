@@ -1,0 +1,114 @@
+"""The stat cache: what a directory looked like when it last equalled a manifest.
+
+It only ever says what content a path has. Where that content is stored comes from a live root.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Sequence
+
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
+
+from vhs import _core
+from vhs.cache.folder import CacheFolder
+from vhs.format.snapshots import SnapshotRecord
+from vhs.value import Value
+
+_HEADER = struct.Struct("<32s32sQQ")  # Its size keeps the nodes after it aligned.
+
+# File systems whose ctime is this kernel's, and moves with every change. Any other is read in full:
+# tmpfs, for one, never notices a write through a mapping.
+_EXT, _XFS, _BTRFS, _F2FS, _BCACHEFS = 0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0xCA451A4E
+_DEPENDABLE = {_EXT, _XFS, _BTRFS, _F2FS, _BCACHEFS}
+_OVERLAY = 0x794C7630
+
+Origin = tuple[bytes, int, int]  # A name, a descriptor and one of `_core.TRUST_*`.
+IdRanges = list[tuple[int, int, int]]
+
+
+def trust_of(directory: int) -> int:
+    """How far an unchanged stat can be believed under this directory."""
+    kind = _core.file_system_type(directory)
+    if kind in _DEPENDABLE:
+        return _core.TRUST_LEASE
+    return _core.TRUST_FLUSH if kind == _OVERLAY and _overlay_flushes(directory) else _core.TRUST_NEVER
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def _mount_id(directory: int) -> bytes:
+    return _read(f"/proc/self/fdinfo/{directory}").partition(b"mnt_id:")[2].split()[0]
+
+
+def _overlay_flushes(directory: int) -> bool:
+    try:
+        mount = _mount_id(directory) + b" "
+        line = next(line for line in _read("/proc/self/mountinfo").splitlines() if line.startswith(mount))
+    except (OSError, IndexError, StopIteration):
+        return False
+    options = dict(option.partition(b"=")[::2] for option in line.rsplit(b" ", 1)[1].split(b","))
+    if b"volatile" in options or options.get(b"fsync") == b"volatile":
+        return False
+    try:
+        upper = os.open(options[b"upperdir"].decode("unicode_escape").encode("latin-1"), os.O_PATH)
+    except (KeyError, OSError, UnicodeError):
+        return True  # Read-only, or inside a container, whose runtime keeps its layers on disk.
+    try:
+        return _core.file_system_type(upper) in _DEPENDABLE
+    finally:
+        os.close(upper)
+
+
+class CachedTree(Value):
+    """The default knows nothing."""
+
+    snapshot_id: str = ""
+    content_id: bytes = b""  # Of that snapshot's manifest.
+    same_ids: bool = False  # Whether user and group IDs were mapped as they are now.
+    nodes: bytes | memoryview = b""
+    names: bytes | memoryview = b""
+
+
+class StatCache:
+    """The entry for one source or target, as of this boot and this mount."""
+
+    def __init__(self, folder: CacheFolder, scope: str, origins: Sequence[Origin], idmap: IdRanges) -> None:
+        self._folder = folder
+        self._idmap = xxh3_64_intdigest(repr(sorted(idmap)).encode())
+        self._name = None
+        if any(trust for _, _, trust in origins):
+            try:
+                identity = [_read("/proc/sys/kernel/random/boot_id")]
+                for name, directory, trust in origins:
+                    status = os.fstat(directory)
+                    place = (_mount_id(directory), status.st_dev, status.st_ino) if trust else ()
+                    identity.append(repr((name, place)).encode())
+            except (OSError, IndexError):
+                return
+            self._name = f"{scope}/stats/{xxh3_128_hexdigest(b''.join(identity))}"
+
+    def load(self) -> CachedTree:
+        data = self._folder.read(self._name) if self._name else None
+        if data is None or len(data) < _HEADER.size:
+            return CachedTree()
+        snapshot_id, content_id, idmap, size = _HEADER.unpack_from(data)
+        return CachedTree(
+            snapshot_id=snapshot_id.hex(),
+            content_id=content_id,
+            same_ids=idmap == self._idmap,
+            nodes=data[_HEADER.size : _HEADER.size + size],
+            names=data[_HEADER.size + size :],
+        )
+
+    def store(self, snapshot: SnapshotRecord, listing: tuple[memoryview, memoryview]) -> None:
+        if self._name:
+            nodes, names = listing
+            header = _HEADER.pack(
+                bytes.fromhex(snapshot.id), snapshot.manifest.content_id, self._idmap, len(nodes)
+            )
+            self._folder.write(self._name, [header, nodes, names])

@@ -1,0 +1,115 @@
+"""The writer's half of the protocol that lets commits run beside gc. spec/FORMAT.md has steps W1 to W5."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Self
+
+from vhs.catalog.roots import StoredRoot, read_control, read_root, swap_control, update_root
+from vhs.context import Context
+from vhs.errors import VhsError
+from vhs.format.control import Control
+from vhs.format.layout import WRITER_ID_SIZE
+from vhs.format.roots import Intent, Root
+from vhs.format.snapshots import SnapshotRecord
+
+# Crashed writers leave intents behind. Past this many the oldest goes, which at worst makes it retry.
+_MAX_INTENTS = 32
+
+
+class PacksLostError(Exception):
+    """Packs that a commit needs cannot be used. The writer must start again without them."""
+
+    def __init__(self, packs: Iterable[bytes] = (), cache_was_wrong: bool = False) -> None:
+        self.packs = frozenset(packs)
+        self.cache_was_wrong = cache_was_wrong
+
+
+class _FencedError(Exception):
+    """Somebody removed this writer's intent."""
+
+
+def new_writer_id() -> bytes:
+    return os.urandom(WRITER_ID_SIZE)
+
+
+class Commit:
+    """Makes roots hold a snapshot: `declare` in each, then `confirm` once, then `publish` in each.
+
+    Different roots may be declared or published on different threads at once. Leaving the block withdraws
+    the intents that were not published.
+
+    `stamp` is a gc epoch that was read before the packs were uploaded or found in a live root (W1).
+    """
+
+    def __init__(self, context: Context, writer: bytes, packs: Iterable[bytes], stamp: int) -> None:
+        self._context = context
+        self._intent = Intent(writer=writer, time_ns=time.time_ns(), packs=frozenset(packs))
+        self._stamp = stamp
+        self._declared: dict[str, StoredRoot] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # Only tidiness: gc clears intents that stay.
+        with suppress(VhsError):
+            for seen in self._declared.values():
+                update_root(self._context, seen, self._withdrawn)
+
+    def declare(self, seen: StoredRoot) -> None:
+        """W2. `seen` may be stale, or a guess that the root is missing."""
+
+        def add_intent(root: Root) -> Root:
+            return root.replace(intents=(*self._withdrawn(root).intents[1 - _MAX_INTENTS :], self._intent))
+
+        self._declared[seen.key] = update_root(self._context, seen, add_intent)
+
+    def confirm(self) -> Control:
+        """W3 and W4. From here on, gc spares the packs for as long as an intent stands."""
+        packs = self._intent.packs
+        while True:
+            control, version = read_control(self._context)
+            self._check_not_doomed(control)
+            if packs.isdisjoint(control.condemned) or self._rescue(control, version):
+                return control
+
+    def _check_not_doomed(self, control: Control) -> None:
+        lost = self._intent.packs & control.unusable()
+        if lost or self._stamp < control.horizon:
+            raise PacksLostError(lost)
+
+    def _rescue(self, control: Control, version: str) -> bool:
+        spared = control.replace(condemned=control.condemned - self._intent.packs)
+        return swap_control(self._context, spared, version) is not None
+
+    def publish(self, key: str, snapshot: SnapshotRecord, change: Callable[[Root], Root]) -> StoredRoot:
+        """W5, once the packs are durable. `change` makes the root's other changes, or raises to refuse.
+
+        Given its own result, with the snapshot in place, `change` must return an equal root.
+        """
+
+        def make_live(root: Root) -> Root:
+            withdrawn = self._withdrawn(root)
+            if withdrawn is not root:
+                return change(withdrawn).replace(snapshot=snapshot)
+            if root.snapshot == snapshot and change(root) == root:
+                return root  # Our own write, whose reply was lost.
+            raise _FencedError
+
+        while True:
+            try:
+                published = update_root(self._context, self._declared[key], make_live)
+            except _FencedError:
+                self.declare(read_root(self._context, key))
+                self.confirm()
+            else:
+                del self._declared[key]
+                return published
+
+    def _withdrawn(self, root: Root) -> Root:
+        others = tuple(intent for intent in root.intents if intent.writer != self._intent.writer)
+        return root if len(others) == len(root.intents) else root.replace(intents=others)

@@ -1,0 +1,57 @@
+"""Listing snapshots newest first, through empty objects whose keys sort that way.
+
+Markers are hints: each is confirmed against its snapshot's root before it is shown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+from vhs.catalog.refs import Located, find_by_id
+from vhs.context import Context
+from vhs.errors import DamagedError, UsageError
+from vhs.format import layout
+from vhs.format.snapshots import SnapshotRecord
+from vhs.runtime.job import Job
+from vhs.runtime.messages import warn
+
+
+def position_of(snapshot: SnapshotRecord) -> str:
+    return layout.marker_position(snapshot.time_ns, snapshot.id)
+
+
+def marker_keys(context: Context, snapshot: SnapshotRecord, name: str | None) -> list[str]:
+    spellings = [None, context.protection.spell(name)] if name else [None]
+    return [layout.marker_key(spelling, position_of(snapshot)) for spelling in spellings]
+
+
+def check_cursor(cursor: str | None) -> None:
+    if cursor is not None and not (isinstance(cursor, str) and layout.is_marker_position(cursor)):
+        raise UsageError(f"{cursor!r} is not a cursor; pass one back just as a listing gave it")
+
+
+def newest_first(
+    context: Context, job: Job, name: str | None = None, cursor: str | None = None, batch: int = 32
+) -> Iterator[Located]:
+    """Yield the live snapshots after `cursor`, reading `batch` roots at a time."""
+    spelling = context.protection.spell(name) if name else None
+    after = layout.marker_key(spelling, cursor) if cursor else ""
+    markers = context.store.list(layout.marker_prefix(spelling), after)
+    positions = filter(
+        layout.is_marker_position, (layout.position_of_marker(spelling, m.key) for m in markers)
+    )
+
+    def confirm(position: str) -> Located | None:
+        try:
+            found = find_by_id(context, position.partition("-")[2])
+        except DamagedError as error:
+            warn(f"{error}, so that snapshot is passed over; run `vhs verify`")
+            return None
+        genuine = found and position_of(found.snapshot) == position and name in (None, found.holder.root.name)
+        return found if genuine else None
+
+    while page := list(islice(positions, batch)):
+        job.check()
+        found = job.map(context.io, confirm, page) if context.store.remote else map(confirm, page)
+        yield from filter(None, found)

@@ -1,0 +1,90 @@
+"""Reading and changing roots and the `gc` object, by compare-and-swap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format import layout
+from vhs.format.control import Control
+from vhs.format.roots import Root
+from vhs.value import Value
+
+
+class StoredRoot(Value):
+    """A root as it was at one moment. `version` is None if it did not exist."""
+
+    key: str
+    root: Root = Root()
+    version: str | None = None
+
+
+def key_of_name(context: Context, name: str) -> str:
+    return layout.name_key(context.protection.spell(name))
+
+
+def read_root(context: Context, key: str) -> StoredRoot:
+    stored = context.store.read(key)
+    if stored is None:
+        return StoredRoot(key=key)
+    what = f"the root {key}"
+    root = Root.decode(bytes(context.protection.unseal(stored.data, key)), context.protection, what)
+    if root.snapshot and key.startswith(layout.SNAPSHOTS) and key != layout.snapshot_key(root.snapshot.id):
+        raise DamagedError(f"{what} holds another snapshot than the one that it is named for")
+    if root.snapshot and key.startswith(layout.NAMES) and key != key_of_name(context, root.name):
+        raise DamagedError(f"{what} belongs to another name")
+    return StoredRoot(key=key, root=root, version=stored.version)
+
+
+def update_root(context: Context, seen: StoredRoot, change: Callable[[Root], Root]) -> StoredRoot:
+    """Write `change(root)`, starting from what was `seen`, and again from a fresh read if that is stale.
+
+    `change` may raise, or return its argument to write nothing. It may be shown its own effect, when a
+    write took place but its reply was lost. A root that is left holding nothing is removed.
+    """
+    while True:
+        root = change(seen.root)
+        if root is seen.root:
+            return seen
+        removed = None
+        if root == Root():
+            removed = seen.version is None or context.store.remove(seen.key, seen.version)
+            if removed:
+                return StoredRoot(key=seen.key)
+        if removed is None:  # On a store with no conditional delete, an empty root is the tombstone.
+            data = context.protection.seal(root.encode(), seen.key)
+            if version := context.store.swap(seen.key, data, seen.version):
+                return StoredRoot(key=seen.key, root=root, version=version)
+        seen = read_root(context, seen.key)
+
+
+def read_control(context: Context) -> tuple[Control, str]:
+    """The `gc` object and its version."""
+    stored = context.store.read(layout.CONTROL)
+    if stored is None:
+        raise DamagedError("the repository's `gc` object is missing, so nothing can be saved safely")
+    data = bytes(context.protection.unseal(stored.data, layout.CONTROL))
+    context.last_control = control = Control.decode(data, "the repository's `gc` object")
+    return control, stored.version
+
+
+def recent_control(context: Context) -> Control:
+    """The `gc` object as it was at some time before now, which is all that a stamp needs."""
+    return (context.store.remote and context.last_control) or read_control(context)[0]
+
+
+def swap_control(context: Context, control: Control, version: str) -> str | None:
+    return context.store.swap(
+        layout.CONTROL, context.protection.seal(control.encode(), layout.CONTROL), version
+    )
+
+
+def update_control(context: Context, change: Callable[[Control], Control]) -> Control:
+    """As `update_root`, from a fresh read."""
+    while True:
+        control, version = read_control(context)
+        changed = change(control)
+        if changed == control or swap_control(context, changed, version):
+            context.last_control = changed
+            return changed

@@ -1,0 +1,123 @@
+"""Choosing the command, and turning its outcome into a line and an exit status."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+import vhs
+from vhs.cli.options import Parser, add_common_options
+from vhs.cli.output import Console
+from vhs.errors import CancelledError, ConflictError, UsageError, VhsError
+
+# Each command's module and summary. Only the chosen one is imported. It has `configure_<command>(parser)`,
+# and `run_<command>(arguments, console)`, which may return an exit status.
+COMMANDS = {
+    "pack": ("save", "save a directory, a file or a block device as a snapshot"),
+    "restore": ("restore", "bring a snapshot back, or roll a directory or image back in place"),
+    "list": ("browse", "list snapshots, newest first"),
+    "show": ("browse", "describe a snapshot"),
+    "ls": ("browse", "list a directory in a snapshot"),
+    "cat": ("browse", "print a file in a snapshot"),
+    "verify": ("maintain", "check that snapshots can be restored"),
+    "init": ("maintain", "make an empty repository"),
+}
+
+_EXAMPLES = """\
+examples:
+  vhs pack ~/project --name agent-1             save; run it again to save only what changed
+  vhs restore agent-1 /srv/copy                 restore into a new directory
+  vhs restore agent-1 ~/project --overwrite     roll back in place
+
+A REF is a name, a snapshot ID or a unique prefix of one. `vhs COMMAND --help` has more examples.
+
+exit status:
+  0 done, 1 failed, 2 wrong usage, 3 not found, 4 conflict, 5 store unavailable, 130 interrupted"""
+
+_BROKEN_PIPE = 141
+_TAKE_A_VALUE = ("--repo", "--threads")
+
+
+def _overview() -> Parser:
+    commands = "\n".join(f"  {name:<9}{summary}" for name, (_, summary) in COMMANDS.items())
+    parser = Parser(
+        prog="vhs",
+        usage="vhs COMMAND [ARGUMENTS]",
+        description=f"Save and restore the state of sandboxes.\n\ncommands:\n{commands}",
+        epilog=_EXAMPLES,
+    )
+    parser.add_argument("--version", action="version", version=f"vhs {vhs.__version__}")
+    add_common_options(parser)
+    return parser
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    at = 0  # The common options may come before the command as well.
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in _TAKE_A_VALUE else 1
+    if at >= len(words) or words[at] == "help":
+        if words[at + 1 :]:
+            return _parse([*words[at + 1 :], "--help"])
+        overview = _overview()
+        overview.parse_args(["--help"] if words[at:] else words)
+        overview.print_help(sys.stderr)
+        raise UsageError("name a command")
+    command = words[at]
+    if command not in COMMANDS:
+        raise UsageError(f"{command!r} is not a command; see `vhs --help`")
+    module_name, summary = COMMANDS[command]
+    module = import_module(f"vhs.cli.{module_name}")
+    parser = Parser(prog=f"vhs {command}", description=f"{summary[0].upper()}{summary[1:]}.")
+    parser.set_defaults(run=getattr(module, f"run_{command}", None))
+    getattr(module, f"configure_{command}")(parser)
+    add_common_options(parser)
+    return parser.parse_command([*words[at + 1 :]], before=words[:at])
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    console = Console()
+    try:
+        arguments = _parse(sys.argv[1:] if words is None else words)
+        console.configure(as_json=arguments.json, quiet=arguments.quiet)
+        status: int | None = arguments.run(arguments, console)
+        sys.stdout.flush()
+        return status or 0
+    except SystemExit as stop:  # From --help or --version.
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return _report(console, CancelledError("interrupted"))
+    except VhsError as error:
+        return _report(console, error)
+    except MemoryError:
+        return _report(console, VhsError("out of memory; try fewer --threads"))
+    except OSError as error:
+        if error.errno == errno.EPIPE:
+            return _BROKEN_PIPE
+        return _report(console, VhsError(str(error)))
+    finally:
+        console.close()
+
+
+def _report(console: Console, error: VhsError) -> int:
+    with suppress(OSError):
+        if isinstance(error, ConflictError) and error.snapshot_id:
+            console.result({"id": error.snapshot_id, "error": str(error)}, [error.snapshot_id])
+        console.error(str(error))
+    return error.exit_status
+
+
+def run() -> NoReturn:
+    """The entry point. A command is short and makes few cycles, so it does without two slow chores."""
+    gc.set_threshold(100_000)
+    status = main()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    os._exit(status)  # Everything is closed and durable; tearing the interpreter down takes milliseconds.

@@ -1,0 +1,85 @@
+"""The parser, and the options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from vhs.cache.folder import CacheFolder
+from vhs.errors import UsageError
+from vhs.repository import Repository
+
+_HELP_WIDTH = 100
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    # Left to find the width itself, argparse would import `shutil` on every run.
+    return argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=_HELP_WIDTH)
+
+
+class Parser(argparse.ArgumentParser):
+    """Abbreviations are off, because a later option could change what one means."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(formatter_class=_formatter, allow_abbrev=False, **settings)
+        self._actions_parser: argparse._SubParsersAction[Parser] | None = None
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+    def examples(self, *lines: str) -> None:
+        self.epilog = "examples:\n" + "\n".join(f"  {line}" for line in lines)
+
+    def add_repeated(self, flag: str, metavar: str, meaning: str) -> None:
+        self.add_argument(flag, action="append", default=[], metavar=metavar, help=f"{meaning} (repeatable)")
+
+    def add_switch(self, flag: str, meaning: str) -> None:
+        self.add_argument(flag, action="store_true", help=meaning)
+
+    def add_action(self, name: str, summary: str, run: object) -> Parser:
+        """A second word, as in `vhs cache info`."""
+        if self._actions_parser is None:
+            self._actions_parser = self.add_subparsers(required=True, metavar="ACTION", prog=self.prog)
+        parser = self._actions_parser.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(run=run)
+        add_common_options(parser)
+        return parser
+
+    def parse_command(self, words: Sequence[str], before: Sequence[str]) -> argparse.Namespace:
+        defaults = argparse.Namespace(repo=None, json=False, quiet=False, threads=None)
+        # Intermixed parsing lets an option stand between two positionals, but cannot do second words.
+        parse = self.parse_args if self._actions_parser else self.parse_intermixed_args
+        return parse([*before, *words], defaults)
+
+
+def add_common_options(parser: Parser) -> None:
+    # No defaults here, or an action's parser would overwrite what came before the action.
+    group = parser.add_argument_group("common options", argument_default=argparse.SUPPRESS)
+    group.add_argument(
+        "--repo", help="a path or s3://bucket/prefix (default: $VHS_REPO, else ~/.local/share/vhs)"
+    )
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+    group.add_argument("-q", "--quiet", action="store_true", help="print only results, warnings and errors")
+    group.add_argument("--threads", type=int, metavar="N", help="how many threads work (default: one a core)")
+
+
+def add_idmap_option(parser: Parser) -> None:
+    parser.add_repeated(
+        "--idmap", "FROM:TO:COUNT", "COUNT IDs from FROM in the snapshot are those from TO here"
+    )
+
+
+def open_repository(arguments: argparse.Namespace, create: bool = False) -> Repository:
+    return Repository._unopened(arguments.repo, create, arguments.threads, CacheFolder.configured())
+
+
+def pairs(given: Sequence[str], flag: str, shape: str = "KEY=VALUE") -> dict[str, str]:
+    result: dict[str, str] = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} takes {shape}, not {text!r}")
+        if result.setdefault(key, value) != value:
+            raise UsageError(f"{flag} gives {key!r} two different values")
+    return result

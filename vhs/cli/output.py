@@ -1,0 +1,143 @@
+"""Results on standard output; summaries, warnings and progress on standard error."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from vhs.runtime import messages
+from vhs.runtime.job import Progress
+from vhs.value import Value
+
+if TYPE_CHECKING:
+    import logging
+
+_BAR_DELAY_SECONDS = 0.4  # Short work shows no bar.
+_BAR_INTERVAL_SECONDS = 0.1
+_BAR_WIDTH = 24
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB", "PB"):
+        if count < 999.95:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} EB"
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def local_time(time_ns: int) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(time_ns // 10**9))
+    except (OverflowError, OSError, ValueError):
+        return f"@{time_ns // 10**9}"
+
+
+def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+    """Lines with their cells aligned; to the right in the columns that `right` numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join((cell.rjust if at in right else cell.ljust)(widths[at]) for at, cell in enumerate(row[:-1]))
+        + (f"  {row[-1]}" if row[-1] else "")
+        for row in rows
+    ]
+
+
+def _json_default(value: object) -> object:
+    if isinstance(value, Value):
+        return value.as_dict()
+    if isinstance(value, bytes):
+        return value.hex()
+    raise TypeError(type(value))
+
+
+class Console:
+    def __init__(self) -> None:
+        self.as_json = False
+        self._quiet = False
+        self._started = time.monotonic()
+        self._drawn = 0.0  # When the bar was last drawn, or 0 while it is not showing.
+        self._handler: logging.Handler | None = None
+
+    def configure(self, as_json: bool, quiet: bool) -> None:
+        self.as_json, self._quiet = as_json, quiet
+        messages.before_first_message = self._attach_to_logging
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+
+    def close(self) -> None:
+        self._erase_bar()
+        messages.before_first_message = None
+        if self._handler:
+            import logging
+
+            logging.getLogger("vhs").removeHandler(self._handler)
+
+    def elapsed(self) -> str:
+        return f"{time.monotonic() - self._started:.2f} s"
+
+    def result(self, value: Value | Mapping[str, object], lines: Iterable[str] = ()) -> None:
+        """Print `value` as JSON if that was asked for, and otherwise `lines`."""
+        self._erase_bar()
+        if self.as_json:
+            import json
+
+            lines = [json.dumps(value, default=_json_default)]
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        sys.stdout.flush()
+
+    def summary(self, line: str) -> None:
+        if not self._quiet:
+            self._say(line)
+
+    def error(self, line: str) -> None:
+        self._say(f"vhs: {' '.join(line.splitlines())}")
+
+    def progress(self) -> Callable[[Progress], None] | None:
+        return self._draw_bar if not self._quiet and sys.stderr.isatty() else None
+
+    def _say(self, line: str) -> None:
+        self._erase_bar()
+        print(line, file=sys.stderr, flush=True)
+
+    def _attach_to_logging(self) -> None:
+        import logging
+
+        say = self._say
+
+        class Handler(logging.Handler):
+            def emit(self, record: logging.LogRecord) -> None:
+                say(f"vhs: {'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}")
+
+        self._handler = Handler(logging.WARNING if self._quiet else logging.INFO)
+        logging.getLogger("vhs").addHandler(self._handler)
+        logging.getLogger("vhs").setLevel(logging.INFO)
+
+    def _draw_bar(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if now - self._started < _BAR_DELAY_SECONDS or now - self._drawn < _BAR_INTERVAL_SECONDS:
+            return
+        self._drawn = now
+        amount: Callable[[int], str] = size if progress.unit == "bytes" else "{:,}".format
+        line = f"{progress.phase} {amount(progress.done)}"
+        if progress.total:
+            share = progress.done / progress.total
+            bar = ("#" * int(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+            line = (
+                f"{progress.phase} [{bar}] {share:4.0%}  {amount(progress.done)} of {amount(progress.total)}"
+            )
+        line += "" if progress.unit == "bytes" else f" {progress.unit}"
+        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+        print(f"\r{line[: width - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def _erase_bar(self) -> None:
+        if self._drawn:
+            self._drawn = 0.0
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,53 @@
+"""`vhs restore`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from vhs.catalog.spelling import short
+from vhs.cli.options import Parser, add_idmap_option, open_repository
+from vhs.cli.output import Console, size
+from vhs.runtime.messages import printable
+
+
+def configure_restore(parser: Parser) -> None:
+    parser.usage = "vhs restore REF TARGET [OPTIONS]"
+    parser.add_argument("ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one")
+    parser.add_argument(
+        "target", metavar="TARGET", help="missing or empty; a snapshot of one file becomes it"
+    )
+    parser.add_switch("--overwrite", "make TARGET equal to the snapshot, touching only what differs")
+    parser.add_repeated("--keep", "PATTERN", "never remove these paths; gitignore syntax")
+    parser.add_repeated("--path", "PATH", "restore only this path, at its place under TARGET")
+    add_idmap_option(parser)
+    parser.add_switch("--dry-run", "list what would change, and change nothing")
+    parser.add_switch("--rehash", "compare every file in TARGET by reading it")
+    parser.add_switch("--sync", "return only once everything is on disk")
+    parser.examples(
+        "vhs restore agent-1 /srv/agent-1",
+        "vhs restore 3f9a1c /srv/agent-1 --overwrite --keep '*.log'",
+        "vhs restore agent-1 /tmp/look --path src --path README.md",
+    )
+
+
+def run_restore(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        done = repository.restore(
+            arguments.ref,
+            arguments.target,
+            overwrite=arguments.overwrite,
+            keep=arguments.keep,
+            paths=arguments.path,
+            idmap=arguments.idmap,
+            dry_run=arguments.dry_run,
+            rehash=arguments.rehash,
+            sync=arguments.sync,
+            progress=console.progress(),
+        )
+    console.result(done, (f"{change.action}  {printable(change.path)}" for change in done.changes or ()))
+    what = f"{short(done.id)} to {printable(done.target)}"
+    counts = f"{done.created:,} created, {done.updated:,} updated, {done.removed:,} removed"
+    if arguments.dry_run:
+        console.summary(f"would restore {what}: {counts}")
+    else:
+        console.summary(f"restored {what}: {counts}; wrote {size(done.bytes_written)}, {console.elapsed()}")

@@ -1,0 +1,69 @@
+"""`vhs pack`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from vhs.catalog.spelling import short
+from vhs.cli.options import Parser, add_idmap_option, open_repository, pairs
+from vhs.cli.output import Console, counted, size
+from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
+from vhs.results import SavedSnapshot
+from vhs.runtime.messages import printable
+
+
+def configure_pack(parser: Parser) -> None:
+    parser.usage = "vhs pack SOURCE [OPTIONS]\n       vhs pack --part NAME=PATH... [OPTIONS]"
+    parser.add_argument("source", nargs="?", metavar="SOURCE", help="a directory, a file or a block device")
+    parser.add_repeated("--part", "NAME=PATH", "save several files or trees as one snapshot")
+    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
+    parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
+    parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
+    parser.add_repeated("--tag", "K=V", "label the snapshot")
+    parser.add_repeated("--exclude", "PATTERN", "leave paths out; gitignore syntax, as in .vhsignore")
+    add_idmap_option(parser)
+    parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
+    parser.add_switch("--rehash", "read every file, even those that look unchanged")
+    parser.add_switch("--strict", "fail if a file changes while it is being saved")
+    parser.add_argument(
+        "--level",
+        type=int,
+        default=DEFAULT_LEVEL,
+        metavar="N",
+        help=f"zstd level, up to {MAX_LEVEL}; 0 stores uncompressed (default: {DEFAULT_LEVEL})",
+    )
+    parser.examples(
+        "vhs pack ~/project --name agent-1 --exclude .env --tag turn=7",
+        "vhs pack rootfs.ext4 --name vm-1 --base debian",
+        "vhs pack --part disk=rootfs.ext4 --part memory=mem.bin --part state=vm.state --name vm-1",
+    )
+
+
+def run_pack(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments, create=True) as repository:
+        saved = repository.pack(
+            arguments.source,
+            parts=pairs(arguments.part, "--part", "NAME=PATH"),
+            name=arguments.name,
+            parent=arguments.parent,
+            base=arguments.base,
+            tags=pairs(arguments.tag, "--tag"),
+            exclude=arguments.exclude,
+            idmap=arguments.idmap,
+            if_current=arguments.if_current,
+            rehash=arguments.rehash,
+            strict=arguments.strict,
+            level=arguments.level,
+            progress=console.progress(),
+        )
+    report_saved(console, saved)
+
+
+def report_saved(console: Console, saved: SavedSnapshot) -> None:
+    console.result(saved, [saved.id])
+    named = f" as {saved.name}" if saved.name else ""
+    console.summary(
+        f"saved {short(saved.id)}{named} in {printable(saved.repository)}: "
+        f"{counted(saved.entries, 'entry', 'entries')}, {size(saved.size)}; "
+        f"read {size(saved.bytes_read)}, stored {size(saved.bytes_stored)}, {console.elapsed()}"
+    )

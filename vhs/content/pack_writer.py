@@ -1,0 +1,71 @@
+"""Gathering frames into packs, and uploading each pack while the next one fills."""
+
+from __future__ import annotations
+
+import threading
+
+from vhs.context import Context
+from vhs.format import frames, packs
+from vhs.format.layout import pack_id, pack_key
+from vhs.format.records import Frame
+from vhs.runtime.job import Tasks
+
+PACK_SIZE = 8 << 20
+
+_Filling = list[tuple[Frame, int, bytes]]
+
+
+class PackWriter:
+    """Any thread but those of the I/O pool may add frames. Packs are durable once `uploads` is waited for."""
+
+    def __init__(self, context: Context, uploads: Tasks, writer: bytes, level: int) -> None:
+        self._context = context
+        self._uploads = uploads
+        self._writer = writer
+        self._level = level
+        self._lock = threading.Lock()  # Guards all that follows.
+        self._filling: _Filling = []
+        self._size = 0
+        self._serial = 0
+        self.bytes_stored = 0
+
+    def add(self, plain: bytes | memoryview, kind: int) -> Frame:
+        """Compress a frame and say where it will be. Waits while too much is still to be uploaded."""
+        data = frames.compress(plain, self._level)
+        with self._lock:
+            stored = len(data) + self._context.protection.overhead
+            frame = Frame(pack_id(self._writer, self._serial), self._size, stored, len(plain))
+            self._filling.append((frame, kind, data))
+            self._size += stored
+            full = self._take() if self._size >= PACK_SIZE else None
+        if full:
+            self._start_upload(full)
+        return frame
+
+    def flush(self) -> None:
+        """Start uploading the last pack."""
+        with self._lock:
+            rest = self._take()
+        if rest:
+            self._start_upload(rest)
+
+    def _take(self) -> _Filling:
+        taken, self._filling, self._size = self._filling, [], 0
+        self._serial += 1
+        return taken
+
+    def _start_upload(self, filling: _Filling) -> None:
+        size = sum(frame.stored for frame, _, _ in filling)
+        budget = self._context.uploads
+        budget.take(size, self._uploads.check)
+        self._uploads.start(self._context.io, lambda: self._upload(filling), lambda: budget.give_back(size))
+
+    def _upload(self, filling: _Filling) -> None:
+        parts = packs.assemble(filling, self._context.protection)
+        self._context.store.put(pack_key(filling[0][0].pack), parts)
+        with self._lock:
+            self.bytes_stored += sum(map(len, parts))
+        if self._context.frame_cache:
+            self._context.frame_cache.add(
+                (frame, part) for (frame, _, _), part in zip(filling, parts, strict=False)
+            )

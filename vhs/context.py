@@ -1,0 +1,79 @@
+"""An open repository as the layers above see it: its store, its caches and its shared limits."""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextlib import suppress
+
+from xxhash import xxh3_64_hexdigest
+
+from vhs import _core
+from vhs.cache.folder import CacheFolder
+from vhs.cache.frames import FrameCache
+from vhs.cache.memory import RecentFrames
+from vhs.format.config import Config
+from vhs.format.control import Control
+from vhs.format.protection import Protection
+from vhs.runtime.pool import Budget, Pool
+from vhs.store import Store
+
+MAX_DEFAULT_THREADS = 16
+_REMOTE_REQUESTS = 24
+_LOCAL_REQUESTS = 6
+_UPLOAD_BYTES = 72 << 20
+_DOWNLOAD_BYTES = 80 << 20
+_RECENT_BYTES = 32 << 20
+_SPILL_BYTES = 32 << 20
+
+
+class Context:
+    """Shared by all of a repository's calls, on any thread.
+
+    Tasks on `cpu` may wait for tasks on `io`, never the other way round, and none waits for its own pool.
+    Uploads and downloads have a budget each, because they are given back by different pools.
+    """
+
+    def __init__(
+        self, store: Store, config: Config, protection: Protection, cache: CacheFolder, threads: int | None
+    ) -> None:
+        self.store = store
+        self.config = config
+        self.protection = protection
+        self.cache = cache
+        # A copy of a repository has its ID but will not have the same packs, so the place counts too.
+        self.scope = xxh3_64_hexdigest(config.id + os.fsencode(store.identity))
+        self.frame_cache = FrameCache(cache, self.scope) if store.remote else None
+        self.recent_frames = RecentFrames(_RECENT_BYTES)
+        self.cpu = Pool(threads or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_THREADS), "vhs-cpu")
+        self.io = Pool(_REMOTE_REQUESTS if store.remote else _LOCAL_REQUESTS, "vhs-io")
+        self.uploads = Budget(_UPLOAD_BYTES)
+        self.downloads = Budget(_DOWNLOAD_BYTES)
+        self.last_control: Control | None = None  # As some call last read it.
+        self._per_thread = threading.local()
+        _core.configure_spill(os.fsencode(cache.path), _SPILL_BYTES)
+
+    def batch(self) -> _core.Batch:
+        """This thread's working memory, which lasts as long as the thread."""
+        batch: _core.Batch | None = getattr(self._per_thread, "batch", None)
+        if batch is None:
+            batch = self._per_thread.batch = _core.Batch()
+        return batch
+
+    def own_folders(self) -> list[str]:
+        """Where vhs itself writes. A save leaves these out, and a restore leaves them alone."""
+        self.cache.ensure()
+        return [self.cache.location, self.cache.path, *([] if self.store.remote else [self.store.location])]
+
+    def own_inodes(self) -> list[tuple[int, int]]:
+        inodes = []
+        for folder in self.own_folders():
+            with suppress(OSError):
+                status = os.stat(folder)
+                inodes.append((status.st_dev, status.st_ino))
+        return inodes
+
+    def close(self) -> None:
+        self.cpu.close()
+        self.io.close()
+        self.store.close()

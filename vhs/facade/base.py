@@ -1,0 +1,118 @@
+"""Opening and closing a repository, and counting the calls that use it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from vhs.cache.folder import CacheFolder
+from vhs.catalog import opening
+from vhs.catalog.refs import check_ref
+from vhs.context import Context
+from vhs.errors import UsageError
+from vhs.results import Snapshot
+from vhs.runtime.arguments import whole_number
+from vhs.runtime.job import Progress
+from vhs.runtime.messages import note, printable
+from vhs.store import Store, open_store
+
+Ref = str | Snapshot
+Location = str | os.PathLike[str]
+OnProgress = Callable[[Progress], object] | None
+
+_MAX_THREADS = 256
+
+
+def ref_text(ref: Ref) -> str:
+    return check_ref(ref.id if isinstance(ref, Snapshot) else ref)
+
+
+class RepositoryBase:
+    def __init__(self, store: Store, create: bool, threads: int | None, cache: CacheFolder) -> None:
+        """Not public: use `open`. This touches nothing until the first call."""
+        self._store = store
+        self._create = create
+        self._threads = (
+            None if threads is None else whole_number(threads, "the number of threads", 1, _MAX_THREADS)
+        )
+        self._cache = cache
+        self._state = threading.Condition()  # Guards all that follows.
+        self._context: Context | None = None
+        self._calls = 0
+        self._closed = False
+        self.created = False
+        """Whether opening made this repository."""
+
+    @classmethod
+    def open(
+        cls,
+        location: Location | None = None,
+        *,
+        create: bool = False,
+        threads: int | None = None,
+        cache_dir: Location | None = None,
+        cache_size: int | str | None = None,
+    ) -> Self:
+        """Open a folder or `s3://bucket/prefix`; by default `VHS_REPO`, else `~/.local/share/vhs`."""
+        repository = cls._unopened(location, create, threads, CacheFolder.configured(cache_dir, cache_size))
+        try:
+            with repository._call():
+                return repository
+        except BaseException:
+            repository.close()
+            raise
+
+    @classmethod
+    def init(cls, location: Location | None = None) -> Self:
+        """Make a repository, unless there is one already, and open it."""
+        return cls.open(location, create=True)
+
+    @classmethod
+    def _unopened(
+        cls, location: Location | None, create: bool, threads: int | None, cache: CacheFolder
+    ) -> Self:
+        """For the CLI, so that a command with wrong arguments does not create a repository."""
+        where = opening.default_location() if location is None else os.fspath(location)
+        return cls(open_store(where), create, threads, cache)
+
+    @property
+    def location(self) -> str:
+        return self._store.location
+
+    def close(self) -> None:
+        """Wait for running calls, then release threads and connections."""
+        with self._state:
+            self._closed = True
+            self._state.wait_for(lambda: not self._calls)
+        (self._context or self._store).close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Repository({self.location!r})"
+
+    @contextmanager
+    def _call(self) -> Iterator[Context]:
+        with self._state:
+            if self._closed:
+                raise UsageError(f"the repository {printable(self.location)} has been closed")
+            if self._context is None:
+                self._context, self.created = opening.open_context(
+                    self._store, self._cache, self._threads, self._create
+                )
+                if self.created:
+                    note(f"created a repository at {printable(self.location)}")
+            self._calls += 1
+        try:
+            yield self._context
+        finally:
+            with self._state:
+                self._calls -= 1
+                self._state.notify_all()

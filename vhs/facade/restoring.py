@@ -1,0 +1,51 @@
+"""`restore`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable
+
+from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.format.paths import AnyPath, split_path
+from vhs.results import Restored
+from vhs.runtime.arguments import IdMap, join_patterns, one_or_many, parse_idmap
+from vhs.runtime.job import Job
+
+
+class Restoring(RepositoryBase):
+    def restore(
+        self,
+        ref: Ref,
+        target: AnyPath,
+        *,
+        overwrite: bool = False,
+        keep: str | Iterable[str] | None = None,
+        paths: AnyPath | Iterable[AnyPath] | None = None,
+        idmap: str | IdMap | None = None,
+        dry_run: bool = False,
+        rehash: bool = False,
+        sync: bool = False,
+        progress: OnProgress = None,
+        cancel: threading.Event | None = None,
+    ) -> Restored:
+        """Bring a snapshot back at `target`, which must be missing or empty unless `overwrite` is set.
+
+        `overwrite` makes the target equal to the snapshot, touching only what differs. It never removes
+        a path that the snapshot excluded or that `keep` names.
+        """
+        from vhs.restore.restore import RestoreOptions, restore
+
+        chosen: list[AnyPath] = one_or_many(paths)
+        options = RestoreOptions(
+            target=os.fsencode(target),
+            overwrite=overwrite,
+            keep=join_patterns(keep),
+            paths=[split_path(path) for path in chosen],
+            idmap=parse_idmap(idmap),
+            dry_run=dry_run,
+            rehash=rehash,
+            sync=sync,
+        )
+        with self._call() as context:
+            return restore(context, Job(progress, cancel), ref_text(ref), options)

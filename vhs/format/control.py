@@ -1,0 +1,60 @@
+"""The `gc` object, through which writers and collectors agree on which packs may be used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from vhs.format import wire
+from vhs.format.layout import PACK_ID_SIZE
+from vhs.value import Value
+
+_MAGIC = b"VHSG"
+NONCE_SIZE = 16
+
+
+def encode_packs(packs: Iterable[bytes]) -> bytes:
+    return wire.sequence(sorted(packs))
+
+
+def decode_packs(reader: wire.Reader) -> frozenset[bytes]:
+    return frozenset(reader.fixed(PACK_ID_SIZE) for _ in reader.count())
+
+
+class Control(Value):
+    epoch: int = 0
+    horizon: int = 0  # The lists of this epoch and earlier ones have been dropped.
+    run: bytes = b""  # The collector whose turn it is, if any.
+    condemned: frozenset[bytes] = frozenset()
+    doomed: tuple[tuple[int, frozenset[bytes]], ...] = ()  # By the epoch that their doom began.
+    damaged: frozenset[bytes] = frozenset()
+
+    def unusable(self) -> frozenset[bytes]:
+        """The packs that no new snapshot may point into."""
+        return self.damaged.union(*(packs for _, packs in self.doomed))
+
+    def encode(self) -> bytes:
+        """Each encoding has a fresh nonce, so no two writes are ever alike."""
+        fields = (
+            os.urandom(NONCE_SIZE),
+            wire.number(self.epoch),
+            wire.number(self.horizon),
+            wire.string(self.run),
+            encode_packs(self.condemned),
+            wire.sequence(wire.number(epoch) + encode_packs(packs) for epoch, packs in self.doomed),
+            encode_packs(self.damaged),
+        )
+        return wire.wrap(_MAGIC, b"".join(fields))
+
+    @staticmethod
+    def decode(data: bytes, what: str) -> Control:
+        reader = wire.unwrap(_MAGIC, data, what)
+        reader.fixed(NONCE_SIZE)
+        return Control(
+            epoch=reader.number(),
+            horizon=reader.number(),
+            run=reader.string(),
+            condemned=decode_packs(reader),
+            doomed=tuple((reader.number(), decode_packs(reader)) for _ in reader.count()),
+            damaged=decode_packs(reader),
+        )

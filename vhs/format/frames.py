@@ -1,0 +1,48 @@
+"""Compressing and decompressing frames."""
+
+from __future__ import annotations
+
+import threading
+
+import zstandard
+
+from vhs.errors import DamagedError
+
+DEFAULT_LEVEL = 1
+MAX_LEVEL = 19
+
+
+class _Contexts(threading.local):
+    """zstd contexts are costly to make and cannot be shared, so each thread keeps its own."""
+
+    level = 0
+    compressor: zstandard.ZstdCompressor
+    decompressor: zstandard.ZstdDecompressor | None = None
+
+
+_contexts = _Contexts()
+
+
+def compress(plain: bytes | memoryview, level: int) -> bytes:
+    """A zstd frame if that is shorter, and otherwise, as at level 0, the plain bytes."""
+    if level:
+        if _contexts.level != level:
+            _contexts.compressor, _contexts.level = zstandard.ZstdCompressor(level=level), level
+        compressed = _contexts.compressor.compress(plain)
+        if len(compressed) < len(plain):
+            return compressed
+    return bytes(plain)
+
+
+def decompress(stored: bytes | memoryview, length: int, what: str) -> bytes | memoryview:
+    if len(stored) == length:
+        return stored
+    if _contexts.decompressor is None:
+        _contexts.decompressor = zstandard.ZstdDecompressor()
+    try:
+        # The frame's own claim sizes the output, so it is checked before it is believed.
+        if zstandard.frame_content_size(stored) == length:
+            return _contexts.decompressor.decompress(stored)
+    except zstandard.ZstdError:
+        pass
+    raise DamagedError(f"{what} cannot be decompressed")

@@ -1,0 +1,54 @@
+"""Paths within a snapshot, and the manifest keys that they sort by. cext/key.h explains the order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from vhs.errors import UsageError
+from vhs.runtime.messages import printable
+
+MAX_NAME = 255
+
+AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def is_valid_name(name: bytes) -> bool:
+    return 0 < len(name) <= MAX_NAME and name not in (b".", b"..") and b"/" not in name and b"\0" not in name
+
+
+def split_path(path: AnyPath) -> list[bytes]:
+    """The names in a path that a user gave. It counts from the snapshot's top, with or without a slash."""
+    names = [name for name in os.fsencode(path).split(b"/") if name not in (b"", b".")]
+    if not all(map(is_valid_name, names)):
+        raise UsageError(f"'{printable(os.fsencode(path))}' is not a path in a snapshot; '..' is not allowed")
+    return names
+
+
+def key_of(names: Sequence[bytes]) -> bytes:
+    return _folder(names[:-1]) + b"\0" + names[-1] if names else b""
+
+
+def names_of(key: bytes) -> list[bytes]:
+    return [name for name in key.split(b"\0") if name]
+
+
+def path_of(key: bytes) -> str:
+    return os.fsdecode(b"/".join(names_of(key))) or "."
+
+
+def own_range(key: bytes) -> tuple[bytes, bytes]:
+    """The half-open range that holds one key and no other."""
+    return key, key + b"\0"
+
+
+def children_range(names: Sequence[bytes]) -> tuple[bytes, bytes]:
+    return _folder(names) + b"\0", _folder(names) + b"\1"
+
+
+def descendants_range(names: Sequence[bytes]) -> tuple[bytes, bytes | None]:
+    return _folder(names) + b"\0", _folder(names)[:-1] + b"\1" if names else None
+
+
+def _folder(names: Sequence[bytes]) -> bytes:
+    return b"".join(name + b"\0" for name in names)

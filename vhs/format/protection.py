@@ -1,0 +1,33 @@
+"""Everything that depends on whether a repository has a key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from blake3 import blake3
+
+GEAR_SEED = b"vhs gear table"
+GEAR_SIZE = 2048
+
+
+class Protection:
+    """That of a plain repository. Instances never change, so threads share them."""
+
+    overhead = 0  # The bytes that sealing adds.
+    hasher: Callable[[bytes | memoryview], blake3] = staticmethod(blake3)
+    gear = blake3(GEAR_SEED).digest(GEAR_SIZE)
+
+    def digest(self, data: bytes | memoryview) -> bytes:
+        """The ID of a chunk, a page's content or a snapshot."""
+        return self.hasher(data).digest()
+
+    def seal(self, data: bytes, key: str, offset: int = 0) -> bytes:
+        """What to store for `data` at `offset` in the object `key`."""
+        return data
+
+    def unseal(self, stored: bytes | memoryview, key: str, offset: int = 0) -> bytes | memoryview:
+        return stored
+
+    def spell(self, name: str) -> str:
+        """How a name appears in object keys."""
+        return name.replace("/", "~")

@@ -1,0 +1,41 @@
+"""Names for the fields of the tuples that `_core.Table` takes and gives."""
+
+from typing import NamedTuple
+
+
+class Frame(NamedTuple):
+    """Where a frame lies in its pack, and its length there and decoded. This is also its identity."""
+
+    pack: bytes
+    offset: int
+    stored: int
+    plain: int
+
+
+class Extent(NamedTuple):
+    """`length` bytes of a file at `offset` are those of a chunk from `skip` on."""
+
+    offset: int
+    length: int
+    skip: int
+    chunk_length: int
+    chunk_id: bytes
+    frame: tuple[bytes, int, int, int]
+    frame_offset: int
+
+
+class Record(NamedTuple):
+    """A manifest entry, less its extents."""
+
+    key: bytes
+    mode: int
+    uid: int = 0
+    gid: int = 0
+    mtime: int = 0
+    mtime_ns: int = 0
+    size: int = 0  # For a device, major << 32 | minor.
+    target: bytes = b""
+    xattrs: bytes = b""
+    link_group: int = 0
+    link_count: int = 0
+    flags: int = 0

@@ -1,0 +1,89 @@
+"""The record of one saved state, which every root that keeps it alive holds a copy of."""
+
+from __future__ import annotations
+
+import os
+
+from vhs.format import wire
+from vhs.format.layout import SNAPSHOT_ID_SIZE
+from vhs.format.pages import PageRef, decode_refs, encode_refs, pack_usage
+from vhs.format.paths import is_valid_name
+from vhs.format.protection import Protection
+from vhs.value import Value
+
+_DOMAIN = b"vhs snapshot"
+_NONCE_SIZE = 16
+
+
+class Exclusions(Value):
+    """Both are in gitignore syntax. `ignore_files` pairs a directory's path with its `.vhsignore`."""
+
+    patterns: bytes = b""
+    ignore_files: tuple[tuple[bytes, bytes], ...] = ()
+
+
+class SnapshotRecord(Value):
+    """`id` hashes `identity`, which holds all the rest but the manifest's placement."""
+
+    id: str
+    identity: bytes
+    parent: str | None
+    time_ns: int
+    file_name: bytes  # The name of the one file that is the whole snapshot; empty for a tree.
+    exclusions: Exclusions
+    manifest: PageRef
+
+    @staticmethod
+    def create(
+        protection: Protection,
+        manifest: PageRef,
+        parent: str | None,
+        time_ns: int,
+        file_name: bytes,
+        exclusions: Exclusions,
+    ) -> SnapshotRecord:
+        content, placement = encode_refs([manifest])
+        files = sorted(exclusions.ignore_files)
+        fields = (
+            os.urandom(_NONCE_SIZE),
+            wire.number(time_ns),
+            wire.string(bytes.fromhex(parent or "")),
+            wire.string(file_name),
+            wire.string(exclusions.patterns),
+            wire.sequence(wire.string(directory) + wire.string(text) for directory, text in files),
+            wire.string(content),
+        )
+        return SnapshotRecord.decode(b"".join(fields), placement, protection, "a new snapshot")
+
+    def packs(self) -> dict[bytes, int]:
+        """Every pack that the snapshot needs, with about how many of its bytes."""
+        return pack_usage([self.manifest])
+
+    def placement(self) -> bytes:
+        return encode_refs([self.manifest])[1]
+
+    @staticmethod
+    def decode(identity: bytes, placement: bytes, protection: Protection, what: str) -> SnapshotRecord:
+        reader = wire.Reader(identity, what)
+        reader.fixed(_NONCE_SIZE)
+        time_ns, parent, file_name, patterns = (
+            reader.number(),
+            reader.string(),
+            reader.string(),
+            reader.string(),
+        )
+        files = tuple((reader.string(), reader.string()) for _ in reader.count())
+        manifest, *others = decode_refs(reader.string(), placement, what)
+        if others or manifest[:2] != (b"", 0) or len(parent) not in (0, SNAPSHOT_ID_SIZE):
+            raise reader.malformed("its manifest or its parent is invalid")
+        if (file_name and not is_valid_name(file_name)) or list(files) != sorted(files):
+            raise reader.malformed("its file name or its exclusions are invalid")
+        return SnapshotRecord(
+            id=protection.digest(_DOMAIN + identity).hex(),
+            identity=identity,
+            parent=parent.hex() or None,
+            time_ns=time_ns,
+            file_name=file_name,
+            exclusions=Exclusions(patterns=patterns, ignore_files=files),
+            manifest=manifest,
+        )

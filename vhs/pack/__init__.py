@@ -1,0 +1,1 @@
+"""Saving: scan, chunk, deduplicate, write and commit."""

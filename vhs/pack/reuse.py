@@ -1,0 +1,113 @@
+"""What one attempt at a save may point to instead of storing again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+
+from vhs.cache.index import HostIndex
+from vhs.catalog.commit import PacksLostError
+from vhs.catalog.markers import newest_first
+from vhs.catalog.refs import Located, relocate
+from vhs.catalog.spelling import short
+from vhs.content.browsing import manifest_of
+from vhs.content.frame_reader import FrameReader
+from vhs.content.manifest import Manifest
+from vhs.content.manifest_writer import ManifestWriter
+from vhs.context import Context
+from vhs.errors import DamagedError, NotFoundError
+from vhs.format.control import Control
+from vhs.runtime.job import Job
+from vhs.runtime.messages import warn
+
+# A save with this much to read can afford to look through the newest snapshots first.
+LEARNING_THRESHOLD = 16 << 20
+_LEARNED_SNAPSHOTS = 16
+_LEARNED_PAGE_BYTES = 32 << 20
+
+
+class Reuse:
+    """Snapshots are admitted on the calling thread, before any chunk is looked up.
+
+    `control` was read before any of their roots, so its epoch is their stamp.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        control: Control,
+        banned: Iterable[bytes],
+        index: HostIndex,
+        writer: ManifestWriter,
+    ) -> None:
+        self._context = context
+        self._job = job
+        self._control = control
+        self._index = index
+        self._writer = writer
+        self._admitted: dict[str, Manifest | None] = {}
+        self.banned = control.unusable().union(banned)
+        self.live: set[bytes] = set()
+
+    def admit(self, located: Located) -> Manifest | None:
+        """Offer all of a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
+        snapshot = located.snapshot
+        if snapshot.id not in self._admitted:
+            manifest = manifest_of(self._context, self._job, located)
+            packs = snapshot.packs().keys()
+            whole = self.banned.isdisjoint(packs)
+            try:
+                if not self._index.covers(snapshot.manifest):
+                    self._index.add(manifest.load(), self._control.epoch, [snapshot.manifest], self.banned)
+                if whole:
+                    self._writer.offer(manifest)
+            except DamagedError as error:
+                if whole:
+                    raise self.lost(located, error) from error
+            self.live |= packs - self.banned
+            self._admitted[snapshot.id] = manifest if whole else None
+        return self._admitted[snapshot.id]
+
+    def lost(self, located: Located, error: DamagedError) -> PacksLostError:
+        """How to start again after an admitted snapshot could not be read."""
+        try:
+            if relocate(self._context, located):
+                return PacksLostError()
+        except NotFoundError:
+            return PacksLostError()
+        warn(f"snapshot {short(located.snapshot.id)} is damaged ({error}), so nothing of it is reused")
+        return PacksLostError(located.snapshot.packs())
+
+    def learn_from_newest(self) -> None:
+        """Admit the newest snapshots, as far as the budget goes, so that a cold host stores little twice."""
+        budget = _LEARNED_PAGE_BYTES
+        seen: set[bytes] = set()
+        newest = islice(newest_first(self._context, self._job, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
+        strangers = [found.snapshot for found in newest if found.snapshot.id not in self._admitted]
+        frames = FrameReader(self._context, self._job)
+        with suppress(DamagedError):
+            frames.load(snapshot.manifest.frame for snapshot in strangers)  # All in one round trip.
+        for snapshot in strangers:
+            manifest = Manifest(frames, snapshot.manifest)
+            packs = snapshot.packs().keys()
+            if not self.banned.isdisjoint(packs):
+                continue
+            try:
+                if not self._index.covers(snapshot.manifest):
+                    # Relatives share most of their pages, and each is read only once.
+                    leaves = [leaf for leaf in manifest.leaves() if leaf.content_id not in seen]
+                    if (cost := sum(leaf.length for leaf in leaves)) > budget:
+                        continue
+                    budget -= cost
+                    self._index.add(manifest.decode(leaves), self._control.epoch, dead=self.banned)
+                seen.update(leaf.content_id for leaf in self._writer.offer(manifest))
+            except DamagedError:
+                continue
+            self.live |= packs
+
+    def lookup_arguments(self) -> tuple[list[tuple[int, int]], bytes, bytes, int]:
+        """What `Capture.claim` takes after the batch."""
+        live, banned = (b"".join(sorted(packs)) for packs in (self.live, self.banned))
+        return self._index.segments(), live, banned, self._control.horizon

@@ -1,0 +1,192 @@
+"""The course of any save, whatever it reads: find the lineage, produce content, commit, and retry."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from vhs import _core
+from vhs.cache.index import HostIndex
+from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
+from vhs.catalog.publication import Publication, Publisher
+from vhs.catalog.refs import Located, check_ref, located_in, resolve
+from vhs.catalog.roots import key_of_name, read_control, read_root, recent_control
+from vhs.catalog.spelling import check_id_prefix, check_name, check_tags
+from vhs.content.browsing import describe
+from vhs.content.manifest_writer import ManifestWriter
+from vhs.content.pack_writer import PackWriter
+from vhs.context import Context
+from vhs.errors import DamagedError, StoreUnavailableError, UsageError
+from vhs.format.control import Control
+from vhs.format.frames import MAX_LEVEL
+from vhs.format.pages import PageRef
+from vhs.format.snapshots import Exclusions, SnapshotRecord
+from vhs.pack.reuse import Reuse
+from vhs.results import SavedSnapshot
+from vhs.runtime.arguments import whole_number
+from vhs.runtime.job import Job, Tasks
+from vhs.value import Value
+
+_ATTEMPTS = 8
+
+
+class SaveOptions(Value):
+    publication: Publication
+    parent: str | None
+    bases: tuple[str, ...]
+    level: int
+    on_source_read: Callable[[], object] | None
+
+    @staticmethod
+    def check(
+        *,
+        name: str | None,
+        parent: str | None,
+        bases: Iterable[str],
+        tags: Mapping[str, str] | None,
+        if_current: str | None,
+        level: int,
+        on_source_read: Callable[[], object] | None,
+    ) -> SaveOptions:
+        if if_current is not None and name is None:
+            raise UsageError("--if-current says where a name must be, so it needs --name")
+        return SaveOptions(
+            publication=Publication(
+                name=None if name is None else check_name(name),
+                tags=check_tags(tags),
+                if_current=None if if_current is None else check_id_prefix(if_current),
+            ),
+            parent=None if parent is None else check_ref(parent),
+            bases=tuple(map(check_ref, bases)),
+            level=whole_number(level, "the level", 0, MAX_LEVEL),
+            on_source_read=on_source_read,
+        )
+
+
+class Content(Value):
+    """What a producer made of its source. Every frame that `edits` points to has been added to the packs."""
+
+    edits: _core.Table
+    base: Located | None  # What the edits apply to. It has been admitted, with its pages.
+    bytes_read: int
+    file_name: bytes = b""
+    exclusions: Exclusions = Exclusions()
+    oldest_stamp: int | None = None  # Of the cached hints that were followed.
+    changed: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    remember: Callable[[SnapshotRecord], None] | None = None  # Runs on the CPU pool, beside the commit.
+
+
+class Attempt:
+    """One try at a save. A producer uses the public attributes."""
+
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        options: SaveOptions,
+        control: Control,
+        banned: set[bytes],
+        index: HostIndex,
+        uploads: Tasks,
+    ) -> None:
+        self.context = context
+        self.job = job
+        self._options = options
+        self._stamp = control.epoch
+        self._index = index
+        self._uploads = uploads
+        self._writer_id = new_writer_id()
+        self.packs = PackWriter(context, uploads, self._writer_id, options.level)
+        self._manifests = ManifestWriter(context, job, self.packs)
+        self.reuse = Reuse(context, job, control, banned, index, self._manifests)
+        self.source_released = False
+
+        name = options.publication.name
+        self._name_root = read_root(context, key_of_name(context, name)) if name else None
+        self.parent = located_in(self._name_root) if self._name_root else None
+        if options.parent is not None and (options.parent != name or self.parent is None):
+            self.parent = resolve(context, options.parent)
+        self.relatives = [*filter(None, [self.parent]), *(resolve(context, base) for base in options.bases)]
+
+    def run(self, produce: Callable[[Attempt], Content]) -> SavedSnapshot:
+        for relative in self.relatives:
+            self.reuse.admit(relative)
+        content = produce(self)
+        manifest = self._write_manifest(content)
+        self.packs.flush()
+        parent = self.parent.snapshot if self.parent else None
+        snapshot = SnapshotRecord.create(
+            self.context.protection,
+            manifest,
+            parent.id if parent else None,
+            # A host whose clock is behind still lists after its parent.
+            max(time.time_ns(), parent.time_ns + 1 if parent else 0),
+            content.file_name,
+            content.exclusions,
+        )
+        return SavedSnapshot(
+            **vars(describe(self.context, self._commit(snapshot, content))),
+            repository=self.context.store.location,
+            bytes_read=content.bytes_read,
+            bytes_stored=self.packs.bytes_stored,
+            changed_during_read=content.changed,
+            left_out=content.left_out,
+        )
+
+    def _write_manifest(self, content: Content) -> PageRef:
+        if content.base is None:
+            return self._manifests.write(content.edits)
+        try:
+            return self._manifests.write(content.edits, self.reuse.admit(content.base))
+        except DamagedError as error:
+            raise self.reuse.lost(content.base, error) from error
+
+    def _commit(self, snapshot: SnapshotRecord, content: Content) -> Located:
+        context, packs = self.context, snapshot.packs()
+        stamp = self._stamp if content.oldest_stamp is None else min(self._stamp, content.oldest_stamp)
+        self.job.phase("commit", "bytes", lambda: (self.packs.bytes_stored, None))
+        with Commit(context, self._writer_id, packs, stamp) as commit, Tasks(Job.detached()) as caching:
+            if content.remember:
+                caching.start(context.cpu, partial(content.remember, snapshot))
+            publisher = Publisher(context, commit, snapshot, self._options.publication, self._name_root)
+            unproven = [
+                pack for pack in packs.keys() - self.reuse.live if not pack.startswith(self._writer_id)
+            ]
+            epoch = publisher.secure(self.job, unproven)
+            # Only now is it sure that the source will not have to be read again.
+            if self._options.on_source_read:
+                self.source_released = True
+                self._options.on_source_read()
+            self._uploads.wait()
+            caching.start(
+                context.cpu,
+                partial(self._index.add, content.edits, epoch, [snapshot.manifest], self.reuse.banned),
+            )
+            # From here on the call is not cancelled, so that the outcome is never in doubt.
+            return Located(snapshot=snapshot, holder=publisher.finish())
+
+
+def save(
+    context: Context, job: Job, options: SaveOptions, produce: Callable[[Attempt], Content]
+) -> SavedSnapshot:
+    """`produce` is called again, from the start, if gc or damage takes a pack that it relied on."""
+    banned: set[bytes] = set()
+    job.check()
+    control = recent_control(context)
+    for _ in range(_ATTEMPTS):
+        with HostIndex(context.cache, context.scope) as index:
+            attempt = None
+            try:
+                with Tasks(job) as uploads:
+                    attempt = Attempt(context, job, options, control, banned, index, uploads)
+                    return attempt.run(produce)
+            except PacksLostError as lost:
+                if attempt and attempt.source_released:
+                    break
+                if lost.cache_was_wrong:
+                    index.reset()
+                banned |= lost.packs
+        control, _ = read_control(context)
+    raise StoreUnavailableError("gc deleted data that this save needed before it could commit; save again")

@@ -1,0 +1,1 @@
+"""Restoring: plan, fetch and materialise."""

@@ -1,0 +1,1 @@
+"""Threads, cancellation, progress and messages: what a long call needs whatever it does."""
