@@ -1,1 +1,35 @@
+import pytest
+
+import vhs
+from tests.support.commands import CommandLine
+
 pytest_plugins = ["testbed.fixtures"]
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path_factory, monkeypatch):
+    """No test sees the user's repository, cache or key, or another test's."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("VHS_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    with vhs.Repository.open(tmp_path / "repo", create=True) as repository:
+        yield repository
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs `vhs` as a process, on the same repository as the `repo` fixture."""
+    return CommandLine(tmp_path / "repo")
