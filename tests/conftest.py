@@ -3,7 +3,7 @@ import pytest
 import vhs
 from tests.support.commands import CommandLine
 
-pytest_plugins = ["testbed.fixtures"]
+pytest_plugins = ["testbed.fixtures", "tests.support.keys"]
 
 
 @pytest.fixture(autouse=True)

@@ -49,6 +49,10 @@ class AccessDeniedError(VhsError):
     """The store refused the credentials, or they lack a right that the call needs."""
 
 
+class EncryptionKeyError(VhsError):
+    """The key is missing, unreadable or wrong, or one is set and the repository is plain."""
+
+
 class NoSpaceError(VhsError):
     """The repository's or the target's file system is full, or over its quota."""
 

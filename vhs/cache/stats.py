@@ -13,6 +13,8 @@ from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from vhs import _core
 from vhs.cache.folder import CacheFolder
+from vhs.errors import DamagedError
+from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
 from vhs.value import Value
 
@@ -75,10 +77,18 @@ class CachedTree(Value):
 
 
 class StatCache:
-    """The entry for one source or target, as of this boot and this mount."""
+    """The entry for one source or target, as of this boot and this mount. It holds names, so it is sealed."""
 
-    def __init__(self, folder: CacheFolder, scope: str, origins: Sequence[Origin], idmap: IdRanges) -> None:
+    def __init__(
+        self,
+        folder: CacheFolder,
+        scope: str,
+        protection: Protection,
+        origins: Sequence[Origin],
+        idmap: IdRanges,
+    ) -> None:
         self._folder = folder
+        self._protection = protection
         self._idmap = xxh3_64_intdigest(repr(sorted(idmap)).encode())
         self._name = None
         if any(trust for _, _, trust in origins):
@@ -93,7 +103,7 @@ class StatCache:
             self._name = f"{scope}/stats/{xxh3_128_hexdigest(b''.join(identity))}"
 
     def load(self) -> CachedTree:
-        data = self._folder.read(self._name) if self._name else None
+        data = self._read()
         if data is None or len(data) < _HEADER.size:
             return CachedTree()
         snapshot_id, content_id, idmap, size = _HEADER.unpack_from(data)
@@ -105,10 +115,21 @@ class StatCache:
             names=data[_HEADER.size + size :],
         )
 
+    def _read(self) -> memoryview | None:
+        if not self._name or (stored := self._folder.read(self._name)) is None:
+            return None
+        try:
+            return memoryview(self._protection.unseal(stored, self._name))
+        except DamagedError:
+            return None
+
     def store(self, snapshot: SnapshotRecord, listing: tuple[memoryview, memoryview]) -> None:
         if self._name:
             nodes, names = listing
             header = _HEADER.pack(
                 bytes.fromhex(snapshot.id), snapshot.manifest.content_id, self._idmap, len(nodes)
             )
-            self._folder.write(self._name, [header, nodes, names])
+            parts: list[bytes | memoryview] = [header, nodes, names]
+            if self._protection.encrypted:  # Only then is the copy worth making.
+                parts = [self._protection.seal(b"".join(parts), self._name)]
+            self._folder.write(self._name, parts)

@@ -59,9 +59,21 @@ def update_root(context: Context, seen: StoredRoot, change: Callable[[Root], Roo
         seen = read_root(context, seen.key)
 
 
+def create_control(context: Context) -> None:
+    """The last step in making a repository, which any process may take."""
+    context.store.swap(layout.CONTROL, context.protection.seal(Control().encode(), layout.CONTROL), None)
+
+
 def read_control(context: Context) -> tuple[Control, str]:
     """The `gc` object and its version."""
     stored = context.store.read(layout.CONTROL)
+    if stored is None:
+        # Every writer reads it first, so with nothing written yet, the creator has just not got this far.
+        if not any(
+            next(context.store.list(prefix), None) for prefix in (layout.PACKS, *layout.ROOT_PREFIXES)
+        ):
+            create_control(context)
+        stored = context.store.read(layout.CONTROL)
     if stored is None:
         raise DamagedError("the repository's `gc` object is missing, so nothing can be saved safely")
     data = bytes(context.protection.unseal(stored.data, layout.CONTROL))

@@ -14,12 +14,22 @@ from vhs.runtime.messages import printable
 
 
 def configure_init(parser: Parser) -> None:
-    parser.examples("vhs init --repo /var/lib/snapshots", "vhs init --repo s3://bucket/sandboxes")
+    parser.add_switch("--encrypt", "encrypt with the key in $VHS_KEY_FILE, which is written if it is missing")
+    parser.examples(
+        "vhs init --repo /var/lib/snapshots",
+        "VHS_KEY_FILE=~/.config/vhs/key vhs init --encrypt --repo s3://bucket/sandboxes",
+    )
 
 
 def run_init(arguments: Namespace, console: Console) -> None:
-    with Repository.init(arguments.repo) as repository:
-        console.result({"repository": repository.location, "created": repository.created})
+    with Repository.init(arguments.repo, encrypt=arguments.encrypt) as repository:
+        console.result(
+            {
+                "repository": repository.location,
+                "created": repository.created,
+                "encrypted": repository.encrypted,
+            }
+        )
         if not repository.created:
             console.summary(f"there is already a repository at {printable(repository.location)}")
 

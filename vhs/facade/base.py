@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Self
 
 from vhs.cache.folder import CacheFolder
 from vhs.catalog import opening
+from vhs.catalog.key_file import KeyChoice, chosen_file, chosen_key
 from vhs.catalog.refs import check_ref
 from vhs.context import Context
 from vhs.errors import UsageError
@@ -30,8 +31,14 @@ def ref_text(ref: Ref) -> str:
     return check_ref(ref.id if isinstance(ref, Snapshot) else ref)
 
 
+def _store_at(location: Location | None) -> Store:
+    return open_store(opening.default_location() if location is None else os.fspath(location))
+
+
 class RepositoryBase:
-    def __init__(self, store: Store, create: bool, threads: int | None, cache: CacheFolder) -> None:
+    def __init__(
+        self, store: Store, create: bool, threads: int | None, cache: CacheFolder, key: bytes | None = None
+    ) -> None:
         """Not public: use `open`. This touches nothing until the first call."""
         self._store = store
         self._create = create
@@ -39,6 +46,7 @@ class RepositoryBase:
             None if threads is None else whole_number(threads, "the number of threads", 1, _MAX_THREADS)
         )
         self._cache = cache
+        self._key = key
         self._state = threading.Condition()  # Guards all that follows.
         self._context: Context | None = None
         self._calls = 0
@@ -52,12 +60,19 @@ class RepositoryBase:
         location: Location | None = None,
         *,
         create: bool = False,
+        key: KeyChoice = None,
+        key_file: Location | None = None,
         threads: int | None = None,
         cache_dir: Location | None = None,
         cache_size: int | str | None = None,
     ) -> Self:
-        """Open a folder or `s3://bucket/prefix`; by default `VHS_REPO`, else `~/.local/share/vhs`."""
-        repository = cls._unopened(location, create, threads, CacheFolder.configured(cache_dir, cache_size))
+        """Open a folder or `s3://bucket/prefix`; by default `VHS_REPO`, else `~/.local/share/vhs`.
+
+        The key is `key` (32 bytes, or False for none), else in `key_file`, else in `VHS_KEY_FILE`. With
+        one, a new repository is encrypted and a plain one is refused.
+        """
+        cache = CacheFolder.configured(cache_dir, cache_size)
+        repository = cls._unopened(location, create, threads, cache, key, key_file)
         try:
             with repository._call():
                 return repository
@@ -66,21 +81,42 @@ class RepositoryBase:
             raise
 
     @classmethod
-    def init(cls, location: Location | None = None) -> Self:
-        """Make a repository, unless there is one already, and open it."""
-        return cls.open(location, create=True)
+    def init(
+        cls, location: Location | None = None, *, encrypt: bool = False, key_file: Location | None = None
+    ) -> Self:
+        """Make a repository, unless there is one already, and open it.
+
+        `encrypt` insists on a key, and writes a new one if `key_file`, or else `VHS_KEY_FILE`, is missing.
+        """
+        if encrypt:
+            path = chosen_file(None, key_file)
+            if path is None:
+                raise UsageError("to encrypt, set VHS_KEY_FILE to where the key is, or is to be written")
+            with closing(_store_at(location)) as store:
+                opening.provide_key_file(store, path)
+        return cls.open(location, create=True, key_file=key_file)
 
     @classmethod
     def _unopened(
-        cls, location: Location | None, create: bool, threads: int | None, cache: CacheFolder
+        cls,
+        location: Location | None,
+        create: bool,
+        threads: int | None,
+        cache: CacheFolder,
+        key: KeyChoice = None,
+        key_file: Location | None = None,
     ) -> Self:
         """For the CLI, so that a command with wrong arguments does not create a repository."""
-        where = opening.default_location() if location is None else os.fspath(location)
-        return cls(open_store(where), create, threads, cache)
+        secret = chosen_key(key, key_file)
+        return cls(_store_at(location), create, threads, cache, secret)
 
     @property
     def location(self) -> str:
         return self._store.location
+
+    @property
+    def encrypted(self) -> bool:
+        return self._key is not None
 
     def close(self) -> None:
         """Wait for running calls, then release threads and connections."""
@@ -105,10 +141,11 @@ class RepositoryBase:
                 raise UsageError(f"the repository {printable(self.location)} has been closed")
             if self._context is None:
                 self._context, self.created = opening.open_context(
-                    self._store, self._cache, self._threads, self._create
+                    self._store, self._cache, self._threads, self._create, self._key
                 )
                 if self.created:
-                    note(f"created a repository at {printable(self.location)}")
+                    kind = "an encrypted" if self.encrypted else "a"
+                    note(f"created {kind} repository at {printable(self.location)}")
             self._calls += 1
         try:
             yield self._context

@@ -8,11 +8,13 @@ from blake3 import blake3
 
 GEAR_SEED = b"vhs gear table"
 GEAR_SIZE = 2048
+KEY_SIZE = 32
 
 
 class Protection:
-    """That of a plain repository. Instances never change, so threads share them."""
+    """That of a plain repository, which `Encryption` overrides. It never changes, so threads share it."""
 
+    encrypted = False  # If it is, `spell` cannot be undone and does not keep names in order.
     overhead = 0  # The bytes that sealing adds.
     hasher: Callable[[bytes | memoryview], blake3] = staticmethod(blake3)
     gear = blake3(GEAR_SEED).digest(GEAR_SIZE)

@@ -41,7 +41,7 @@ class Scan(Value):
         context, job = attempt.context, attempt.job
         own = context.own_inodes()
         self._refuse_own_folders(own)
-        stats = StatCache(context.cache, context.scope, self.sources.origins, self.idmap)
+        stats = StatCache(context.cache, context.scope, context.protection, self.sources.origins, self.idmap)
         cached = CachedTree() if self.rehash else stats.load()
         base = _live_snapshot_like(attempt, cached)
         if base is None:

@@ -101,7 +101,7 @@ class _Restore:
                 _core.TRUST_NEVER if self._is_file else trust_of(destination.directory),
             )
         ]
-        stats = StatCache(context.cache, context.scope, origins, options.idmap)
+        stats = StatCache(context.cache, context.scope, context.protection, origins, options.idmap)
         self._decide(target, origins, CachedTree() if options.rehash else stats.load())
         created, updated, removed = target.count_changes()
         changes = None

@@ -1,0 +1,95 @@
+"""Finding the user's key, and writing a new one. No message here may show any of a key."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Literal
+
+from vhs.errors import EncryptionKeyError, UsageError
+from vhs.format.protection import KEY_SIZE
+from vhs.runtime.messages import printable
+
+KeyChoice = bytes | Literal[False] | None  # The key itself; no key; or whatever the environment says.
+KeyPath = str | os.PathLike[str]
+
+_LONGEST_FILE = 1024
+
+
+def chosen_file(key: KeyChoice, key_file: KeyPath | None) -> str | None:
+    """The file that holds the key, unless the caller gave the key itself or wants none."""
+    if key is not None and key_file is not None:
+        raise UsageError("give either a key or a key file, not both")
+    if key_file is not None:
+        return os.fspath(key_file)
+    return os.environ.get("VHS_KEY_FILE") or None if key is None else None
+
+
+def chosen_key(key: KeyChoice, key_file: KeyPath | None = None) -> bytes | None:
+    path = chosen_file(key, key_file)
+    if path is not None:
+        return read_key(path)
+    if key is None or key is False:
+        return None
+    if not isinstance(key, bytes) or len(key) != KEY_SIZE:
+        raise UsageError(f"a key is {KEY_SIZE} random bytes, as from os.urandom({KEY_SIZE})")
+    return key
+
+
+def read_key(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_LONGEST_FILE)
+    except FileNotFoundError:
+        raise EncryptionKeyError(
+            f"the key file {printable(path)} does not exist; check VHS_KEY_FILE, "
+            "or make a key and a repository with `vhs init --encrypt`"
+        ) from None
+    except OSError as error:
+        raise EncryptionKeyError(f"cannot read the key file {printable(path)}: {error.strerror}") from error
+    with suppress(ValueError):
+        if len(key := bytes.fromhex(text.decode())) == KEY_SIZE:
+            return key
+    raise EncryptionKeyError(
+        f"{printable(path)} is not a key file, which holds {2 * KEY_SIZE} hexadecimal digits; "
+        "a passphrase will not do"
+    )
+
+
+def write_new_key(path: str) -> bool:
+    """Return False if another process got there first. Either way the file is then whole and durable."""
+    folder = os.path.dirname(os.path.abspath(path))
+    draft = os.path.join(folder, f".vhs-key-{os.urandom(8).hex()}")
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                file.write(os.urandom(KEY_SIZE).hex() + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            os.link(draft, path)  # Unlike a rename, this never replaces a key.
+            written = True
+        except FileExistsError:
+            written = False
+        finally:
+            with suppress(OSError):
+                os.unlink(draft)
+        _sync_folders(folder)
+    except OSError as error:
+        raise EncryptionKeyError(f"cannot write the key file {printable(path)}: {error.strerror}") from error
+    return written
+
+
+def _sync_folders(folder: str) -> None:
+    """Any of them may be new, and a repository must never outlive its key in a crash."""
+    while True:
+        with suppress(PermissionError):  # One that cannot be read is not one that was just made.
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        parent = os.path.dirname(folder)
+        if parent == folder or os.path.ismount(folder):
+            return
+        folder = parent
