@@ -22,8 +22,24 @@ def position_of(snapshot: SnapshotRecord) -> str:
 
 
 def marker_keys(context: Context, snapshot: SnapshotRecord, name: str | None) -> list[str]:
+    return marker_keys_at(context, position_of(snapshot), name)
+
+
+def marker_keys_at(context: Context, position: str, name: str | None) -> list[str]:
     spellings = [None, context.protection.spell(name)] if name else [None]
-    return [layout.marker_key(spelling, position_of(snapshot)) for spelling in spellings]
+    return [layout.marker_key(spelling, position) for spelling in spellings]
+
+
+def marked_positions(context: Context, name: str | None, cursor: str | None = None) -> Iterator[str]:
+    """Yield what the markers after `cursor` say, unconfirmed."""
+    spelling = context.protection.spell(name) if name else None
+    after = layout.marker_key(spelling, cursor) if cursor else ""
+    markers = context.store.list(layout.marker_prefix(spelling), after)
+    return filter(layout.is_marker_position, (layout.position_of_marker(spelling, m.key) for m in markers))
+
+
+def id_at(position: str) -> str:
+    return position.partition("-")[2]
 
 
 def check_cursor(cursor: str | None) -> None:
@@ -35,16 +51,11 @@ def newest_first(
     context: Context, job: Job, name: str | None = None, cursor: str | None = None, batch: int = 32
 ) -> Iterator[Located]:
     """Yield the live snapshots after `cursor`, reading `batch` roots at a time."""
-    spelling = context.protection.spell(name) if name else None
-    after = layout.marker_key(spelling, cursor) if cursor else ""
-    markers = context.store.list(layout.marker_prefix(spelling), after)
-    positions = filter(
-        layout.is_marker_position, (layout.position_of_marker(spelling, m.key) for m in markers)
-    )
+    positions = marked_positions(context, name, cursor)
 
     def confirm(position: str) -> Located | None:
         try:
-            found = find_by_id(context, position.partition("-")[2])
+            found = find_by_id(context, id_at(position))
         except DamagedError as error:
             warn(f"{error}, so that snapshot is passed over; run `vhs verify`")
             return None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from vhs.catalog.commit import Commit, PacksLostError
+from vhs.catalog.fencing import admit
 from vhs.catalog.markers import marker_keys
 from vhs.catalog.roots import StoredRoot
 from vhs.catalog.spelling import short
@@ -24,6 +25,8 @@ class Publication(Value):
     name: str | None
     tags: Mapping[str, str]
     if_current: str | None
+    lifetime_ns: int | None = None  # The snapshot's.
+    token: bytes | None = None  # Of a lease on the name.
 
 
 class Publisher:
@@ -74,19 +77,29 @@ class Publisher:
 
     def _fill_own_root(self, root: Root) -> Root:
         wanted = self._publication
-        return root.replace(name=wanted.name or "", tags=wanted.tags, changed_ns=self._snapshot.time_ns)
+        return root.replace(
+            name=wanted.name or "",
+            tags=wanted.tags,
+            changed_ns=self._snapshot.time_ns,
+            lifetime_ns=wanted.lifetime_ns,
+            stub=None,
+        )
 
     def _move_name(self, root: Root) -> Root:
-        assert self._name_root
         name, expected = self._publication.name, self._publication.if_current
+        assert self._name_root and name
         now, before = (held.snapshot.id if held.snapshot else "" for held in (root, self._name_root.root))
         if now != self._snapshot.id:
+            try:
+                root = admit(root, name, self._publication.token)
+            except ConflictError as refusal:
+                raise self._conflict(str(refusal)) from None
             where = f"at {short(now)}" if now else "not set"
             if now != before:
                 raise self._conflict(f"the name {name} was changed during the save, and is now {where}")
             if expected and not now.startswith(expected):
                 raise self._conflict(f"the name {name} is {where}, not at {short(expected)}")
-        return root.replace(name=name, changed_ns=self._snapshot.time_ns)
+        return root.replace(name=name, changed_ns=max(root.changed_ns, self._snapshot.time_ns))
 
     def _conflict(self, reason: str) -> ConflictError:
         return ConflictError(f"{reason}; the snapshot was kept as {self._snapshot.id}", self._snapshot.id)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root
 from vhs.catalog.spelling import check_name, looks_like_id, short
+from vhs.catalog.survey import read_roots
 from vhs.context import Context
 from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import layout
 from vhs.format.snapshots import SnapshotRecord
+from vhs.runtime.job import Job
 from vhs.value import Value
 
 Result = TypeVar("Result")
@@ -36,38 +38,59 @@ def find_by_id(context: Context, snapshot_id: str) -> Located | None:
     return located_in(read_root(context, layout.snapshot_key(snapshot_id)))
 
 
+def holders(context: Context, job: Job) -> Iterator[Located]:
+    """Yield what each name and pin holds. This reads every one of them, and passes over damaged ones."""
+    for prefix in (layout.NAMES, layout.PINS):
+        yield from filter(None, map(located_in, read_roots(context, job, prefix, skip_damaged=True)))
+
+
+def _still_alive(context: Context, own: StoredRoot) -> Located | None:
+    """The snapshot whose root is `own`. If it was forgotten, a name or a pin may hold it yet."""
+    if own.root.snapshot or not own.root.stub:
+        return located_in(own)
+    held = holders(context, Job())
+    return next((found for found in held if layout.snapshot_key(found.snapshot.id) == own.key), None)
+
+
+def own_root(context: Context, id_prefix: str) -> StoredRoot | None:
+    """The root of the snapshot, live or else forgotten, whose ID starts so."""
+    key = layout.snapshot_key(id_prefix)
+    whole = len(id_prefix) == 2 * layout.SNAPSHOT_ID_SIZE
+    roots = [read_root(context, key)] if whole else list(read_roots(context, Job(), key))
+    matches = [own for own in roots if own.root.snapshot] or [own for own in roots if own.root.stub]
+    if len(matches) > 1:
+        raise UsageError(f"more than one snapshot starts with {id_prefix}; give more of its ID")
+    return matches[0] if matches else None
+
+
+def no_such(context: Context, ref: str) -> NotFoundError:
+    kind, command = ("snapshot", "list") if looks_like_id(ref) else ("name", "name list")
+    return NotFoundError(f"there is no {kind} {ref} in {context.store.location}; see `vhs {command}`")
+
+
 def resolve(context: Context, ref: str) -> Located:
-    """`ref` is a name, a snapshot ID or a unique prefix of one."""
+    """`ref` is a name, a snapshot ID or a unique prefix of one. Not for threads of the I/O pool."""
     ref = check_ref(ref)
-    if not looks_like_id(ref):
-        found = located_in(read_root(context, key_of_name(context, ref)))
-    elif len(ref) == 2 * layout.SNAPSHOT_ID_SIZE:
-        found = find_by_id(context, ref)
+    if looks_like_id(ref):
+        own = own_root(context, ref)
+        found = _still_alive(context, own) if own else None
     else:
-        keys = (item.key for item in context.store.list(layout.snapshot_key(ref)))
-        matches = filter(None, (located_in(read_root(context, key)) for key in keys))
-        found = next(matches, None)
-        if next(matches, None):
-            raise UsageError(f"more than one snapshot starts with {ref}; give more of its ID")
+        found = located_in(read_root(context, key_of_name(context, ref)))
     if found is None:
-        kind = "snapshot" if looks_like_id(ref) else "name"
-        raise NotFoundError(f"there is no {kind} {ref} in {context.store.location}; see `vhs list`")
+        raise no_such(context, ref)
     return found
 
 
 def relocate(context: Context, located: Located) -> Located | None:
     """Read a snapshot's root again. Return the snapshot if its data has been moved since."""
     snapshot = located.snapshot
-    alive = False
-    for key in dict.fromkeys((located.holder.key, layout.snapshot_key(snapshot.id))):
-        now = located_in(read_root(context, key))
-        if now and now.snapshot.id == snapshot.id:
-            if now.snapshot.manifest != snapshot.manifest:
-                return now
-            alive = True
+    holder, own = (read_root(context, key) for key in (located.holder.key, layout.snapshot_key(snapshot.id)))
+    alive = [now for now in map(located_in, (holder, own)) if now and now.snapshot.id == snapshot.id]
+    if not alive and (elsewhere := _still_alive(context, own)):
+        alive = [elsewhere]
     if not alive:
         raise NotFoundError(f"snapshot {short(snapshot.id)} was forgotten while it was being read")
-    return None
+    return next((now for now in alive if now.snapshot.manifest != snapshot.manifest), None)
 
 
 def read_through_moves(context: Context, located: Located, read: Callable[[Located], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""The rules for what users type: names, snapshot IDs and tags."""
+"""The rules for what users type: names, snapshot IDs, tags and lease tokens."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from vhs.errors import UsageError
 from vhs.format.layout import SNAPSHOT_ID_SIZE, is_hex
+from vhs.format.roots import TOKEN_SIZE
 from vhs.value import FrozenTags
 
 MIN_PREFIX = 6
@@ -57,6 +58,12 @@ def check_id_prefix(text: str) -> str:
     if not isinstance(text, str) or not looks_like_id(text):
         raise UsageError(f"{text!r} is not a snapshot ID, nor its first {MIN_PREFIX} or more digits")
     return text.lower()
+
+
+def check_token(text: str) -> bytes:
+    if not (isinstance(text, str) and len(text) == 2 * TOKEN_SIZE and is_hex(text)):
+        raise UsageError(f"{text!r} is not a lease's token; pass the one that `vhs lease acquire` printed")
+    return bytes.fromhex(text)
 
 
 def short(snapshot_id: str) -> str:

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 
 from vhs.format import wire
 from vhs.format.control import NONCE_SIZE, decode_packs, encode_packs
-from vhs.format.layout import WRITER_ID_SIZE
+from vhs.format.layout import SNAPSHOT_ID_SIZE, WRITER_ID_SIZE
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
 from vhs.value import FrozenTags, Value
 
 _MAGIC = b"VHSR"
+TOKEN_SIZE = 16
 
 
 class Intent(Value):
@@ -23,6 +24,46 @@ class Intent(Value):
     packs: frozenset[bytes]
 
 
+class Grant(Value):
+    """A lease, as its root records it. Once it has run out, anyone may take it over."""
+
+    token: bytes
+    renewed_ns: int
+    ttl_ns: int
+
+    @property
+    def expires_ns(self) -> int:
+        return self.renewed_ns + self.ttl_ns
+
+    def encode(self) -> bytes:
+        return self.token + wire.number(self.renewed_ns) + wire.number(self.ttl_ns)
+
+    @staticmethod
+    def decode(reader: wire.Reader) -> Grant:
+        return Grant(token=reader.fixed(TOKEN_SIZE), renewed_ns=reader.number(), ttl_ns=reader.number())
+
+
+class Stub(Value):
+    """What a forgotten snapshot leaves in its root. It keeps no data alive."""
+
+    ancestor: str | None  # At first its parent; gc passes over the stubs that it drops.
+    time_ns: int
+
+    def encode(self) -> bytes:
+        return wire.string(bytes.fromhex(self.ancestor or "")) + wire.number(self.time_ns)
+
+    @staticmethod
+    def decode(reader: wire.Reader) -> Stub:
+        ancestor = reader.string()
+        if len(ancestor) not in (0, SNAPSHOT_ID_SIZE):
+            raise reader.malformed("its ancestor is invalid")
+        return Stub(ancestor=ancestor.hex() or None, time_ns=reader.number())
+
+
+def _optional(encoded: bytes | None) -> bytes:
+    return wire.number(0) if encoded is None else wire.number(1) + encoded
+
+
 class Root(Value):
     """The default is a root that holds nothing, which means the same as a missing one."""
 
@@ -31,6 +72,20 @@ class Root(Value):
     name: str = ""  # A name's root has its own; a snapshot's has the one that it was saved under.
     tags: Mapping[str, str] = FrozenTags()
     changed_ns: int = 0
+    lifetime_ns: int | None = None  # Counted from `changed_ns`.
+    keep_last: int | None = None
+    lease: Grant | None = None
+    stub: Stub | None = None
+
+    @property
+    def expires_ns(self) -> int | None:
+        return None if self.lifetime_ns is None else self.changed_ns + self.lifetime_ns
+
+    def is_expired(self, now_ns: int) -> bool:
+        return self.expires_ns is not None and self.expires_ns <= now_ns
+
+    def is_leased(self, now_ns: int) -> bool:
+        return self.lease is not None and now_ns < self.lease.expires_ns
 
     def encode(self) -> bytes:
         """Each encoding has a fresh nonce, so no two writes are ever alike."""
@@ -45,6 +100,10 @@ class Root(Value):
             wire.text(self.name),
             wire.sequence(wire.text(key) + wire.text(value) for key, value in sorted(self.tags.items())),
             wire.number(self.changed_ns),
+            _optional(None if self.lifetime_ns is None else wire.number(self.lifetime_ns)),
+            wire.number(self.keep_last or 0),
+            _optional(self.lease.encode() if self.lease else None),
+            _optional(self.stub.encode() if self.stub else None),
         )
         return wire.wrap(_MAGIC, b"".join(fields))
 
@@ -64,4 +123,8 @@ class Root(Value):
             name=reader.text(),
             tags=FrozenTags((reader.text(), reader.text()) for _ in reader.count()),
             changed_ns=reader.number(),
+            lifetime_ns=reader.number() if reader.number() else None,
+            keep_last=reader.number() or None,
+            lease=Grant.decode(reader) if reader.number() else None,
+            stub=Stub.decode(reader) if reader.number() else None,
         )

@@ -1,0 +1,64 @@
+"""Forgetting snapshots and deleting names. The name goes first, then snapshots' roots, then markers.
+
+Intents stay where they are, so a writer that is under way meets a conflict and loses nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from vhs.catalog.markers import id_at, marked_positions, marker_keys
+from vhs.catalog.roots import StoredRoot, read_root, update_root
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format import layout
+from vhs.format.roots import Root, Stub
+from vhs.runtime.job import Job
+from vhs.runtime.messages import warn
+
+
+def _forgotten(root: Root) -> Root:
+    if root.snapshot is None:
+        return root
+    stub = Stub(ancestor=root.snapshot.parent, time_ns=root.snapshot.time_ns)
+    return Root(intents=root.intents, name=root.name, tags=root.tags, stub=stub)
+
+
+def forget_snapshots(context: Context, job: Job, roots: Iterable[StoredRoot]) -> list[str]:
+    """Turn snapshots' own roots into stubs, and return their IDs. Names and pins keep what they hold."""
+    live = [(own, own.root.snapshot) for own in roots if own.root.snapshot]
+    job.map(context.io, lambda pair: update_root(context, pair[0], _forgotten), live)
+    context.store.delete(
+        key for own, snapshot in live for key in marker_keys(context, snapshot, own.root.name)
+    )
+    return [snapshot.id for _, snapshot in live]
+
+
+def saved_under(context: Context, job: Job, name: str) -> list[StoredRoot]:
+    """The roots of the live snapshots that belong to a name."""
+
+    def read(position: str) -> StoredRoot | None:
+        try:
+            own = read_root(context, layout.snapshot_key(id_at(position)))
+        except DamagedError as error:
+            warn(f"{error}, so that snapshot is passed over; remove it with `vhs forget`")
+            return None
+        return own if own.root.snapshot and own.root.name == name else None
+
+    return list(filter(None, job.map(context.io, read, marked_positions(context, name))))
+
+
+def clear_name(context: Context, seen: StoredRoot, may_go: Callable[[Root], bool]) -> bool:
+    """Empty a name's root, unless it has changed since it was `seen` or `may_go` refuses. Say if it went."""
+
+    def cleared(root: Root) -> Root:
+        empty = Root(intents=root.intents)
+        unchanged = root.changed_ns == seen.root.changed_ns and _held_id(root) == _held_id(seen.root)
+        return empty if root != empty and unchanged and may_go(root) else root
+
+    left = update_root(context, seen, cleared).root
+    return left == Root(intents=left.intents)
+
+
+def _held_id(root: Root) -> str | None:
+    return root.snapshot.id if root.snapshot else None

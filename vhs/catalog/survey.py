@@ -1,0 +1,40 @@
+"""Reading many roots, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+from vhs.catalog.roots import StoredRoot, read_root
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.runtime.job import Job
+from vhs.runtime.messages import warn
+
+BATCH = 128
+
+
+def read_roots(
+    context: Context,
+    job: Job,
+    prefix: str,
+    *,
+    after: str = "",
+    batch: int = BATCH,
+    skip_damaged: bool = False,
+) -> Iterator[StoredRoot]:
+    """Yield the roots whose keys start with `prefix`, tombstones too. Not for threads of the I/O pool."""
+    keys = (item.key for item in context.store.list(prefix, after))
+
+    def read(key: str) -> StoredRoot | None:
+        try:
+            return read_root(context, key)
+        except DamagedError as error:
+            if not skip_damaged:
+                raise
+            warn(f"{error}, so it is passed over; run `vhs verify`")
+            return None
+
+    while page := list(islice(keys, batch)):
+        job.check()
+        yield from filter(None, job.map(context.io, read, page) if context.store.remote else map(read, page))
