@@ -30,13 +30,12 @@ static int compare_members(const void *x, const void *y) {
     return order ? order : (a->order > b->order) - (a->order < b->order);
 }
 
-/* A group is named after its first path and its size, so that the name is the same on every host.
- * Leaves in `links` the number of links that the snapshot holds. */
+/* Leaves in `links` the number of links that the snapshot holds. */
 static void name_groups(struct member *members, size_t count) {
     qsort(members, count, sizeof *members, compare_members);
     for (size_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && !compare_inodes(members[first].node, members[end].node);) end++;
-        uint64_t group = end - first > 1 ? mix(members[first].key_hash + (end - first)) | 1 : 0;
+        uint64_t group = link_group_of(members[first].key_hash, end - first);
         for (size_t index = first; index < end; index++) {
             struct node *node = members[index].node;
             if (node->link_group != group) node->flags &= ~NODE_METADATA_KNOWN;

@@ -4,6 +4,12 @@
 
 #include "walk.h"
 
+/* A group of hard links is named after its first key and its size, so that the name is the same on every
+ * host. A lone link has none. */
+static inline uint64_t link_group_of(uint64_t first_key_hash, size_t count) {
+    return count > 1 ? mix(first_key_hash + count) | 1 : 0;
+}
+
 /* Groups the hard links of a finished walk. Then appends to `edits` a deletion for each path that is gone
  * and a blank entry for each that must be read, and to `nodes` each edit's 32-bit index in `walk->found`
  * (NO_INDEX for a deletion). Without a stat cache, that is the whole tree. */

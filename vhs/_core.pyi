@@ -104,6 +104,24 @@ class Capture:
         """Bytes read, bytes passed (holes too) and bytes expected."""
 
 @final
+class Intake:
+    """Chunks file data that is given to it. Its extents are numbered in order of arrival."""
+
+    def __new__(cls, hasher: _Hasher, gear: bytes, /) -> Intake: ...
+    def begin(self, batch: Batch, /) -> int:
+        """Empty a batch, and return how many bytes it takes."""
+    def add(self, batch: Batch, piece: bytes, offset: int, last: bool, /) -> tuple[int, int]:
+        """Cut a piece of a file as `cut` does. Return the bytes consumed and the number of extents so far."""
+    def claim(
+        self, batch: Batch, segments: list[tuple[int, int]], live: bytes, banned: bytes, horizon: int, /
+    ) -> list[tuple[int, memoryview]]: ...
+    def place_frame(self, index: int, pack: bytes, offset: int, stored: int, /) -> None: ...
+    def attach(self, edits: Table, start: int, stop: int, /) -> None:
+        """Give extents to the last entry of `edits`, once every batch is claimed and every frame placed."""
+    def finish(self) -> int:
+        """Return the oldest stamp, as `Capture.finish` does."""
+
+@final
 class Target:
     """The stages of a restore, as cext/target.h orders them. A boolean result says that more is left."""
 
@@ -134,6 +152,9 @@ def cut(
     gear: bytes, piece: bytes, offset: int, aligned: bool, last: bool, /
 ) -> tuple[list[tuple[int, int]], int]:
     """The (offset, length) of each chunk of a piece of a file, and the bytes consumed."""
+
+def link_group(first_key: bytes, count: int, /) -> int:
+    """What a pack calls the group of `count` hard links whose least key is `first_key`."""
 
 def is_ignored(patterns: bytes, path: bytes, is_directory: bool, /) -> bool: ...
 def write_segment(fd: int, table: Table, start: int, stop: int, stamp: int, /) -> int: ...

@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include "../batch.h"
+#include "../dedup.h"
 #include "../target.h"
 
 typedef struct {
@@ -33,7 +34,14 @@ typedef struct {
     PyObject *wanted, *walk;
 } TargetObject;
 
-extern PyTypeObject TableType, BatchType, ViewType, WalkType, CaptureType, TargetType;
+/* The first member of each type that has `claim` and `place_frame`. */
+typedef struct {
+    PyObject_HEAD
+    struct dedup dedup;
+    PyObject *hasher;
+} ClaimantObject;
+
+extern PyTypeObject TableType, BatchType, IntakeType, ViewType, WalkType, CaptureType, TargetType;
 extern PyObject *FailureError;
 
 #define TYPE_OF(name, Object, prefix)                                                           \
@@ -75,5 +83,10 @@ PyObject *views_of_listing(PyObject *owner, const struct listing *listing);
 /* Fills `batch->ids` with `hasher(span).digest()` for each span of `data`. Needs the GIL. */
 bool hash_spans(PyObject *hasher, const uint8_t *data, struct batch *batch);
 bool load_chunker(struct chunker *chunker, struct bytes gear);
+
+void claimant_start(ClaimantObject *self, struct table *table, pthread_mutex_t *lock, PyObject *hasher);
+void claimant_clear(ClaimantObject *self);
+PyObject *claimant_claim(ClaimantObject *self, PyObject *arguments);
+PyObject *claimant_place_frame(ClaimantObject *self, PyObject *arguments);
 
 #endif

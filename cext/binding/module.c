@@ -3,6 +3,7 @@
 
 #include <sys/vfs.h>
 
+#include "../changes.h"
 #include "../segment.h"
 
 PyObject *FailureError;
@@ -76,6 +77,13 @@ static PyObject *cut(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return list ? Py_BuildValue("Nn", list, (Py_ssize_t)consumed) : NULL;
 }
 
+static PyObject *link_group(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct bytes key;
+    unsigned count;
+    if (!PyArg_ParseTuple(arguments, "O&I", as_bytes, &key, &count)) return NULL;
+    return PyLong_FromUnsignedLongLong(link_group_of(bytes_hash(key), count));
+}
+
 static PyObject *is_ignored(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct bytes text, path;
     int is_directory;
@@ -136,6 +144,7 @@ static PyObject *sync_file_system(PyObject *Py_UNUSED(module), PyObject *argumen
 
 static PyMethodDef functions[] = {
     METHOD("cut", cut),
+    METHOD("link_group", link_group),
     METHOD("is_ignored", is_ignored),
     METHOD("write_segment", write_segment),
     METHOD("merge_segments", merge_segments),
@@ -164,7 +173,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         CONSTANT(TRUST_FLUSH),       CONSTANT(MAX_FRAME),       CONSTANT(MAX_KEY),
         CONSTANT(MAX_CHUNK),
     };
-    PyTypeObject *types[] = {&TableType, &BatchType, &ViewType, &WalkType, &CaptureType, &TargetType};
+    PyTypeObject *types[] = {&TableType, &BatchType,   &IntakeType, &ViewType,
+                             &WalkType,  &CaptureType, &TargetType};
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);
