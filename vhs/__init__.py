@@ -17,6 +17,7 @@ from vhs.errors import (
     UsageError,
     VhsError,
 )
+from vhs.name_results import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
 from vhs.repository import Repository
 from vhs.results import Change, Damage, Entry, Page, Restored, SavedSnapshot, Snapshot, Verification
 from vhs.runtime.job import Progress
@@ -30,21 +31,30 @@ __all__ = [
     "ConflictError",
     "Damage",
     "DamagedError",
+    "DeletedName",
+    "Difference",
     "EncryptionKeyError",
     "Entry",
+    "Forgotten",
+    "Fork",
+    "Lease",
+    "Name",
     "NoSpaceError",
     "NotFoundError",
     "Page",
     "Progress",
+    "Relative",
     "Repository",
     "Restored",
     "SavedSnapshot",
+    "Share",
     "Snapshot",
     "SourceChangedError",
     "SourceError",
     "StoreUnavailableError",
     "TargetError",
     "UnsupportedError",
+    "Usage",
     "UsageError",
     "Verification",
     "VhsError",

@@ -12,9 +12,13 @@ if TYPE_CHECKING:
 
 
 class VhsError(Exception):
-    """The base of every error that vhs raises. `exit_status` is what the CLI exits with."""
+    """The base of every error that vhs raises. `exit_status` is what the CLI exits with.
+
+    From a call on several names, `done` has those for which it did take effect.
+    """
 
     exit_status = 1
+    done: tuple[str, ...] = ()
 
 
 class UsageError(VhsError, ValueError):
@@ -30,7 +34,7 @@ class NotFoundError(VhsError):
 
 
 class ConflictError(VhsError):
-    """A name is not where the caller expected it. `snapshot_id` is the snapshot that was kept, if any."""
+    """A name is taken, leased or not where it was expected. `snapshot_id` is the snapshot kept, if any."""
 
     exit_status = 4
 

@@ -1,12 +1,14 @@
 """The library's public face: one method a command."""
 
 from vhs.facade.browsing import Browsing
+from vhs.facade.leasing import Leasing
 from vhs.facade.maintenance import Maintenance
+from vhs.facade.naming import Naming
 from vhs.facade.restoring import Restoring
 from vhs.facade.saving import Saving
 
 
-class Repository(Saving, Restoring, Browsing, Maintenance):
+class Repository(Saving, Restoring, Browsing, Naming, Leasing, Maintenance):
     """A place that holds snapshots. Keep one open for as long as it is needed, and share it between threads.
 
     However many calls run at once, they share one pool of threads and one budget of memory. Long calls

@@ -34,6 +34,7 @@ class Snapshot(Value):
     parent: str | None
     name: str | None  # The one that it was saved under.
     created_ns: int
+    expires_ns: int | None
     tags: Mapping[str, str]
     file_name: str | None  # Set if the snapshot is one file instead of a tree.
     entries: int

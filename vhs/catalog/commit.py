@@ -50,6 +50,7 @@ class Commit:
         self._intent = Intent(writer=writer, time_ns=time.time_ns(), packs=frozenset(packs))
         self._stamp = stamp
         self._declared: dict[str, StoredRoot] = {}
+        self.was_fenced = False  # If so, gc may have taken this writer for dead and cleared up after it.
 
     def __enter__(self) -> Self:
         return self
@@ -104,6 +105,7 @@ class Commit:
             try:
                 published = update_root(self._context, self._declared[key], make_live)
             except _FencedError:
+                self.was_fenced = True
                 self.declare(read_root(self._context, key))
                 self.confirm()
             else:

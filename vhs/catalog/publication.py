@@ -15,7 +15,7 @@ from vhs.errors import ConflictError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
-from vhs.runtime.job import Job
+from vhs.runtime.job import Job, Tasks
 from vhs.value import Value
 
 
@@ -53,14 +53,19 @@ class Publisher:
         not, as after a repository was put back from a backup, must never be pointed to.
         """
         roots = [StoredRoot(key=layout.snapshot_key(self._snapshot.id)), self._name_root]
-        markers = marker_keys(self._context, self._snapshot, self._publication.name)
         steps: list[Callable[[], None]] = [
             *(partial(self._commit.declare, root) for root in roots if root),
-            *(partial(self._context.store.put, key, []) for key in markers),
             *(partial(self._check_exists, pack) for pack in unproven_packs),
         ]
         job.map(self._context.io, lambda step: step(), steps)
-        return self._commit.confirm().epoch
+        # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
+        with Tasks(job) as marking:
+            self._start_markers(marking)
+            return self._commit.confirm().epoch
+
+    def _start_markers(self, tasks: Tasks) -> None:
+        for key in marker_keys(self._context, self._snapshot, self._publication.name):
+            tasks.start(self._context.io, partial(self._context.store.put, key, []))
 
     def _check_exists(self, pack: bytes) -> None:
         if not self._context.store.read_range(layout.pack_key(pack), 0, 1):
@@ -71,6 +76,9 @@ class Publisher:
         own = self._commit.publish(
             layout.snapshot_key(self._snapshot.id), self._snapshot, self._fill_own_root
         )
+        if self._commit.was_fenced:
+            with Tasks(Job.detached()) as marking:
+                self._start_markers(marking)
         if self._name_root:
             self._commit.publish(self._name_root.key, self._snapshot, self._move_name)
         return own

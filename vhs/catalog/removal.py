@@ -60,5 +60,20 @@ def clear_name(context: Context, seen: StoredRoot, may_go: Callable[[Root], bool
     return left == Root(intents=left.intents)
 
 
+def discard_if_damaged(context: Context, key: str) -> bool:
+    """Remove a root if it cannot be read, and say whether it was so."""
+    if stored := context.store.read(key):
+        try:
+            read_root(context, key)
+        except DamagedError as error:
+            # The version guards against a repair that has come in between.
+            unreadable = Root(changed_ns=1)
+            seen = StoredRoot(key=key, root=unreadable, version=stored.version)
+            update_root(context, seen, lambda root: Root() if root is unreadable else root)
+            warn(f"{error}, so it was discarded")
+            return True
+    return False
+
+
 def _held_id(root: Root) -> str | None:
     return root.snapshot.id if root.snapshot else None

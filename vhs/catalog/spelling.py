@@ -22,10 +22,24 @@ def looks_like_id(text: str) -> bool:
     return MIN_PREFIX <= len(text) <= 2 * SNAPSHOT_ID_SIZE and is_hex(text.lower())
 
 
+def _is_spelled_like_a_name(text: str) -> bool:
+    return text.isascii() and text[0].isalnum() and all(c.isalnum() or c in _PUNCTUATION for c in text)
+
+
+def check_name_prefix(prefix: str) -> str:
+    if (
+        not isinstance(prefix, str)
+        or len(prefix) > MAX_NAME
+        or (prefix and not _is_spelled_like_a_name(prefix))
+    ):
+        raise UsageError(f"no name can start with {prefix!r}; give its first characters, with no wildcard")
+    return prefix
+
+
 def check_name(name: str) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
         raise UsageError(f"{name!r} is not a name: a name is text of 1 to {MAX_NAME} characters")
-    if not (name.isascii() and name[0].isalnum() and all(c.isalnum() or c in _PUNCTUATION for c in name)):
+    if not _is_spelled_like_a_name(name):
         raise UsageError(
             f"{name!r} is not a name: start with a letter or digit, then use those and {_PUNCTUATION} only"
         )

@@ -65,6 +65,7 @@ def run_show(arguments: Namespace, console: Console) -> None:
         ("parent", snapshot.parent or ""),
         ("name", printable(snapshot.name or "")),
         ("created", local_time(snapshot.created_ns)),
+        ("expires", "" if snapshot.expires_ns is None else local_time(snapshot.expires_ns)),
         ("file", printable(snapshot.file_name or "")),
         ("entries", f"{snapshot.entries:,}"),
         ("size", size(snapshot.size)),

@@ -26,6 +26,11 @@ COMMANDS = {
     "show": ("browse", "describe a snapshot"),
     "ls": ("browse", "list a directory in a snapshot"),
     "cat": ("browse", "print a file in a snapshot"),
+    "tree": ("tree", "draw which snapshot came from which"),
+    "fork": ("names", "make new names at a snapshot, with no data copied"),
+    "name": ("names", "list, move and delete names, and set their retention"),
+    "lease": ("leases", "give a name one writer at a time"),
+    "forget": ("names", "give snapshots up, so that gc can free their space"),
     "verify": ("maintain", "check that snapshots can be restored"),
     "init": ("maintain", "make an empty repository"),
 }

@@ -20,9 +20,11 @@ def configure_pack(parser: Parser) -> None:
     parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
     parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
     parser.add_repeated("--tag", "K=V", "label the snapshot")
+    parser.add_argument("--expires", metavar="DURATION", help="let gc forget it after this long, such as 30d")
     parser.add_repeated("--exclude", "PATTERN", "leave paths out; gitignore syntax, as in .vhsignore")
     add_idmap_option(parser)
     parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
+    parser.add_argument("--lease", metavar="TOKEN", help="the token of your lease on the name")
     parser.add_switch("--rehash", "read every file, even those that look unchanged")
     parser.add_switch("--strict", "fail if a file changes while it is being saved")
     parser.add_argument(
@@ -48,9 +50,11 @@ def run_pack(arguments: Namespace, console: Console) -> None:
             parent=arguments.parent,
             base=arguments.base,
             tags=pairs(arguments.tag, "--tag"),
+            expires=arguments.expires,
             exclude=arguments.exclude,
             idmap=arguments.idmap,
             if_current=arguments.if_current,
+            lease=arguments.lease,
             rehash=arguments.rehash,
             strict=arguments.strict,
             level=arguments.level,

@@ -8,7 +8,8 @@ import stat
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
-from vhs.catalog.refs import Located, find_by_id, read_through_moves
+from vhs.catalog.refs import Located, read_through_moves
+from vhs.catalog.roots import read_root
 from vhs.catalog.spelling import short
 from vhs.content.file_reader import FileReader
 from vhs.content.frame_reader import FrameReader
@@ -22,7 +23,6 @@ from vhs.format.xattrs import decode_xattrs
 from vhs.results import ENTRY_TYPES, Entry, Snapshot
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
-from vhs.value import FrozenTags
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -37,13 +37,15 @@ def manifest_of(context: Context, job: Job, located: Located) -> Manifest:
 
 def describe(context: Context, located: Located) -> Snapshot:
     snapshot = located.snapshot
-    own = located if located.holder.key.startswith(layout.SNAPSHOTS) else find_by_id(context, snapshot.id)
+    key = layout.snapshot_key(snapshot.id)
+    own = (located.holder if located.holder.key == key else read_root(context, key)).root
     return Snapshot(
         id=snapshot.id,
         parent=snapshot.parent,
-        name=(own.holder.root.name or None) if own else None,
+        name=own.name or None,
         created_ns=snapshot.time_ns,
-        tags=own.holder.root.tags if own else FrozenTags(),
+        expires_ns=own.expires_ns,
+        tags=own.tags,
         file_name=os.fsdecode(snapshot.file_name) or None,
         entries=snapshot.manifest.entries,
         size=snapshot.manifest.file_bytes,

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 
 from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.facade.leasing import Token, token_of
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.paths import AnyPath
 from vhs.results import SavedSnapshot, Snapshot
 from vhs.runtime.arguments import IdMap, join_patterns, one_or_many, parse_idmap
+from vhs.runtime.durations import Duration
 from vhs.runtime.job import Job
 
 
@@ -23,9 +25,11 @@ class Saving(RepositoryBase):
         parent: Ref | None = None,
         base: Ref | Iterable[Ref] | None = None,
         tags: Mapping[str, str] | None = None,
+        expires: Duration | None = None,
         exclude: str | Iterable[str] | None = None,
         idmap: str | IdMap | None = None,
         if_current: Ref | None = None,
+        lease: Token | None = None,
         rehash: bool = False,
         strict: bool = False,
         level: int = DEFAULT_LEVEL,
@@ -36,7 +40,8 @@ class Saving(RepositoryBase):
         """Save a directory, a file or a block device; or several `parts`, by name, as one snapshot.
 
         With `name`, the parent is the name's current snapshot, and the name moves to the new one. If it
-        has moved meanwhile or is not at `if_current`, `ConflictError` has the ID of the kept snapshot.
+        has moved meanwhile, is not at `if_current` or is leased to another, `ConflictError` has the ID of
+        the kept snapshot. gc forgets the snapshot once it `expires`, unless a name or a mount holds it.
         `on_source_read` is called once the source may change again, while uploads may still be running.
         """
         from vhs.pack.save import SaveOptions, save
@@ -51,6 +56,8 @@ class Saving(RepositoryBase):
             if_current=if_current.id if isinstance(if_current, Snapshot) else if_current,
             level=level,
             on_source_read=on_source_read,
+            expires=expires,
+            token=None if lease is None else token_of(lease),
         )
         excludes, ranges = join_patterns(exclude), parse_idmap(idmap)
         with open_sources(source, parts) as sources, self._call() as context:

@@ -25,6 +25,7 @@ from vhs.format.snapshots import Exclusions, SnapshotRecord
 from vhs.pack.reuse import Reuse
 from vhs.results import SavedSnapshot
 from vhs.runtime.arguments import whole_number
+from vhs.runtime.durations import Duration, parse_lifetime
 from vhs.runtime.job import Job, Tasks
 from vhs.value import Value
 
@@ -48,7 +49,11 @@ class SaveOptions(Value):
         if_current: str | None,
         level: int,
         on_source_read: Callable[[], object] | None,
+        expires: Duration | None = None,
+        token: bytes | None = None,
     ) -> SaveOptions:
+        if token is not None and name is None:
+            raise UsageError("--lease is the right to move a name, so it needs --name")
         if if_current is not None and name is None:
             raise UsageError("--if-current says where a name must be, so it needs --name")
         return SaveOptions(
@@ -56,6 +61,8 @@ class SaveOptions(Value):
                 name=None if name is None else check_name(name),
                 tags=check_tags(tags),
                 if_current=None if if_current is None else check_id_prefix(if_current),
+                lifetime_ns=parse_lifetime(expires),
+                token=token,
             ),
             parent=None if parent is None else check_ref(parent),
             bases=tuple(map(check_ref, bases)),

@@ -1,0 +1,57 @@
+"""`vhs tree`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from vhs.catalog.spelling import short
+from vhs.cli.browse import tags_text
+from vhs.cli.options import Parser, open_repository
+from vhs.cli.output import Console, local_time
+from vhs.name_results import Relative
+from vhs.runtime.messages import printable, some_of
+
+
+def configure_tree(parser: Parser) -> None:
+    parser.add_argument(
+        "ref", nargs="?", metavar="REF", help="only its ancestors, siblings and descendants (default: all)"
+    )
+    parser.examples("vhs tree", "vhs tree attempt-7 --json")
+
+
+def run_tree(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        relatives = repository.tree(arguments.ref)
+    console.result(relatives, _drawing(relatives))
+
+
+def _label(relative: Relative) -> str:
+    parts = (
+        short(relative.id),
+        local_time(relative.created_ns),
+        printable(relative.name or ""),
+        "(forgotten)" if relative.forgotten else tags_text(relative.tags),
+        f"<- {some_of(relative.names)}" if relative.names else "",
+    )
+    return "  ".join(filter(None, parts))
+
+
+def _drawing(relatives: Iterable[Relative]) -> Iterator[str]:
+    """An only child goes straight under its parent, so that a long history does not drift to the right."""
+    children: dict[str | None, list[Relative]] = defaultdict(list)
+    for relative in relatives:
+        children[relative.parent].append(relative)
+    for number, top in enumerate(children[None]):
+        if number:
+            yield ""
+        ahead = [(top, "", "")]  # Each with what goes before it, and before the lines under it.
+        while ahead:
+            relative, lead, margin = ahead.pop()
+            yield lead + _label(relative)
+            if len(brood := children[relative.id]) == 1:
+                ahead.append((brood[0], margin, margin))
+            elif brood:
+                ahead.append((brood[-1], margin + "└─ ", margin + "   "))
+                ahead += [(child, margin + "├─ ", margin + "│  ") for child in reversed(brood[:-1])]

@@ -1,0 +1,58 @@
+"""Forgetting snapshots by ID."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from vhs.catalog.refs import holders, no_such, own_root
+from vhs.catalog.removal import discard_if_damaged, forget_snapshots
+from vhs.catalog.roots import StoredRoot
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format import layout
+from vhs.name_results import Forgotten
+from vhs.results import Page
+from vhs.runtime.job import Job
+
+
+def forget(context: Context, job: Job, id_prefixes: Sequence[str]) -> Page[Forgotten]:
+    """Every ID is looked up first, so that a mistyped one stops the call before anything goes."""
+    owns = {_id_of(own): own for own in (_look_up(context, job, prefix) for prefix in id_prefixes)}
+    names: dict[str, list[str]] = defaultdict(list)
+    pins: dict[str, list[str]] = defaultdict(list)
+    for found in holders(context, job):
+        if found.holder.key.startswith(layout.NAMES):
+            names[found.snapshot.id].append(found.holder.root.name)
+        else:
+            pins[found.snapshot.id].append(found.holder.key.removeprefix(layout.PINS))
+    for snapshot_id, own in owns.items():
+        if own.root.stub and not own.root.snapshot and not names[snapshot_id] and not pins[snapshot_id]:
+            raise no_such(context, snapshot_id)
+    job.check()
+    for own in owns.values():
+        if own.version is None:
+            discard_if_damaged(context, own.key)
+    forget_snapshots(context, Job.detached(), owns.values())
+    return Page(
+        items=tuple(Forgotten(id=key, names=tuple(sorted(names[key])), pins=tuple(pins[key])) for key in owns)
+    )
+
+
+def _id_of(own: StoredRoot) -> str:
+    return own.key.removeprefix(layout.SNAPSHOTS)
+
+
+def _look_up(context: Context, job: Job, id_prefix: str) -> StoredRoot:
+    """An unreadable root comes back as if it were missing. Forgetting is how one is rid of it."""
+    job.check()
+    try:
+        own = own_root(context, id_prefix)
+    except DamagedError:
+        keys = [item.key for item in context.store.list(layout.snapshot_key(id_prefix))]
+        if len(keys) != 1:
+            raise
+        return StoredRoot(key=keys[0])
+    if own is None:
+        raise no_such(context, id_prefix)
+    return own
