@@ -2,23 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(wildcard cext/*.[ch] cext/*/*.[ch])
 
-.PHONY: demo test lint benchmark clean
+.PHONY: bytecode demo test lint benchmark clean
 
-demo: .venv/installed
+demo: bytecode
 	$(BIN)/python -m benchmarks.demo
 
-test: .venv/installed
+test: bytecode
 	$(BIN)/python -m pytest
 
 lint: .venv/installed
 	BIN=$(BIN) .ci/lint
 
-benchmark: .venv/installed
+benchmark: bytecode
 	$(BIN)/python -m benchmarks
 
+# An ordinary install has its bytecode. Without it, as under PYTHONDONTWRITEBYTECODE, each command starts slowly.
+bytecode: .venv/installed
+	$(BIN)/python -m compileall -q vhs
+
+# The default kind of editable install adds an import hook that costs more than all of vhs's own imports.
 .venv/installed: pyproject.toml setup.py $(C_SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' \
+		--config-settings editable_mode=compat
 	touch $@
 
 clean:

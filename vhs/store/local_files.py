@@ -14,12 +14,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from vhs.store.keys import MAX_READ_BYTES
+from vhs.store.local_direct import write_directly
 from vhs.store.local_folders import TEMPORARY_PREFIX
 
 # A holder needs microseconds, so a wait this long means that it has been stopped.
 LOCK_WAIT_SECONDS = 10.0
 
 _MAX_BUFFERS_PER_WRITE = 1024
+_DIRECT_THRESHOLD = 4 << 20
 
 
 def open_object(folder: int, name: str) -> tuple[int, os.stat_result]:
@@ -51,7 +53,8 @@ def stage(folder: int, parts: Sequence[bytes]) -> str:
     name = TEMPORARY_PREFIX + os.urandom(12).hex()
     file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
     try:
-        _write_parts(file, parts)
+        if sum(map(len, parts)) < _DIRECT_THRESHOLD or not write_directly(file, parts):
+            _write_parts(file, parts)
         os.fsync(file)
     except BaseException:
         discard(folder, name)
