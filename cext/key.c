@@ -29,6 +29,14 @@ struct bytes key_folder(struct bytes key) {
     return bytes_of(key.data, key.length - key_name(key).length - 1);
 }
 
+bool key_ends_with(struct bytes key, struct bytes ending) {
+    if (!ending.length || ending.length > key.length) return !ending.length;
+    size_t start = key.length - ending.length;
+    /* Most keys fail the first test, which spares the call. */
+    return key.data[start] == ending.data[0] && (!start || !key.data[start - 1]) &&
+           !memcmp(key.data + start, ending.data, ending.length);
+}
+
 bool key_to_path(struct bytes key, struct array *path) {
     path->size = 0;
     if (!array_reserve(path, key.length + 1)) return false;

@@ -19,6 +19,9 @@ bool key_is_valid(struct bytes key);
 struct bytes key_name(struct bytes key);
 struct bytes key_folder(struct bytes key);
 
+/* Whether the last names of `key`'s path are those of `ending`'s. Both are valid keys. */
+bool key_ends_with(struct bytes key, struct bytes ending);
+
 /* Replaces `path` with the key's slash-separated path, followed by a NUL that its size leaves out. */
 bool key_to_path(struct bytes key, struct array *path);
 bool fail_at_key(struct failure *failure, int code, const char *what, struct bytes key);

@@ -69,6 +69,7 @@ class SavedSnapshot(Snapshot):
     bytes_stored: int  # Added to the repository's packs.
     changed_during_read: tuple[str, ...]
     left_out: tuple[str, ...]  # Sockets, other mounts, and vhs's own folders.
+    new_credentials: tuple[str, ...] = ()  # Well-known credential files that its relatives lack.
 
 
 class Page(Value, Generic[Item]):

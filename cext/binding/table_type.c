@@ -64,6 +64,26 @@ static PyObject *lower_bound(TableObject *self, PyObject *arguments) {
     return PyLong_FromUnsignedLong(table_lower_bound(&self->table, key));
 }
 
+static PyObject *files_ending_with(TableObject *self, PyObject *arguments) {
+    const struct table *table = &self->table;
+    PyObject *list;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &list)) return NULL;
+    Py_ssize_t count = PyList_GET_SIZE(list);
+    struct bytes *endings = PyMem_Calloc(count + 1, sizeof *endings);
+    if (!endings) return PyErr_NoMemory();
+    PyObject *found = PyList_New(0);
+    for (Py_ssize_t at = 0; found && at < count; at++)
+        if (!as_bytes(PyList_GET_ITEM(list, at), &endings[at])) Py_CLEAR(found);
+    for (uint32_t index = 0; found && index < table_count(table); index++) {
+        const struct entry *entry = table_entry(table, index);
+        Py_ssize_t at = entry->extent_count ? 0 : count;
+        while (at < count && !key_ends_with(entry_key(table, entry), endings[at])) at++;
+        if (at < count && !append_new(found, PyLong_FromUnsignedLong(index))) Py_CLEAR(found);
+    }
+    PyMem_Free(endings);
+    return found;
+}
+
 static bool check_next_key(const struct table *table, uint32_t index, struct bytes key) {
     if (key_is_valid(key) &&
         (!index || bytes_compare(entry_key(table, table_entry(table, index - 1)), key) < 0))
@@ -232,6 +252,7 @@ static PyMethodDef methods[] = {
     METHOD("entry", entry),
     METHOD("extents", extents),
     METHOD("lower_bound", lower_bound),
+    METHOD("files_ending_with", files_ending_with),
     METHOD("append", append),
     METHOD("rename_last", rename_last),
     METHOD("extend", extend),

@@ -17,11 +17,12 @@ from vhs.content.browsing import describe
 from vhs.content.manifest_writer import ManifestWriter
 from vhs.content.pack_writer import PackWriter
 from vhs.context import Context
-from vhs.errors import DamagedError, StoreUnavailableError, UsageError
+from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError
 from vhs.format.control import Control
 from vhs.format.frames import MAX_LEVEL
 from vhs.format.pages import PageRef
 from vhs.format.snapshots import Exclusions, SnapshotRecord
+from vhs.pack.credentials import new_credentials, warn_of_credentials
 from vhs.pack.reuse import Reuse
 from vhs.results import SavedSnapshot
 from vhs.runtime.arguments import whole_number
@@ -133,13 +134,22 @@ class Attempt:
             content.file_name,
             content.exclusions,
         )
+        earlier = map(self.reuse.admit, filter(None, [*self.relatives, content.base]))
+        credentials = new_credentials(content.edits, filter(None, earlier))
+        try:
+            saved = self._commit(snapshot, content)
+        except ConflictError:
+            warn_of_credentials(credentials)  # The snapshot was kept.
+            raise
+        warn_of_credentials(credentials)
         return SavedSnapshot(
-            **vars(describe(self.context, self._commit(snapshot, content))),
+            **vars(describe(self.context, saved)),
             repository=self.context.store.location,
             bytes_read=content.bytes_read,
             bytes_stored=self.packs.bytes_stored,
             changed_during_read=content.changed,
             left_out=content.left_out,
+            new_credentials=credentials,
         )
 
     def _write_manifest(self, content: Content) -> PageRef:
