@@ -273,7 +273,7 @@ static bool examine(struct scan *scan, struct node *node, const struct node *cac
 
     if (!wanted && is_excluded(scan, is_directory))
         node->flags = NODE_EXCLUDED;
-    else if (is_directory && is_own(walk, node))
+    else if (is_own(walk, node))
         node->flags = NODE_OWN;
     else if (is_mount(scan, node, &status))
         node->flags = NODE_MOUNT | (is_directory ? NODE_SAVED : 0);

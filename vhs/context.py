@@ -50,6 +50,7 @@ class Context:
         self.uploads = Budget(_UPLOAD_BYTES)
         self.downloads = Budget(_DOWNLOAD_BYTES)
         self.last_control: Control | None = None  # As some call last read it.
+        self.key_file: str | None = None  # Set on opening, if the key came from a file.
         self._per_thread = threading.local()
         _core.configure_spill(os.fsencode(cache.path), _SPILL_BYTES)
 
@@ -66,10 +67,11 @@ class Context:
         return [self.cache.location, self.cache.path, *([] if self.store.remote else [self.store.location])]
 
     def own_inodes(self) -> list[tuple[int, int]]:
+        """Those folders and the key file, which a rollback must not delete nor a snapshot pass on."""
         inodes = []
-        for folder in self.own_folders():
+        for path in filter(None, [*self.own_folders(), self.key_file]):
             with suppress(OSError):
-                status = os.stat(folder)
+                status = os.stat(path)
                 inodes.append((status.st_dev, status.st_ino))
         return inodes
 

@@ -47,6 +47,7 @@ class RepositoryBase:
         )
         self._cache = cache
         self._key = key
+        self._key_file: str | None = None
         self._state = threading.Condition()  # Guards all that follows.
         self._context: Context | None = None
         self._calls = 0
@@ -108,7 +109,10 @@ class RepositoryBase:
     ) -> Self:
         """For the CLI, so that a command with wrong arguments does not create a repository."""
         secret = chosen_key(key, key_file)
-        return cls(_store_at(location), create, threads, cache, secret)
+        repository = cls(_store_at(location), create, threads, cache, secret)
+        if path := chosen_file(key, key_file):
+            repository._key_file = os.path.abspath(path)
+        return repository
 
     @property
     def location(self) -> str:
@@ -143,6 +147,7 @@ class RepositoryBase:
                 self._context, self.created = opening.open_context(
                     self._store, self._cache, self._threads, self._create, self._key
                 )
+                self._context.key_file = self._key_file
                 if self.created:
                     kind = "an encrypted" if self.encrypted else "a"
                     note(f"created {kind} repository at {printable(self.location)}")

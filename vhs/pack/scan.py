@@ -19,7 +19,7 @@ from vhs.value import Value
 
 _LEFT_OUT = (
     (_core.NODE_MOUNT, warn, "did not enter other mounts"),
-    (_core.NODE_OWN, note, "left out vhs's own repository or cache"),
+    (_core.NODE_OWN, note, "left out vhs's own repository or cache, or its key file"),
     (_core.NODE_SOCKET, note, "left out sockets"),
 )
 
@@ -76,7 +76,7 @@ class Scan(Value):
             if (status.st_dev, status.st_ino) in own:
                 path = printable(self.sources.paths[name])
                 raise UsageError(
-                    f"{path} is vhs's own repository or cache, which cannot be saved into itself"
+                    f"{path} is vhs's own repository or cache, or its key file, and is never saved"
                 )
 
     def _report(self, notes: list[tuple[bytes, int]]) -> tuple[tuple[str, ...], tuple[str, ...]]:
