@@ -21,6 +21,7 @@ from vhs.name_results import DeletedName, Difference, Forgotten, Fork, Lease, Na
 from vhs.repository import Repository
 from vhs.results import Change, Damage, Entry, Page, Restored, SavedSnapshot, Snapshot, Verification
 from vhs.runtime.job import Progress
+from vhs.upkeep_results import Collected, Copied, CopiedSnapshot
 
 __version__ = "0.1.0"
 
@@ -28,7 +29,10 @@ __all__ = [
     "AccessDeniedError",
     "CancelledError",
     "Change",
+    "Collected",
     "ConflictError",
+    "Copied",
+    "CopiedSnapshot",
     "Damage",
     "DamagedError",
     "DeletedName",

@@ -6,9 +6,10 @@ from vhs.facade.maintenance import Maintenance
 from vhs.facade.naming import Naming
 from vhs.facade.restoring import Restoring
 from vhs.facade.saving import Saving
+from vhs.facade.upkeep import Upkeep
 
 
-class Repository(Saving, Restoring, Browsing, Naming, Leasing, Maintenance):
+class Repository(Saving, Restoring, Browsing, Naming, Leasing, Maintenance, Upkeep):
     """A place that holds snapshots. Keep one open for as long as it is needed, and share it between threads.
 
     However many calls run at once, they share one pool of threads and one budget of memory. Long calls

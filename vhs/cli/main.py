@@ -31,6 +31,7 @@ COMMANDS = {
     "name": ("names", "list, move and delete names, and set their retention"),
     "lease": ("leases", "give a name one writer at a time"),
     "forget": ("names", "give snapshots up, so that gc can free their space"),
+    "copy": ("upkeep", "copy snapshots and names to another repository"),
     "verify": ("maintain", "check that snapshots can be restored"),
     "init": ("maintain", "make an empty repository"),
 }

@@ -53,11 +53,11 @@ class ManifestWriter:
 
     def write_pages(self, leaves: Iterable[PageRef | Draft]) -> PageRef:
         """Store the leaves that are drafts and the pages above them all, and return the top one."""
-        refs, level = self._place(leaves), 0
+        refs, level = self.place(leaves), 0
         while not level or len(refs) > 1:
             level += 1
             groups = _group(refs, level)
-            refs = self._place(self._interior.get(group) or draft_interior(level, group) for group in groups)
+            refs = self.place(self._interior.get(group) or draft_interior(level, group) for group in groups)
         return refs[0]
 
     def _edit(self, base: Manifest, edits: _core.Table) -> Iterator[PageRef | Draft]:
@@ -74,7 +74,8 @@ class ManifestWriter:
             done = end
         yield from leaves[done:]
 
-    def _place(self, pages: Iterable[PageRef | Draft]) -> list[PageRef]:
+    def place(self, pages: Iterable[PageRef | Draft]) -> list[PageRef]:
+        """Store the pages that are drafts, and nothing above them."""
         refs: list[PageRef] = []
         frame = bytearray()
         waiting: list[int] = []

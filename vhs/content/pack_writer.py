@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 from vhs.context import Context
 from vhs.format import frames, packs
@@ -18,7 +19,16 @@ _Filling = list[tuple[Frame, int, bytes]]
 class PackWriter:
     """Any thread but those of the I/O pool may add frames. Packs are durable once `uploads` is waited for."""
 
-    def __init__(self, context: Context, uploads: Tasks, writer: bytes, level: int) -> None:
+    def __init__(
+        self,
+        context: Context,
+        uploads: Tasks,
+        writer: bytes,
+        level: int,
+        before_full_pack: Callable[[], None] | None = None,
+    ) -> None:
+        """`before_full_pack` runs on the I/O pool, before each upload of a pack that has filled up."""
+        self._before_full_pack = before_full_pack
         self._context = context
         self._uploads = uploads
         self._writer = writer
@@ -31,10 +41,12 @@ class PackWriter:
 
     def add(self, plain: bytes | memoryview, kind: int) -> Frame:
         """Compress a frame and say where it will be. Waits while too much is still to be uploaded."""
-        data = frames.compress(plain, self._level)
+        return self.add_compressed(frames.compress(plain, self._level), len(plain), kind)
+
+    def add_compressed(self, data: bytes, plain_length: int, kind: int) -> Frame:
         with self._lock:
             stored = len(data) + self._context.protection.overhead
-            frame = Frame(pack_id(self._writer, self._serial), self._size, stored, len(plain))
+            frame = Frame(pack_id(self._writer, self._serial), self._size, stored, plain_length)
             self._filling.append((frame, kind, data))
             self._size += stored
             full = self._take() if self._size >= PACK_SIZE else None
@@ -61,6 +73,8 @@ class PackWriter:
         self._uploads.start(self._context.io, lambda: self._upload(filling), lambda: budget.give_back(size))
 
     def _upload(self, filling: _Filling) -> None:
+        if self._before_full_pack and sum(frame.stored for frame, _, _ in filling) >= PACK_SIZE:
+            self._before_full_pack()
         parts = packs.assemble(filling, self._context.protection)
         self._context.store.put(pack_key(filling[0][0].pack), parts)
         with self._lock:

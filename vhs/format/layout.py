@@ -10,6 +10,8 @@ NAMES = "names/"
 PINS = "pins/"
 ROOT_PREFIXES = (SNAPSHOTS, NAMES, PINS)
 MARKERS = "log/"
+WRITERS = "writers/"
+RECEIPTS = "receipts/"
 
 PACK_ID_SIZE = 16
 WRITER_ID_SIZE = 12
@@ -26,6 +28,16 @@ def pack_id(writer: bytes, serial: int) -> bytes:
 
 def pack_key(pack: bytes) -> str:
     return PACKS + pack.hex()
+
+
+def receipt_key(pack: bytes) -> str:
+    return RECEIPTS + pack.hex()
+
+
+def pack_of(key: str, prefix: str = PACKS) -> bytes | None:
+    """The pack that a key under `prefix` is named for, or None if vhs did not make that key."""
+    digits = key.removeprefix(prefix)
+    return bytes.fromhex(digits) if len(digits) == 2 * PACK_ID_SIZE and is_hex(digits) else None
 
 
 def snapshot_key(snapshot_id: str) -> str:

@@ -12,7 +12,7 @@ from vhs.format.protection import Protection
 from vhs.value import Value
 
 _DOMAIN = b"vhs snapshot"
-_NONCE_SIZE = 16
+NONCE_SIZE = 16
 
 
 class Exclusions(Value):
@@ -41,11 +41,12 @@ class SnapshotRecord(Value):
         time_ns: int,
         file_name: bytes,
         exclusions: Exclusions,
+        nonce: bytes | None = None,
     ) -> SnapshotRecord:
         content, placement = encode_refs([manifest])
         files = sorted(exclusions.ignore_files)
         fields = (
-            os.urandom(_NONCE_SIZE),
+            nonce or os.urandom(NONCE_SIZE),
             wire.number(time_ns),
             wire.string(bytes.fromhex(parent or "")),
             wire.string(file_name),
@@ -65,7 +66,7 @@ class SnapshotRecord(Value):
     @staticmethod
     def decode(identity: bytes, placement: bytes, protection: Protection, what: str) -> SnapshotRecord:
         reader = wire.Reader(identity, what)
-        reader.fixed(_NONCE_SIZE)
+        reader.fixed(NONCE_SIZE)
         time_ns, parent, file_name, patterns = (
             reader.number(),
             reader.string(),

@@ -1,0 +1,64 @@
+"""How a long or unlucky writer asks gc to leave its packs alone, and shows that it is still alive.
+
+This only spares retries. Safety rests on intents, so a reservation may be lost or deleted at any moment.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Self
+
+from vhs.catalog.commit import new_writer_id
+from vhs.catalog.roots import StoredRoot, update_root
+from vhs.context import Context
+from vhs.errors import VhsError
+from vhs.format import layout
+from vhs.format.roots import Intent, Root
+
+HEARTBEAT_SECONDS = 2.5
+
+
+class Reservation:
+    """Costs nothing until `hold` is called, which any thread may do. Leave the block after the commit."""
+
+    def __init__(self, context: Context) -> None:
+        self.writer = new_writer_id()
+        self._context = context
+        self._lock = threading.Lock()  # Guards all that follows.
+        self._seen = StoredRoot(key=layout.WRITERS + self.writer.hex())
+        self._packs: frozenset[bytes] = frozenset()
+        self._heart: threading.Thread | None = None
+        self._ended = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._ended.set()
+        if self._heart:
+            self._heart.join()
+            with suppress(VhsError):  # gc clears one that stays, or that a late write brings back.
+                self._context.store.delete([self._seen.key])
+
+    def hold(self, packs: Iterable[bytes] = ()) -> None:
+        """Reserve these packs, and every pack of this writer."""
+        with self._lock:
+            if self._heart and self._packs.issuperset(packs := frozenset(packs)):
+                return
+            self._packs = self._packs.union(packs)
+            self._write()
+            if not self._heart:
+                self._heart = threading.Thread(target=self._beat, name="vhs-reservation", daemon=True)
+                self._heart.start()
+
+    def _beat(self) -> None:
+        while not self._ended.wait(HEARTBEAT_SECONDS):
+            with self._lock, suppress(VhsError):
+                self._write()
+
+    def _write(self) -> None:
+        root = Root(intents=(Intent(writer=self.writer, time_ns=time.time_ns(), packs=self._packs),))
+        self._seen = update_root(self._context, self._seen, lambda _: root.replace())

@@ -1,0 +1,26 @@
+"""Giving a leaf a new placement while its content stays as it is. cext/page_decode.c reads the result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from vhs.format import wire
+from vhs.format.records import Extent, Frame
+
+Spot = tuple[Frame, int]  # A frame, and where in its decoded bytes a chunk starts.
+
+
+def encode_placement(extents: Iterable[tuple[Extent, Spot]]) -> tuple[bytes, bytes]:
+    """The placement and the usage of a leaf, given each of its extents in order with where it now lies."""
+    used: dict[bytes, int] = {}
+    frames: dict[Frame, bytes] = {}
+    locations: list[bytes] = []
+    for extent, (frame, at) in extents:
+        if frame not in frames:
+            frames[frame] = wire.number(len(frames))
+        locations += frames[frame], wire.number(at)
+        used[frame.pack] = used.get(frame.pack, 0) + -(-extent.length * frame.stored // frame.plain)
+    numbers = {pack: number for number, pack in enumerate(used)}
+    rows = (b"".join(map(wire.number, (numbers[pack], *place))) for pack, *place in frames)
+    usage = b"".join(pack + size.to_bytes(8, "little") for pack, size in used.items())
+    return wire.sequence(used) + wire.sequence(rows) + b"".join(locations), usage
