@@ -1,0 +1,71 @@
+"""`vhs diff` and `du`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from vhs.cli.options import Parser, add_idmap_option, open_repository
+from vhs.cli.output import Console, columns, size
+from vhs.name_results import Difference, Share, Usage
+from vhs.runtime.messages import printable
+
+_DIFFERENT = 1
+
+
+def configure_diff(parser: Parser) -> None:
+    parser.usage = "vhs diff REF REF_OR_DIRECTORY [OPTIONS]"
+    parser.add_argument("ref", metavar="REF", help="before")
+    parser.add_argument("other", metavar="REF_OR_DIRECTORY", help="after: a snapshot, a directory or a file")
+    parser.add_switch("--content-only", "ignore modes, owners, times, xattrs and link counts")
+    parser.add_repeated("--path", "PATH", "compare only this path and all under it")
+    parser.add_switch("--exit-code", "exit with 1 if anything differs")
+    add_idmap_option(parser)
+    parser.examples(
+        "vhs diff base attempt-7 --content-only --path src",
+        "vhs diff agent-1 /srv/agent-1 --exit-code || vhs pack /srv/agent-1 --name agent-1",
+    )
+
+
+def run_diff(arguments: Namespace, console: Console) -> int:
+    with open_repository(arguments) as repository:
+        found = repository.diff(
+            arguments.ref,
+            arguments.other,
+            content_only=arguments.content_only,
+            paths=arguments.path,
+            idmap=arguments.idmap,
+            progress=console.progress(),
+        )
+    console.result(found, map(_line, found))
+    changes = [item.change for item in found]
+    counts = ", ".join(f"{changes.count(change):,} {change}" for change in ("added", "removed", "modified"))
+    console.summary(counts if found else "no differences")
+    return _DIFFERENT if found and arguments.exit_code else 0
+
+
+def _line(item: Difference) -> str:
+    entry = item.after or item.before
+    slash = "/" if entry and entry.type == "directory" else ""
+    aspects = f"  ({', '.join(item.aspects)})" if item.aspects else ""
+    return f"{item.change:<8}  {printable(item.path)}{slash}{aspects}"
+
+
+def configure_du(parser: Parser) -> None:
+    parser.add_argument("--by", metavar="name|tag:KEY", help="a line for each name, or each value of a tag")
+    parser.examples("vhs du", "vhs du --by name", "vhs du --by tag:tenant --json")
+
+
+def run_du(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        usage = repository.du(by=arguments.by, progress=console.progress())
+    rows = [
+        ("SNAPSHOTS", "LOGICAL", "REFERENCED", "EXCLUSIVE", printable(arguments.by or "").upper()),
+        *(_row(item, item.exclusive, "(none)" if item.key is None else item.key) for item in usage.items),
+        _row(usage, usage.referenced, "(total)"),
+    ]
+    console.result(usage, columns(rows, right=range(4)))
+    console.summary(f"the repository's packs take {size(usage.stored)}")
+
+
+def _row(item: Share | Usage, exclusive: int, label: str) -> tuple[str, ...]:
+    return f"{item.snapshots:,}", size(item.logical), size(item.referenced), size(exclusive), printable(label)

@@ -1,0 +1,98 @@
+"""The course of a diff: find out what the two arguments are, and compare them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+
+from vhs.cache.stats import IdRanges
+from vhs.catalog.refs import Located, check_ref, relocate, resolve
+from vhs.catalog.spelling import short
+from vhs.compare.differences import differences
+from vhs.compare.disk_side import DiskSide
+from vhs.compare.side import Side, StoredSide
+from vhs.content.browsing import manifest_of
+from vhs.content.manifest import KeyRange
+from vhs.context import Context
+from vhs.errors import DamagedError, NotFoundError, UsageError
+from vhs.format import paths
+from vhs.format.paths import AnyPath
+from vhs.name_results import Difference
+from vhs.pack.sources import open_sources
+from vhs.results import Page
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable, warn
+from vhs.value import Value
+
+
+class DiffOptions(Value):
+    paths: list[list[bytes]]
+    content_only: bool
+    idmap: IdRanges
+
+
+def diff(context: Context, job: Job, ref: str, other: AnyPath, options: DiffOptions) -> Page[Difference]:
+    def stored(located: Located) -> Side:
+        return StoredSide(manifest_of(context, job, located), located.snapshot.file_name)
+
+    first = resolve(context, ref)
+    if second := _snapshot_meant_by(context, other):
+        if options.idmap:
+            raise UsageError("--idmap says how IDs are shifted on disk, so it needs a directory to compare")
+        return _compare(context, job, [first, second], lambda now: (stored(now[0]), stored(now[1])), options)
+    if not os.path.lexists(other):
+        raise NotFoundError(f"there is no name, snapshot or directory '{printable(os.fspath(other))}'")
+    with open_sources(other, None) as sources:
+
+        def sides(now: Sequence[Located]) -> tuple[Side, Side]:
+            return stored(now[0]), DiskSide(context, job, sources, options.idmap, now[0])
+
+        return _compare(context, job, [first], sides, options)
+
+
+def _snapshot_meant_by(context: Context, other: AnyPath) -> Located | None:
+    """Text is a REF if the repository has one that is spelled so. Anything else is a path."""
+    if not isinstance(other, str):
+        return None
+    try:
+        check_ref(other)
+    except UsageError:
+        return None
+    try:
+        found = resolve(context, other)
+    except NotFoundError:
+        return None
+    if os.path.lexists(other):
+        warn(f"{other} is taken as a snapshot; write ./{other} for the path")
+    return found
+
+
+def _compare(
+    context: Context,
+    job: Job,
+    snapshots: Sequence[Located],
+    sides_of: Callable[[Sequence[Located]], tuple[Side, Side]],
+    options: DiffOptions,
+) -> Page[Difference]:
+    while True:
+        try:
+            sides = sides_of(snapshots)
+            found = differences(job, sides, _ranges(sides, options.paths), options.content_only)
+            return Page(items=tuple(sorted(found, key=lambda item: paths.split_path(item.path))))
+        except DamagedError as error:
+            moved = [relocate(context, located) for located in snapshots]
+            if not any(moved):
+                suspects = " or ".join(short(located.snapshot.id) for located in snapshots)
+                raise DamagedError(
+                    f"snapshot {suspects} is damaged: {error}; `vhs verify --read-data` lists all that is hit"
+                ) from error
+            snapshots = [now or before for now, before in zip(moved, snapshots, strict=True)]
+
+
+def _ranges(sides: tuple[Side, Side], chosen: list[list[bytes]]) -> list[KeyRange]:
+    ranges: list[KeyRange] = []
+    for names in chosen:
+        if not any(side.find(paths.key_of(names)) for side in sides):
+            raise NotFoundError(f"there is no {printable(b'/'.join(names))} on either side")
+        ranges += paths.own_range(paths.key_of(names)), paths.descendants_range(names)
+    return ranges if ranges and not all(side.file_name for side in sides) else [(b"", None)]
