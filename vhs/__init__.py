@@ -19,7 +19,18 @@ from vhs.errors import (
 )
 from vhs.name_results import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
 from vhs.repository import Repository
-from vhs.results import Change, Damage, Entry, Page, Restored, SavedSnapshot, Snapshot, Verification
+from vhs.results import (
+    CacheInfo,
+    Change,
+    Damage,
+    Entry,
+    Page,
+    Restored,
+    SavedSnapshot,
+    Snapshot,
+    Verification,
+    Warmed,
+)
 from vhs.runtime.job import Progress
 from vhs.upkeep_results import Collected, Copied, CopiedSnapshot
 
@@ -27,6 +38,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "AccessDeniedError",
+    "CacheInfo",
     "CancelledError",
     "Change",
     "Collected",
@@ -62,5 +74,6 @@ __all__ = [
     "UsageError",
     "Verification",
     "VhsError",
+    "Warmed",
     "run",
 ]

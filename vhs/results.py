@@ -136,3 +136,19 @@ class Verification(Value):
     packs: int
     bytes_read: int
     damage: tuple[Damage, ...]
+
+
+class CacheInfo(Value):
+    """The host cache, for all repositories together. Sizes are bytes."""
+
+    location: str
+    limit: int
+    size: int
+    frame_size: int  # The part that is frames and pages; the rest is indexes and the like.
+    files: int
+
+
+class Warmed(Value):
+    id: str
+    size: int  # Of the stored frames that hold the snapshot's data.
+    bytes_fetched: int  # Of those that the cache lacked.

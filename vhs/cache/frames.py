@@ -28,7 +28,8 @@ class FrameCache:
         self._prefix = f"{scope}/frames/"
 
     def has(self, frame: Frame) -> bool:
-        return self._folder.exists(self._name(frame))
+        """Whether it is here and whole. Asking counts as a use."""
+        return not self._collect([frame], {})
 
     def add(self, frames: Iterable[tuple[Frame, bytes | memoryview]]) -> None:
         self._folder.write_many([(self._name(frame), [stored]) for frame, stored in frames])

@@ -33,3 +33,8 @@ class RecentFrames:
     def evict(self, frame: Frame) -> None:
         with self._lock:
             self._size -= len(self._frames.pop(frame, b""))
+
+    def clear(self) -> None:
+        with self._lock:
+            self._frames.clear()
+            self._size = 0

@@ -35,6 +35,7 @@ COMMANDS = {
     "copy": ("upkeep", "copy snapshots and names to another repository"),
     "du": ("compare", "add up the space that snapshots take, by name or tag"),
     "verify": ("maintain", "check that snapshots can be restored"),
+    "cache": ("cache", "inspect, fill or empty this host's cache"),
     "init": ("maintain", "make an empty repository"),
 }
 

@@ -1,0 +1,32 @@
+"""`cache info`, `warm` and `clear`."""
+
+from __future__ import annotations
+
+import threading
+
+from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.results import CacheInfo, Warmed
+from vhs.runtime.job import Job
+
+
+class Caching(RepositoryBase):
+    def cache_info(self) -> CacheInfo:
+        """Where this host's cache is, and how full."""
+        from vhs.lifecycle.host_cache import cache_info
+
+        return cache_info(self._cache)
+
+    def cache_warm(
+        self, ref: Ref, *, progress: OnProgress = None, cancel: threading.Event | None = None
+    ) -> Warmed:
+        """Fetch a snapshot into the host cache, so that restoring it or its children need not."""
+        from vhs.lifecycle.host_cache import warm
+
+        with self._call() as context:
+            return warm(context, Job(progress, cancel), ref_text(ref))
+
+    def cache_clear(self) -> int:
+        """Empty the host cache, for all repositories, and return the bytes freed. Running calls carry on."""
+        if self._context:
+            self._context.recent_frames.clear()
+        return self._cache.clear()
