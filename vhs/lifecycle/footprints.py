@@ -14,7 +14,8 @@ from vhs.context import Context
 from vhs.format.pages import PageRef, decode_refs
 from vhs.runtime.job import Job
 
-_Place = tuple[tuple[bytes, int, int, int], int]  # A frame, and an offset in it.
+_Frame = tuple[bytes, int, int, int]
+_Place = tuple[_Frame, int]  # A frame, and an offset in it.
 
 
 def _place(ref: PageRef) -> _Place:
@@ -29,7 +30,7 @@ class Footprints:
 
     def __init__(self, context: Context, job: Job, tops: Iterable[PageRef]) -> None:
         self._numbers: dict[_Place, int] = {}  # Of the pages, in the order in which they are read.
-        self._frames: dict[tuple[bytes, int, int, int], int] = {}
+        self._frames: dict[_Frame, int] = {}
         self._children: list[list[int]] = []
         addresses: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         weights: list[NDArray[np.float64]] = [np.empty(0)]
@@ -57,7 +58,7 @@ class Footprints:
             pages |= level
             level = {child for page in level for child in self._children[page]} - pages
         pieces = np.sort(np.concatenate([self._pieces_of_page[page] for page in pages]))
-        return pieces[np.diff(pieces, prepend=-1) != 0]
+        return np.extract(np.diff(pieces, prepend=-1), pieces)
 
     def _unseen(self, refs: Iterable[PageRef]) -> list[PageRef]:
         unseen = []
@@ -69,7 +70,7 @@ class Footprints:
 
     def _pieces(self, ref: PageRef, height: int, content: bytes, placement: bytes) -> dict[int, float]:
         """The weights, by address, of a page and of the chunks that it names."""
-        stored: list[tuple[tuple[bytes, int, int, int], int, int]] = [
+        stored: list[tuple[_Frame, int, int]] = [
             (ref.frame, ref.frame_offset, ref.length)
         ]
         if not height:

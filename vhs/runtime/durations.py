@@ -63,7 +63,7 @@ def _parse_text(text: str) -> float | None:
 
 def duration_text(nanoseconds: int) -> str:
     """In its two largest units, and in a form that `parse_duration` takes."""
-    parts = []
+    parts: list[str] = []
     for unit in ("d", "h", "m", "s") if nanoseconds >= SECOND else ("ms",):
         count, nanoseconds = divmod(nanoseconds, _UNITS[unit])
         if count or parts:
