@@ -129,9 +129,6 @@ class CacheFolder:
         if unused:
             self.account(-unused)
 
-    def exists(self, name: str) -> bool:
-        return os.access(f"{self.path}/{name}", os.F_OK)
-
     def delete(self, name: str) -> None:
         if freed := self._unlink(name):
             self.account(-freed)

@@ -34,9 +34,8 @@ def _warm(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
         warmed = repository.cache_warm(arguments.ref, progress=console.progress())
     console.result(warmed)
-    console.summary(
-        f"warmed {short(warmed.id)}: fetched {size(warmed.bytes_fetched)} of {size(warmed.size)}, {console.elapsed()}"
-    )
+    fetched = f"{size(warmed.bytes_fetched)} of {size(warmed.size)}"
+    console.summary(f"warmed {short(warmed.id)}: fetched {fetched}, {console.elapsed()}")
 
 
 def _clear(arguments: Namespace, console: Console) -> None:

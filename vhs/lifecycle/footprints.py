@@ -70,9 +70,7 @@ class Footprints:
 
     def _pieces(self, ref: PageRef, height: int, content: bytes, placement: bytes) -> dict[int, float]:
         """The weights, by address, of a page and of the chunks that it names."""
-        stored: list[tuple[_Frame, int, int]] = [
-            (ref.frame, ref.frame_offset, ref.length)
-        ]
+        stored: list[tuple[_Frame, int, int]] = [(ref.frame, ref.frame_offset, ref.length)]
         if not height:
             table = _core.Table()
             add_leaf(table, ref, height, content, placement)
