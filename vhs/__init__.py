@@ -17,6 +17,7 @@ from vhs.errors import (
     UsageError,
     VhsError,
 )
+from vhs.mount.results import Mount, Pin
 from vhs.name_results import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
 from vhs.repository import Repository
 from vhs.results import (
@@ -54,10 +55,12 @@ __all__ = [
     "Forgotten",
     "Fork",
     "Lease",
+    "Mount",
     "Name",
     "NoSpaceError",
     "NotFoundError",
     "Page",
+    "Pin",
     "Progress",
     "Relative",
     "Repository",

@@ -22,6 +22,8 @@ from vhs.errors import CancelledError, ConflictError, UsageError, VhsError
 COMMANDS = {
     "pack": ("save", "save a directory, a file or a block device as a snapshot"),
     "restore": ("restore", "bring a snapshot back, or roll a directory or image back in place"),
+    "mount": ("mounts", "use a snapshot at once, fetching only what is read"),
+    "unmount": ("mounts", "take a mount away, unless it has unsaved writes"),
     "list": ("browse", "list snapshots, newest first"),
     "show": ("browse", "describe a snapshot"),
     "ls": ("browse", "list a directory in a snapshot"),
@@ -32,6 +34,7 @@ COMMANDS = {
     "name": ("names", "list, move and delete names, and set their retention"),
     "lease": ("leases", "give a name one writer at a time"),
     "forget": ("names", "give snapshots up, so that gc can free their space"),
+    "pin": ("mounts", "list and delete the pins that keep mounted snapshots alive"),
     "copy": ("upkeep", "copy snapshots and names to another repository"),
     "du": ("compare", "add up the space that snapshots take, by name or tag"),
     "verify": ("maintain", "check that snapshots can be restored"),

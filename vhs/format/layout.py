@@ -10,6 +10,7 @@ NAMES = "names/"
 PINS = "pins/"
 ROOT_PREFIXES = (SNAPSHOTS, NAMES, PINS)
 MARKERS = "log/"
+PREFETCH = "prefetch/"  # Followed by the key of the root that was mounted.
 WRITERS = "writers/"
 RECEIPTS = "receipts/"
 

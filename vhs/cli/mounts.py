@@ -1,0 +1,93 @@
+"""`vhs mount`, `vhs unmount` and `vhs pin`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from vhs.catalog.spelling import short
+from vhs.cli.options import Parser, open_repository
+from vhs.cli.output import Console, columns, local_time
+from vhs.runtime.messages import printable
+
+
+def configure_mount(parser: Parser) -> None:
+    parser.usage = "vhs mount REF DIRECTORY [OPTIONS]"
+    parser.add_argument("ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one")
+    parser.add_argument("directory", metavar="DIRECTORY", help="missing or empty; one file appears inside it")
+    parser.add_switch("--writable", "keep writes on this host until `vhs pack DIRECTORY` saves them")
+    parser.add_switch("--allow-other", "let other users in, as far as the files' permissions do")
+    parser.add_switch("--no-pin", "write nothing to the repository; gc may then delete the mounted data")
+    parser.examples(
+        "vhs mount agent-1 /mnt/look",
+        "vhs mount agent-1 /srv/agent-1 --writable     then: vhs pack /srv/agent-1 --name agent-1",
+        "vhs mount vm-1 /srv/vm-1 --writable           then: mount -o loop /srv/vm-1/rootfs.ext4 /mnt/root",
+    )
+
+
+def run_mount(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        mount = repository.mount(
+            arguments.ref,
+            arguments.directory,
+            writable=arguments.writable,
+            allow_other=arguments.allow_other,
+            pin=not arguments.no_pin,
+        )
+    console.result(mount)
+    access = "writable" if mount.writable else "read-only"
+    console.summary(
+        f"mounted {short(mount.id)} on {printable(mount.directory)}, {access}; {console.elapsed()}"
+    )
+
+
+def configure_unmount(parser: Parser) -> None:
+    parser.usage = "vhs unmount DIRECTORY [OPTIONS]"
+    parser.add_argument("directory", metavar="DIRECTORY", help="as it was given to `vhs mount`")
+    parser.add_switch("--discard", "drop writes that have not been saved")
+    parser.examples("vhs unmount /mnt/look", "vhs unmount /srv/agent-1 --discard")
+
+
+def run_unmount(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        mount = repository.unmount(arguments.directory, discard=arguments.discard)
+    console.result(mount)
+    console.summary(f"unmounted {printable(mount.directory)}")
+
+
+def configure_pin(parser: Parser) -> None:
+    parser.add_action("list", "list the pins that keep mounted snapshots alive", _list).examples(
+        "vhs pin list"
+    )
+    delete = parser.add_action("delete", "remove a pin that a lost host has left", _delete)
+    delete.add_argument("id", metavar="ID", help="a pin's ID, or a unique prefix of one")
+    delete.examples("vhs pin delete 7c01d2")
+    parser.examples("vhs pin list", "vhs pin delete 7c01d2")
+
+
+def _list(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        pins = repository.list_pins()
+    rows = [
+        [
+            short(pin.id),
+            short(pin.snapshot),
+            local_time(pin.created_ns),
+            _shown(pin.host),
+            _shown(pin.directory),
+        ]
+        for pin in pins
+    ]
+    console.result(
+        pins, columns([["PIN", "SNAPSHOT", "CREATED", "HOST", "DIRECTORY"], *rows]) if rows else []
+    )
+
+
+def _shown(text: str) -> str:
+    return text if text.isprintable() else printable(text)
+
+
+def _delete(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        pin = repository.delete_pin(arguments.id)
+    console.result(pin)
+    console.summary(f"deleted pin {short(pin.id)} of snapshot {short(pin.snapshot)}")

@@ -1,0 +1,129 @@
+"""Starting a daemon, and the few messages that pass before it is on its own."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import select
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Self
+
+import vhs
+from vhs import errors
+from vhs.value import Value
+
+# `-S` saves the time that `site` takes. The daemon is given this process's path instead.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from vhs.mount.daemon import main; main()"
+_POLL_MILLISECONDS = 50
+_KILL = 9
+
+
+class Access(Value):
+    """How to open the repository. It may hold a key, so it is only ever sent through a pipe."""
+
+    location: str
+    cache: str
+    cache_limit: int
+    key: bytes | None
+
+
+class Orders(Value):
+    """What to serve, and where."""
+
+    directory: str
+    folder: str
+    kind: str
+    holder: str  # The key of a root that holds the snapshot.
+    identity: bytes
+    placement: bytes
+    resumed_from: list[str]  # The keys of roots, for the history of reads.
+    may_write_to_store: bool
+    allow_other: bool
+    images: list[int]
+
+
+def send(pipe: int, message: object) -> None:
+    data = marshal.dumps(message)  # type: ignore[arg-type]
+    view = memoryview(len(data).to_bytes(4, "little") + data)
+    while view:
+        view = view[os.write(pipe, view) :]
+
+
+def receive(pipe: int) -> Any:
+    def exactly(size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := os.read(pipe, size - len(data))):
+                raise EOFError
+            data += more
+        return data
+
+    return marshal.loads(exactly(int.from_bytes(exactly(4), "little")))
+
+
+class Launch:
+    """A daemon that starts up while its caller finds the snapshot. Unless it comes to `serve`, it is killed."""
+
+    def __init__(self, access: Access) -> None:
+        (input_, self._orders), (self._replies, output), (self._complaints, error) = (
+            os.pipe() for _ in range(3)
+        )
+        theirs = (input_, output, error)
+        self._serving = False
+        path = [*map(os.path.abspath, sys.path), os.path.dirname(vhs.__path__[0])]
+        try:
+            self._child = os.posix_spawn(
+                sys.executable,
+                [sys.executable, "-S", "-c", _PROGRAM, *path],
+                os.environ,
+                file_actions=[(os.POSIX_SPAWN_DUP2, pipe, number) for number, pipe in enumerate(theirs)],
+                setsid=True,
+            )
+        except OSError as failure:
+            self._close_pipes()
+            raise errors.VhsError(f"cannot start the mount's daemon: {failure}") from None
+        finally:
+            for pipe in theirs:
+                os.close(pipe)
+        with suppress(BrokenPipeError):
+            send(self._orders, access.as_dict())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self._serving:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child, _KILL)
+        with suppress(ChildProcessError):
+            os.waitpid(self._child, 0)  # The daemon is this child's child, so nobody need wait for that.
+        self._close_pipes()
+
+    def serve(self, orders: Orders, check: Callable[[], None]) -> int:
+        """Return the daemon's process ID once its mount is usable."""
+        with suppress(BrokenPipeError):
+            send(self._orders, orders.as_dict())
+        replies = select.poll()
+        replies.register(self._replies, select.POLLIN)
+        while not replies.poll(_POLL_MILLISECONDS):
+            check()
+        try:
+            reply = receive(self._replies)
+        except EOFError:
+            last_words = (
+                os.read(self._complaints, 1 << 16).decode(errors="replace").strip().rpartition("\n")[2]
+            )
+            raise errors.VhsError(
+                f"the mount's daemon did not start: {last_words or 'it was killed'}"
+            ) from None
+        if not isinstance(reply, int):
+            kind, message = reply
+            raise getattr(errors, kind, errors.VhsError)(message)
+        self._serving = True
+        return reply
+
+    def _close_pipes(self) -> None:
+        for pipe in (self._orders, self._replies, self._complaints):
+            os.close(pipe)

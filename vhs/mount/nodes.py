@@ -1,0 +1,156 @@
+"""A manifest's entries by node number, reading only the pages on the way to each.
+
+A node's number is its entry's place in the manifest, counted from 1, or else comes from its hard link
+group. So nothing has to be remembered for the kernel, and a new daemon gives the same numbers, which
+overlayfs depends on: it stores them in the upper layer.
+"""
+
+from __future__ import annotations
+
+import stat
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
+
+from vhs import _core
+from vhs.content.file_reader import FileReader
+from vhs.content.frame_reader import FrameReader
+from vhs.content.manifest import Manifest, Position, position
+from vhs.errors import DamagedError
+from vhs.format.pages import PageRef, pack_usage
+from vhs.format.records import Record
+
+LINKED = 1 << 59  # Numbers stay clear of the top bits, in which overlayfs tells its layers apart.
+
+_KEPT_LEAVES = 1024
+_KEPT_FILES = 256
+_BLOCK = 4096
+
+
+class Node(NamedTuple):
+    number: int
+    place: int
+    record: Record
+    table: _core.Table  # Its leaf.
+    row: int
+
+
+class _Interior(NamedTuple):
+    level: int
+    children: list[PageRef]
+    positions: list[Position]
+    entries_before: list[int]
+
+
+class _Manifest(Manifest):
+    """Keeps the leaves that it has decoded lately."""
+
+    def __init__(self, frames: FrameReader, root: PageRef) -> None:
+        super().__init__(frames, root)
+        decode = super().decode
+        self.leaf = lru_cache(_KEPT_LEAVES)(lambda ref: decode([ref]))
+
+    def decode(self, leaves: Iterable[PageRef]) -> _core.Table:
+        refs = list(leaves)
+        return self.leaf(refs[0]) if len(refs) == 1 else super().decode(refs)
+
+
+class Nodes:
+    """Any number of threads may share one."""
+
+    def __init__(self, frames: FrameReader, root: PageRef) -> None:
+        self.manifest = _Manifest(frames, root)
+        self._interior: dict[PageRef, _Interior] = {}
+        self._places_of_links: dict[int, int] = {}
+        self.reader = lru_cache(_KEPT_FILES)(self._reader)
+        self.record = lru_cache(_KEPT_FILES)(self._record)
+
+    def find(self, key: bytes) -> Node | None:
+        place, table, row = self._seek(key)
+        return self._node(place, table, row) if row < len(table) and table.key(row) == key else None
+
+    def get(self, number: int) -> Node:
+        return next(self.starting_at(self._place_of_link(number) if number & LINKED else number - 1))
+
+    def place_of(self, key: bytes) -> int:
+        """That of the first entry whose key is not less."""
+        return self._seek(key)[0]
+
+    def starting_at(self, place: int) -> Iterator[Node]:
+        while place < self.manifest.root.entries:
+            ref, before, level = self.manifest.root, 0, 2
+            while level > 1:
+                level, children, _, entries_before = self._page(ref)
+                child = bisect_right(entries_before, place - before, hi=len(children)) - 1
+                ref, before = children[child], before + entries_before[child]
+            table = self._leaf(ref)
+            for row in range(len(table) - ref.entries + place - before, len(table)):
+                yield self._node(place, table, row)
+                place += 1
+
+    def allocated(self, node: Node) -> int:
+        """The bytes of a file that are not holes. Past its first leaf, their stored size stands for them."""
+        record = node.record
+        if not stat.S_ISREG(record.mode):
+            return 0
+        total = record.size
+        if total > _BLOCK:
+            total = sum(extent[1] for extent in node.table.extents(node.row))
+            if total < record.size and node.row == len(node.table) - 1:
+                further = self.manifest.leaves((record.key, 0), (record.key, record.size))[1:]
+                total = min(record.size, total + sum(pack_usage(further).values()))
+        return -(-total // _BLOCK) * _BLOCK
+
+    def _record(self, number: int) -> Record:
+        return self.get(number).record
+
+    def _reader(self, number: int) -> FileReader:
+        return FileReader(self.manifest, self.record(number))
+
+    def _seek(self, key: bytes) -> tuple[int, _core.Table, int]:
+        ref, before, level = self.manifest.root, 0, 2
+        while level > 1:
+            level, children, positions, entries_before = self._page(ref)
+            child = bisect_right(positions, (key, 0)) - 1
+            ref, before = children[child], before + entries_before[child]
+        table = self._leaf(ref)
+        row = table.lower_bound(key)
+        return before + max(0, row - (len(table) - ref.entries)), table, row
+
+    def _leaf(self, ref: PageRef) -> _core.Table:
+        table = self.manifest.leaf(ref)
+        if len(table) != ref.entries + bool(ref.first_offset):
+            raise DamagedError(f"{ref.describe()} is malformed: its parent miscounts its entries")
+        return table
+
+    def _page(self, ref: PageRef) -> _Interior:
+        page = self._interior.get(ref)
+        if page is None:
+            self.manifest.leaves(position(ref), (ref.first_key, ref.first_offset + 1))  # Reads and checks it.
+            level, children = self.manifest.interior[ref]
+            before = list(accumulate((child.entries for child in children), initial=0))
+            if before[-1] != ref.entries:
+                raise DamagedError(f"{ref.describe()} is malformed: its parent miscounts its entries")
+            page = self._interior[ref] = _Interior(level, children, list(map(position, children)), before)
+        return page
+
+    def _node(self, place: int, table: _core.Table, row: int) -> Node:
+        record = Record._make(table.entry(row))
+        number = place + 1
+        if record.link_group:
+            number = number_of_group(record.link_group)
+            self._places_of_links[number] = place
+        return Node(number, place, record, table, row)
+
+    def _place_of_link(self, number: int) -> int:
+        if number not in self._places_of_links:  # The kernel has it from an earlier daemon.
+            for node in self.starting_at(0):
+                if node.number == number:
+                    break
+        return self._places_of_links[number]
+
+
+def number_of_group(link_group: int) -> int:
+    return LINKED | link_group % LINKED

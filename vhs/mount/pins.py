@@ -1,0 +1,90 @@
+"""Pins: roots that keep mounted snapshots alive."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
+from vhs.catalog.refs import Located, located_in, resolve
+from vhs.catalog.roots import StoredRoot, read_control, read_root, update_root
+from vhs.catalog.spelling import MIN_PREFIX, short
+from vhs.catalog.survey import read_roots
+from vhs.context import Context
+from vhs.errors import AccessDeniedError, DamagedError, NotFoundError, UsageError
+from vhs.format import layout
+from vhs.format.control import Control
+from vhs.format.roots import Root
+from vhs.mount.results import Pin
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable
+
+_ID_SIZE = 16
+_ATTEMPTS = 4
+
+
+def new_pin_id() -> str:
+    return os.urandom(_ID_SIZE).hex()
+
+
+def pinned(context: Context, pin_id: str) -> Located | None:
+    return located_in(read_root(context, layout.PINS + pin_id))
+
+
+def pin(context: Context, pin_id: str, located: Located, control: Control, directory: str) -> Located:
+    """`control` was read before `located`."""
+    key = layout.PINS + pin_id
+    tags = {"host": printable(os.uname().nodename), "directory": printable(directory)}
+    now = time.time_ns()
+    for _ in range(_ATTEMPTS):
+        snapshot = located.snapshot
+        try:
+            with Commit(context, new_writer_id(), snapshot.packs(), control.epoch) as commit:
+                commit.declare(StoredRoot(key=key))
+                commit.confirm()
+                holder = commit.publish(key, snapshot, lambda root: root.replace(tags=tags, changed_ns=now))
+                return Located(snapshot=snapshot, holder=holder)
+        except PacksLostError:
+            control, _ = read_control(context)
+            located = resolve(context, snapshot.id)
+        except AccessDeniedError as error:
+            raise AccessDeniedError(f"{error}; with read-only access, mount with --no-pin") from error
+    raise DamagedError(
+        f"snapshot {short(located.snapshot.id)} cannot be pinned, since data that it needs is damaged or "
+        "gone; see `vhs verify`, and mount with --no-pin to read what is left"
+    )
+
+
+def unpin(context: Context, pin_id: str) -> None:
+    update_root(context, read_root(context, layout.PINS + pin_id), _emptied)
+
+
+def _emptied(root: Root) -> Root:
+    return root if root == Root() else Root()
+
+
+def list_pins(context: Context, id_prefix: str = "") -> list[Pin]:
+    found = [
+        Pin(
+            id=held.key.removeprefix(layout.PINS),
+            snapshot=held.root.snapshot.id,
+            host=held.root.tags.get("host", ""),
+            directory=held.root.tags.get("directory", ""),
+            created_ns=held.root.changed_ns,
+        )
+        for held in read_roots(context, Job(), layout.PINS + id_prefix, skip_damaged=True)
+        if held.root.snapshot
+    ]
+    return sorted(found, key=lambda item: -item.created_ns)
+
+
+def delete_pin(context: Context, id_prefix: str) -> Pin:
+    if not (isinstance(id_prefix, str) and len(id_prefix) >= MIN_PREFIX and layout.is_hex(id_prefix)):
+        raise UsageError(f"{id_prefix!r} is not a pin's ID, nor its first {MIN_PREFIX} or more digits")
+    matches = list_pins(context, id_prefix[: 2 * _ID_SIZE + 1])
+    if not matches:
+        raise NotFoundError(f"there is no pin {id_prefix} in {context.store.location}; see `vhs pin list`")
+    if len(matches) > 1:
+        raise UsageError(f"more than one pin starts with {id_prefix}; give more of its ID")
+    unpin(context, matches[0].id)
+    return matches[0]

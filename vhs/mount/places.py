@@ -1,0 +1,23 @@
+"""Where this host keeps what it knows of its mounts. Every save asks, so this imports nothing more."""
+
+from __future__ import annotations
+
+import os
+
+from xxhash import xxh3_128_hexdigest
+
+
+def state_folder() -> str:
+    """Unsaved writes are here, so it is apart from the cache, which may be deleted at any time."""
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.realpath(os.environ.get("VHS_STATE_DIR") or os.path.join(base, "vhs"))
+
+
+def folder_of(directory: str) -> str:
+    """That of the mount on a real path."""
+    return f"{state_folder()}/mounts/{xxh3_128_hexdigest(os.fsencode(directory))}"
+
+
+def mount_around(path: str) -> str | None:
+    """The directory of the mount that a real path is, or lies directly in."""
+    return next((near for near in (path, os.path.dirname(path)) if os.path.exists(folder_of(near))), None)

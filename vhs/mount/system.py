@@ -1,0 +1,122 @@
+"""Mounting and unmounting, and other system calls that Python lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+
+from vhs.errors import TargetError, UnsupportedError, VhsError
+from vhs.runtime.messages import printable
+
+PUNCH_HOLE, KEEP_SIZE, ZERO_RANGE = 2, 1, 16
+
+_READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_ATIME = 1, 2, 4, 1024
+_DETACH, _NO_FOLLOW = 2, 8
+_AT_CWD, _AT_NO_FOLLOW = -100, 0x100
+_TIME_NOW, _TIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
+_DEVICE = "/dev/fuse"
+_HELPER = "fusermount3"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _checked(result: int) -> None:
+    if result:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+
+
+def mount(source: str, directory: str, kind: str, options: str, read_only: bool = False) -> None:
+    """A snapshot is untrusted, so its setuid bits and devices have no effect."""
+    flags = _NO_SUID | _NO_DEVICES | _NO_ATIME | (_READ_ONLY if read_only else 0)
+    names = map(os.fsencode, (source, directory, kind))
+    _checked(_libc.mount(*names, ctypes.c_ulong(flags), os.fsencode(options)))
+
+
+def mount_fuse(source: str, directory: str, options: list[str], read_only: bool) -> int:
+    """Return the descriptor on which the kernel will send its requests."""
+    try:
+        device = os.open(_DEVICE, os.O_RDWR)
+    except OSError as error:
+        raise UnsupportedError(
+            f"cannot open {_DEVICE}: {error.strerror}; load the fuse module and give this user access to it "
+            f"(in a container: --device {_DEVICE} --cap-add SYS_ADMIN), or use `vhs restore`"
+        ) from None
+    own = [f"fd={device}", "rootmode=40000", f"user_id={os.geteuid()}", f"group_id={os.getegid()}"]
+    try:
+        mount(source, directory, "fuse.vhs", ",".join([*own, *options]), read_only)
+    except OSError as error:
+        os.close(device)
+        if error.errno != errno.EPERM:
+            raise TargetError(f"cannot mount on {printable(directory)}: {error.strerror}") from None
+        access = "ro" if read_only else "rw"
+        return _mount_through_helper(
+            directory, [access, "noatime", "subtype=vhs", f"fsname={source}", *options]
+        )
+    return device
+
+
+def _mount_through_helper(directory: str, options: list[str]) -> int:
+    import socket
+
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            complaint = _run_helper(["-o", ",".join(options), "--", directory], theirs.fileno())
+        if complaint is not None:
+            raise UnsupportedError(
+                f"cannot mount on {printable(directory)}: {complaint}; mounting needs {_HELPER} (the package "
+                "fuse3) or root, and in a container --cap-add SYS_ADMIN; `vhs restore` needs neither"
+            )
+        return socket.recv_fds(ours, 1, 1)[1][0]
+
+
+def _run_helper(arguments: list[str], channel: int | None = None) -> str | None:
+    """Return what it complained of, if it failed."""
+    import subprocess
+
+    try:
+        done = subprocess.run(
+            [_HELPER, *arguments],
+            env={**os.environ, "_FUSE_COMMFD": str(channel)},
+            pass_fds=[] if channel is None else [channel],
+            capture_output=True,
+        )
+    except OSError as error:
+        return f"cannot run {_HELPER}: {error.strerror}"
+    return " ".join(done.stderr.decode(errors="replace").split()) if done.returncode else None
+
+
+def unmount(directory: str, even_if_busy: bool = False) -> None:
+    try:
+        _checked(_libc.umount2(os.fsencode(directory), _NO_FOLLOW | (_DETACH if even_if_busy else 0)))
+        return
+    except OSError as error:
+        complaint = error.strerror
+        if error.errno == errno.EPERM:
+            complaint = _run_helper(["-uz" if even_if_busy else "-u", "--", directory])
+    if complaint is not None:
+        raise VhsError(
+            f"cannot unmount {printable(directory)}: {complaint}; "
+            "stop the processes, loop devices and mounts that use it"
+        )
+
+
+def sources_at(directory: str) -> list[str]:
+    """What is mounted on a real path, the visible one last. This never waits for a daemon."""
+    escaped = os.fsencode(directory)
+    for special in b"\\ \t\n":
+        escaped = escaped.replace(bytes([special]), b"\\%03o" % special)
+    with open("/proc/self/mountinfo", "rb") as file:
+        lines = [line.split(b" ") for line in file if escaped in line]
+    return [os.fsdecode(fields[-2]) for fields in lines if fields[4] == escaped]
+
+
+def punch_hole(file: int, offset: int, length: int) -> None:
+    _checked(_libc.fallocate64(file, PUNCH_HOLE | KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(length)))
+
+
+def touch_access_time(path: bytes) -> None:
+    """Change nothing that a snapshot holds, and follow no symlink at the end."""
+    times = (ctypes.c_long * 4)(0, _TIME_NOW, 0, _TIME_OMIT)
+    _checked(_libc.utimensat(_AT_CWD, path, times, _AT_NO_FOLLOW))

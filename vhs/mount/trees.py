@@ -1,0 +1,102 @@
+"""Writable trees: an overlay each, over one read-only mount that all forks of a snapshot share."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from vhs.errors import TargetError, UnsupportedError, VhsError
+from vhs.mount import system, upper
+from vhs.mount.places import state_folder
+from vhs.mount.state import MountRecord, MountState
+from vhs.runtime.messages import printable
+
+# Directories can be renamed, hard links stay linked, a change of attributes copies no data, and all
+# entries have one device number.
+_FEATURES = "redirect_dir=on,index=on,metacopy=on,xino=on"
+_EXIT_SECONDS = 5.0
+
+
+def lower_of(record: MountRecord) -> MountState:
+    return MountState(f"{state_folder()}/lowers/{record.scope}-{record.snapshot}")
+
+
+def _use_mark(lower: MountState, user: MountState) -> str:
+    return f"{lower.folder}/users/{os.path.basename(user.folder)}"
+
+
+def is_served(record: MountRecord) -> bool:
+    """Whether the daemon that the overlay was laid on still runs."""
+    lower = lower_of(record)
+    current = lower.read()
+    return current is not None and current.pid == record.pid and lower.has_daemon()
+
+
+def attach(
+    state: MountState,
+    record: MountRecord,
+    serve: Callable[[MountState, MountRecord], int],
+    check: Callable[[], None],
+) -> MountRecord:
+    lower = lower_of(record)
+    with lower.locked(check):
+        os.makedirs(os.path.dirname(_use_mark(lower, state)), 0o700, exist_ok=True)
+        os.close(os.open(_use_mark(lower, state), os.O_WRONLY | os.O_CREAT, 0o600))
+        shared = lower.read()
+        if not (shared and lower.has_daemon() and lower.is_mounted()):
+            if lower.is_mounted():
+                system.unmount(lower.directory, even_if_busy=True)
+            lower.forget_daemon()
+            os.makedirs(os.path.dirname(lower.directory), 0o700, exist_ok=True)
+            os.makedirs(lower.directory, exist_ok=True)
+            shared = record.replace(directory=lower.directory, kind="lower", pin=None, saved=None, clean=None)
+            lower.write(shared := shared.replace(pid=serve(lower, shared)))
+    was_clean = not os.path.exists(state.upper) or not has_unsaved(state, record)
+    if not os.path.exists(state.upper):
+        upper.create(state, lower.directory)
+    _mount_overlay(state, lower.directory)
+    # Overlayfs marks the upper directory as it mounts it.
+    return record.replace(pid=shared.pid, clean=upper.survey(state.upper) if was_clean else record.clean)
+
+
+def _mount_overlay(state: MountState, lower: str) -> None:
+    layers = {"lowerdir": lower, "upperdir": state.upper, "workdir": state.work}
+    escapes = str.maketrans({special: f"\\{special}" for special in "\\,:"})
+    options = ",".join(f"{name}={path.translate(escapes)}" for name, path in layers.items())
+    try:
+        system.mount(state.source, state.directory, "overlay", f"{options},{_FEATURES}")
+    except OSError as error:
+        where = printable(state.directory)
+        if error.errno == errno.EBUSY:
+            raise TargetError(f"the last mount on {where} is still in use; stop what uses it") from None
+        remedy = {
+            errno.EPERM: "a writable tree needs root (CAP_SYS_ADMIN)",
+            errno.ENODEV: "load the overlay module",
+        }.get(error.errno or 0, "set VHS_STATE_DIR to a folder on ext4, XFS or btrfs")
+        raise UnsupportedError(
+            f"cannot mount an overlay on {where}: {error.strerror}; {remedy}, or use `vhs restore`"
+        ) from None
+
+
+def has_unsaved(state: MountState, record: MountRecord) -> bool:
+    return os.path.exists(state.upper) and (record.clean is None or upper.survey(state.upper) != record.clean)
+
+
+def release_lower(state: MountState, record: MountRecord) -> None:
+    """Unmount the lower layer, unless another fork uses it."""
+    lower = lower_of(record)
+    with lower.locked(lambda: None):
+        with suppress(FileNotFoundError):
+            os.unlink(_use_mark(lower, state))
+        with suppress(FileNotFoundError):
+            if os.listdir(os.path.dirname(_use_mark(lower, state))):
+                return
+        if lower.is_mounted():
+            with suppress(VhsError):
+                system.unmount(lower.directory, even_if_busy=True)
+        lower.await_daemon_exit(_EXIT_SECONDS)
+        with suppress(OSError):
+            os.rmdir(lower.directory)
+        lower.remove()

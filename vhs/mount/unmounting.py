@@ -1,0 +1,85 @@
+"""Unmounting, without ever dropping a write that the caller has not given up."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from vhs.context import Context
+from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
+from vhs.mount import images, pins, system, trees
+from vhs.mount.results import Mount
+from vhs.mount.state import MountRecord, MountState
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable, warn
+
+# Opens the repository at a location, which need not be the caller's.
+Reopen = Callable[[str], AbstractContextManager[Context]]
+
+_EXIT_SECONDS = 5.0
+
+
+def describe(record: MountRecord) -> Mount:
+    return Mount(
+        id=record.snapshot,
+        directory=record.directory,
+        writable=record.writable,
+        pin=record.pin,
+        pid=record.pid,
+    )
+
+
+def is_served(state: MountState, record: MountRecord) -> bool:
+    return trees.is_served(record) if record.kind == "tree" else state.has_daemon()
+
+
+def has_unsaved(state: MountState, record: MountRecord) -> bool:
+    return trees.has_unsaved(state, record) if record.kind == "tree" else images.has_unsaved(state, record)
+
+
+def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
+    """Drop all that a mount held, once it is off its directory."""
+    if record.kind == "tree":
+        trees.release_lower(state, record)
+    if record.pin:
+        try:
+            with reopen(record.repository) as context:
+                pins.unpin(context, record.pin)
+        except VhsError as error:
+            warn(f"the mount's pin was left ({error}); remove it with `vhs pin delete {record.pin}`")
+    state.remove()
+
+
+def unmount(job: Job, directory: str, discard: bool, reopen: Reopen) -> Mount:
+    state = MountState(directory)
+    where = printable(directory)
+    missing = NotFoundError(f"{where} is not a vhs mount, or was mounted by another user or VHS_STATE_DIR")
+    if not os.path.exists(state.folder):
+        raise missing
+    with state.locked(job.check):
+        try:
+            record = state.read()
+        except DamagedError:
+            if not discard:
+                raise
+            record = MountRecord(directory=directory, kind="read-only", repository="", scope="", snapshot="")
+        if record is None:
+            raise missing
+
+        def refuse_to_lose(remedy: str) -> None:
+            if not discard and has_unsaved(state, record):
+                raise ConflictError(f"{where} has unsaved writes; {remedy}, or drop them with --discard")
+
+        mount_again = f"mount {record.snapshot[:12]} there again with --writable and save them"
+        if state.is_mounted():
+            served = is_served(state, record)
+            refuse_to_lose("save them with `vhs pack`" if served else mount_again)
+            if system.sources_at(directory)[-1] != state.source:
+                raise VhsError(f"something else is mounted over {where}; unmount that first")
+            system.unmount(directory, even_if_busy=not served and record.kind != "tree")
+        if not state.await_daemon_exit(_EXIT_SECONDS) and record.writable and not discard:
+            raise VhsError(f"{where} is still mounted elsewhere, as in a container; end that, and try again")
+        refuse_to_lose(mount_again)  # Something may have been written since the first look.
+        release(state, record, reopen)
+    return describe(record)

@@ -1,0 +1,161 @@
+"""The upper layer of a writable tree: making it, telling whether it has changed, and completing it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from xxhash import xxh3_128_intdigest
+
+from vhs import _core
+from vhs.format.paths import names_of
+from vhs.format.records import Record
+from vhs.mount import system
+from vhs.mount.nodes import LINKED, number_of_group
+from vhs.mount.state import MountState
+
+_COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which files are stamped with.
+_TICK_NS = 10**7
+_HARMLESS_SIGNAL = 23  # SIGURG, for when somebody's open breaks a lease.
+_FLUSHED_SINGLY = 1000
+_NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
+
+
+def create(state: MountState, lower: str) -> None:
+    """An overlay's top directory has the upper layer's attributes, so that takes the snapshot's."""
+    draft = f"{state.upper}.new"
+    os.mkdir(draft)
+    os.mkdir(state.work)
+    top = os.stat(lower)
+    for inherited in ("system.posix_acl_access", "system.posix_acl_default"):
+        with suppress(OSError):
+            os.removexattr(draft, inherited)
+    os.chown(draft, top.st_uid, top.st_gid)
+    for name in os.listxattr(lower):
+        os.setxattr(draft, name, os.getxattr(lower, name))
+    os.chmod(draft, stat.S_IMODE(top.st_mode))
+    os.utime(draft, ns=(top.st_atime_ns, top.st_mtime_ns))
+    os.rename(draft, state.upper)
+
+
+def _statuses(upper: str) -> Iterator[tuple[str, os.stat_result]]:
+    yield upper, os.lstat(upper)
+    folders = [upper]
+    while folders:
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                yield entry.path, (status := entry.stat(follow_symlinks=False))
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(entry.path)
+
+
+def survey(upper: str, earlier: str | None = None) -> str | None:
+    """A digest of every entry's stat, then the newest ctime. None means that the layer would not hold still.
+
+    Given an `earlier` one, it also makes sure that any write from now on will change the result.
+    """
+    digest = newest = 0
+    since = int(earlier.partition("-")[2]) if earlier else 0
+    recent = []
+    try:
+        for path, status in _statuses(upper):
+            stamp = b"%d %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            digest += xxh3_128_intdigest(stamp)
+            newest = max(newest, status.st_ctime_ns)
+            if status.st_ctime_ns > since and stat.S_ISREG(status.st_mode):
+                recent.append(path)
+        if earlier is not None:
+            _flush_mappings(upper, recent)
+    except OSError:
+        return None
+    while earlier is not None and 0 <= newest - time.clock_gettime_ns(_COARSE_CLOCK) < 2 * _TICK_NS:
+        time.sleep(0.001)
+    return f"{digest:x}-{newest}"
+
+
+def _flush_mappings(upper: str, paths: list[str]) -> None:
+    """A write through a shared mapping moves the ctime only if the page was clean."""
+    for path in paths if len(paths) <= _FLUSHED_SINGLY else [upper]:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            if path == upper:
+                _core.sync_file_system(file)
+            elif _may_have_writer(file):
+                os.fdatasync(file)
+        finally:
+            os.close(file)
+
+
+def _may_have_writer(file: int) -> bool:
+    try:
+        fcntl.fcntl(file, fcntl.F_SETSIG, _HARMLESS_SIGNAL)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError:
+        return True
+    return False
+
+
+def link_up(state: MountState, lower_records: Callable[[], Iterable[Record]]) -> None:
+    """Bring every name of a changed hard link into the upper layer, so that it alone says what has changed.
+
+    Overlayfs shows a change under all of a file's names, but only adds those that were themselves used.
+    """
+    numbers = set(_partly_linked(f"{state.work}/index"))
+    if not numbers:
+        return
+    merged = os.fsencode(state.directory)
+    device = os.stat(merged).st_dev
+    shown_at = _where_lower_folders_show(os.fsencode(state.upper))
+    for record in lower_records():
+        if record.link_group and (number := number_of_group(record.link_group)) in numbers:
+            names = names_of(record.key)
+            for depth in range(len(names)):
+                if (folder := shown_at.get(tuple(names[:depth]))) is not None:
+                    path = b"/".join([merged, *folder, *names[depth:]])
+                    with suppress(FileNotFoundError, NotADirectoryError):
+                        status = os.lstat(path)
+                        if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
+                            system.touch_access_time(path)
+
+
+def _partly_linked(index: str) -> Iterator[int]:
+    """The node numbers of the lower files that have been copied up, and have names that were not."""
+    for name in os.listdir(index) if os.path.isdir(index) else ():
+        # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
+        if not name.startswith("#") and _mark(os.fsencode(f"{index}/{name}"), "nlink") not in (b"U-1", None):
+            high, low = memoryview(bytes.fromhex(name)[_NODE_IN_HANDLE]).cast("I")
+            yield high << 32 | low
+
+
+def _mark(path: bytes, name: str) -> bytes | None:
+    try:
+        return os.getxattr(path, f"trusted.overlay.{name}", follow_symlinks=False)
+    except OSError:
+        return None
+
+
+def _where_lower_folders_show(upper: bytes) -> dict[tuple[bytes, ...], tuple[bytes, ...]]:
+    """The path in the mount of the top directory and of each one that was renamed, by its lower path."""
+    shown_at: dict[tuple[bytes, ...], tuple[bytes, ...]] = {(): ()}
+    ahead: list[tuple[tuple[bytes, ...], tuple[bytes, ...]]] = [((), ())]
+    while ahead:
+        shown, lower = ahead.pop()
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(b"/".join([upper, *shown])) as entries,
+        ):
+            for entry in (entry for entry in entries if entry.is_dir(follow_symlinks=False)):
+                redirect = _mark(entry.path, "redirect")
+                if redirect and redirect.startswith(b"/"):
+                    origin = tuple(redirect.split(b"/")[1:])
+                else:
+                    origin = (*lower, redirect or entry.name)
+                if redirect:
+                    shown_at[origin] = (*shown, entry.name)
+                ahead.append(((*shown, entry.name), origin))
+    return shown_at

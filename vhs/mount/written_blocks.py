@@ -1,0 +1,201 @@
+"""What has been written to one image of a writable mount, in two files that outlive the daemon.
+
+`data` is sparse, as long as the image, and has each written block in its own place. `map` has the image's
+attributes, then a state for them and for every block. The daemon and a save, which are different processes,
+both change states, and take turns by a lock on `map`.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import re
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from vhs.format.records import Record
+from vhs.mount import system
+
+BLOCK = 4096
+
+UNTOUCHED = b"\0"  # As in the mounted snapshot. In every other state, the block is in `data`.
+SAVED = b"\1"  # As in the snapshot that was last saved.
+DIRTY = b"\2"
+SAVING = b"\3"  # Not written since a save began. Until one succeeds, this is as good as dirty.
+UNSAVED = DIRTY + SAVING
+WRITTEN = SAVED + UNSAVED
+
+_ATTRIBUTES = struct.Struct("<IIIqI")  # Mode, user, group, and mtime in seconds and nanoseconds.
+_OWN_STATE = _ATTRIBUTES.size
+_FIRST_STATE = 4096
+_SCAN = 1 << 20
+
+ReadSaved = Callable[[memoryview, int], int]
+
+
+def _blocks(offset: int, length: int) -> tuple[int, int]:
+    return offset // BLOCK, -(-(offset + length) // BLOCK)
+
+
+def _write_all(file: int, data: bytes | bytearray | memoryview, offset: int) -> None:
+    view = memoryview(data)
+    while view:
+        count = os.pwrite(file, view, offset)
+        view, offset = view[count:], offset + count
+
+
+class WrittenBlocks:
+    """Threads may share one. `read_saved` fills a buffer from the mounted snapshot's file."""
+
+    def __init__(self, stem: str, flags: int = 0) -> None:
+        self.data = os.open(f"{stem}.data", os.O_RDWR | flags, 0o600)
+        self._map = os.open(f"{stem}.map", os.O_RDWR | flags, 0o600)
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def create(stem: str, record: Record) -> None:
+        blocks = WrittenBlocks(stem, os.O_CREAT | os.O_TRUNC)
+        try:
+            os.ftruncate(blocks.data, record.size)
+            _write_all(blocks._map, _ATTRIBUTES.pack(*record[1:6]) + UNTOUCHED, 0)
+        finally:
+            blocks.close()
+
+    def close(self) -> None:
+        os.close(self.data)
+        os.close(self._map)
+
+    def sync(self) -> None:
+        os.fdatasync(self.data)
+        os.fdatasync(self._map)
+
+    def size(self) -> int:
+        return os.fstat(self.data).st_size
+
+    def describe(self, saved: Record) -> Record:
+        mode, uid, gid, mtime, mtime_ns = _ATTRIBUTES.unpack(os.pread(self._map, _ATTRIBUTES.size, 0))
+        return saved._replace(mode=mode, uid=uid, gid=gid, mtime=mtime, mtime_ns=mtime_ns, size=self.size())
+
+    def read_into(self, buffer: memoryview, offset: int, read_saved: ReadSaved) -> int:
+        """`buffer` holds zeros, which stay where the image has outgrown the snapshot's file."""
+        length = max(0, min(len(buffer), self.size() - offset))
+        first, end = _blocks(offset, length)
+        for run in re.finditer(b"\0+|[^\0]+", self._states(first, end)):
+            start = max(offset, (first + run.start()) * BLOCK)
+            part = buffer[start - offset : min(length, (first + run.end()) * BLOCK - offset)]
+            if run[0].startswith(UNTOUCHED):
+                read_saved(part, start)
+            else:
+                os.preadv(self.data, [part], start)
+        return length
+
+    def write(self, data: memoryview, offset: int, read_saved: ReadSaved) -> None:
+        with self._changing(offset, len(data), read_saved):
+            _write_all(self.data, data, offset)
+
+    def zero(self, offset: int, length: int, read_saved: ReadSaved) -> None:
+        if (length := min(length, self.size() - offset)) > 0:
+            with self._changing(offset, length, read_saved):
+                system.punch_hole(self.data, offset, length)
+
+    def resize(self, size: int, read_saved: ReadSaved) -> None:
+        # What is cut off counts as written, or the snapshot's bytes would come back if the file grew again.
+        with self._changing(size, max(0, self.size() - size), read_saved):
+            os.ftruncate(self.data, size)
+
+    def set_attributes(self, change: Callable[[Record], Record]) -> None:
+        with self._locked():
+            self._store_attributes(change)
+
+    def _store_attributes(self, change: Callable[[Record], Record]) -> None:
+        record = change(Record(b"", *_ATTRIBUTES.unpack(os.pread(self._map, _ATTRIBUTES.size, 0))))
+        _write_all(self._map, _ATTRIBUTES.pack(*record[1:6]) + DIRTY, 0)
+
+    @contextmanager
+    def _changing(self, offset: int, length: int, read_saved: ReadSaved) -> Iterator[None]:
+        """Wherever the daemon is killed, a block that differs from the last save is dirty, and whole."""
+        first, end = _blocks(offset, length) if length else (0, 0)
+        # The store may be slow, so the rest of a partly written block is fetched before taking the lock.
+        edges = {}
+        for block in {at // BLOCK for at in (offset, offset + length) if length and at % BLOCK}:
+            if self._states(block, block + 1) == UNTOUCHED:
+                edges[block] = memoryview(bytearray(BLOCK))
+                edges[block] = edges[block][: read_saved(edges[block], block * BLOCK)]
+        with self._locked():
+            seconds, nanos = divmod(time.time_ns(), 10**9)
+            self._store_attributes(lambda record: record._replace(mtime=seconds, mtime_ns=nanos))
+            for block, saved in edges.items():
+                if self._states(block, block + 1) == UNTOUCHED:
+                    _write_all(self.data, saved, block * BLOCK)
+                    self._set_states(block, DIRTY)
+            untouched = False
+            for start in range(first, end, _SCAN):
+                states = self._states(start, min(end, start + _SCAN))
+                untouched |= UNTOUCHED in states
+                if SAVED in states or SAVING in states:
+                    self._set_states(start, states.replace(SAVED, DIRTY).replace(SAVING, DIRTY))
+            yield
+            for start in range(first, end, _SCAN) if untouched else ():
+                self._set_states(start, DIRTY * min(end - start, _SCAN))
+
+    def has_unsaved(self) -> bool:
+        """Every change also makes the attributes dirty."""
+        return os.pread(self._map, 1, _OWN_STATE) in UNSAVED
+
+    def changed_during_save(self) -> bool:
+        return os.pread(self._map, 1, _OWN_STATE) == DIRTY
+
+    def begin_save(self) -> None:
+        self._turn(DIRTY, SAVING)
+
+    def finish_save(self) -> None:
+        self._turn(SAVING, SAVED)
+
+    def ranges(self, states: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        """Yield the offset and length of each run of blocks in any of some states, within the image."""
+        stop = self.size() if stop is None else stop
+        for first, piece in self._pieces(*_blocks(start, stop - start)):
+            for run in re.finditer(b"[%b]+" % states, piece):
+                low = max(start, (first + run.start()) * BLOCK)
+                yield low, min(stop, (first + run.end()) * BLOCK) - low
+
+    def _turn(self, old: bytes, new: bytes) -> None:
+        with self._locked():
+            for first, piece in self._pieces(0, max(0, os.fstat(self._map).st_size - _FIRST_STATE)):
+                if old in piece:
+                    self._set_states(first, piece.replace(old, new))
+            if os.pread(self._map, 1, _OWN_STATE) == old:
+                _write_all(self._map, new, _OWN_STATE)
+
+    def _pieces(self, first: int, end: int) -> Iterator[tuple[int, bytes]]:
+        """Yield states with the block that they start at, passing over the holes of the map."""
+        while first < end:
+            try:
+                first = os.lseek(self._map, _FIRST_STATE + first, os.SEEK_DATA) - _FIRST_STATE
+                hole = os.lseek(self._map, _FIRST_STATE + first, os.SEEK_HOLE) - _FIRST_STATE
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                return
+            if first < (stop := min(end, hole, first + _SCAN)):
+                yield first, self._states(first, stop)
+            first = max(first, stop)
+
+    def _states(self, first: int, end: int) -> bytes:
+        return os.pread(self._map, end - first, _FIRST_STATE + first).ljust(end - first, UNTOUCHED)
+
+    def _set_states(self, first: int, states: bytes) -> None:
+        _write_all(self._map, states, _FIRST_STATE + first)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._lock:
+            fcntl.flock(self._map, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(self._map, fcntl.LOCK_UN)
