@@ -102,6 +102,11 @@ void target_settle(struct target *target);
 bool target_remove(struct target *target, bool *more, struct failure *failure);
 bool target_prepare(struct target *target, struct batch *batch, bool *more, struct failure *failure);
 bool target_plan(struct target *target, struct failure *failure);
+struct extent_run {
+    const uint32_t *at, *end;
+};
+/* The indices of the extents that are needed of a frame. */
+struct extent_run target_extents(const struct target *target, uint32_t frame);
 /* Lists the chunks that are needed of a frame as spans. Once they are hashed, it can be written. */
 bool target_list_chunks(const struct target *target, uint32_t frame, struct batch *batch);
 bool target_write(struct target *target, uint32_t frame, const uint8_t *plain, struct batch *batch,

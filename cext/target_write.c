@@ -44,11 +44,7 @@ bool target_plan(struct target *target, struct failure *failure) {
     return true;
 }
 
-struct extent_run {
-    const uint32_t *at, *end;
-};
-
-static struct extent_run extents_of(const struct target *target, uint32_t frame) {
+struct extent_run target_extents(const struct target *target, uint32_t frame) {
     const uint32_t *starts = ARRAY_ITEMS(target->frame_starts, uint32_t),
                    *all = ARRAY_ITEMS(target->by_frame, uint32_t);
     return (struct extent_run){all + starts[frame], all + starts[frame + 1]};
@@ -57,7 +53,7 @@ static struct extent_run extents_of(const struct target *target, uint32_t frame)
 bool target_list_chunks(const struct target *target, uint32_t frame, struct batch *batch) {
     batch->spans.size = 0;
     struct extent last = {0};
-    for (struct extent_run run = extents_of(target, frame); run.at < run.end; run.at++) {
+    for (struct extent_run run = target_extents(target, frame); run.at < run.end; run.at++) {
         const struct extent *extent = table_extent(target->wanted, *run.at);
         array_shed_sometimes(run.end - run.at);
         if (last.frame_offset == extent->frame_offset && last.chunk_length == extent->chunk_length &&
@@ -184,7 +180,7 @@ bool target_write(struct target *target, uint32_t frame, const uint8_t *plain, s
             return fail_at_key(failure, FAILURE_MALFORMED, "a chunk does not match its ID",
                                target_key(target, extent->entry));
     }
-    struct extent_run all = extents_of(target, frame);
+    struct extent_run all = target_extents(target, frame);
     for (struct extent_run run = {all.at, all.at}; run.at < all.end && !failure->code; run.at = run.end) {
         uint32_t index = table_extent(target->wanted, *run.at)->entry;
         const struct entry *entry = table_entry(target->wanted, index);

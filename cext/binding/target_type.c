@@ -166,6 +166,21 @@ static PyObject *first_path(TargetObject *self, PyObject *arguments) {
     return path_of_key(target_key(target, table_extent(target->wanted, extent)->entry));
 }
 
+static PyObject *uses(TargetObject *self, PyObject *arguments) {
+    struct target *target = &self->target;
+    Py_ssize_t place;
+    uint32_t index = 0;
+    if (!PyArg_ParseTuple(arguments, "n", &place) || !planned_frame(target, place, &index)) return NULL;
+    PyObject *list = PyList_New(0);
+    for (struct extent_run run = target_extents(target, index); list && run.at < run.end; run.at++) {
+        const struct extent *extent = table_extent(target->wanted, *run.at);
+        if (!append_new(list, Py_BuildValue("IIy#II", extent->frame_offset, extent->chunk_length, extent->id,
+                                            (Py_ssize_t)CHUNK_ID_SIZE, extent->skip, extent->length)))
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
 static PyObject *write_frame(TargetObject *self, PyObject *arguments) {
     struct target *target = &self->target;
     Py_ssize_t place;
@@ -175,9 +190,10 @@ static PyObject *write_frame(TargetObject *self, PyObject *arguments) {
     uint32_t index = 0;
     if (!PyArg_ParseTuple(arguments, "ny*O!O", &place, &plain, &BatchType, &batch, &hasher)) return NULL;
     if (planned_frame(target, place, &index)) {
+        batch->batch.spans.size = 0;
         if (plain.len != table_frame(target->wanted, index)->plain) {
             PyErr_SetString(PyExc_ValueError, "the frame has the wrong length");
-        } else if (!target_list_chunks(target, index, &batch->batch)) {
+        } else if (hasher != Py_None && !target_list_chunks(target, index, &batch->batch)) {
             PyErr_NoMemory();
         } else if (hash_spans(hasher, plain.buf, &batch->batch)) {
             DECLARE_FAILURE(failure);
@@ -221,6 +237,7 @@ static PyMethodDef methods[] = {
     METHOD("plan", plan),
     METHOD("frame", frame),
     METHOD("first_path", first_path),
+    METHOD("uses", uses),
     METHOD("write_frame", write_frame),
     METHOD("make_links", make_links),
     METHOD("close_directories", close_directories),

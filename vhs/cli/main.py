@@ -37,6 +37,7 @@ COMMANDS = {
     "pin": ("mounts", "list and delete the pins that keep mounted snapshots alive"),
     "copy": ("upkeep", "copy snapshots and names to another repository"),
     "du": ("compare", "add up the space that snapshots take, by name or tag"),
+    "gc": ("upkeep", "apply retention, and free the space that nothing needs"),
     "verify": ("maintain", "check that snapshots can be restored"),
     "cache": ("cache", "inspect, fill or empty this host's cache"),
     "init": ("maintain", "make an empty repository"),

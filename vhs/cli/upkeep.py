@@ -38,3 +38,33 @@ def run_copy(arguments: Namespace, console: Console) -> None:
         f"copied {counted(len(copied.items), 'snapshot')} to {printable(copied.repository)}: "
         f"{size(copied.bytes_stored)} sent in {console.elapsed()}"
     )
+
+
+def configure_gc(parser: Parser) -> None:
+    parser.add_switch("--dry-run", "say what would go, and change nothing")
+    parser.add_argument(
+        "--grace", default="1h", metavar="TIME", help="leave younger data alone (default: 1h)"
+    )
+    parser.add_switch("--thorough", "leave no byte that only forgotten snapshots held; allows no grace")
+    parser.examples("vhs gc", "vhs gc --dry-run --grace 0s", "vhs forget 3f9c2a && vhs gc --thorough")
+
+
+def run_gc(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments) as repository:
+        done = repository.gc(
+            dry_run=arguments.dry_run,
+            grace=arguments.grace,
+            thorough=arguments.thorough,
+            progress=console.progress(),
+        )
+    expire, free = ("would expire", "would free") if done.dry_run else ("expired", "freed")
+    lines = [f"{expire} name {name}" for name in done.expired_names]
+    console.result(done, [*lines, *(f"{expire} snapshot {expired}" for expired in done.expired_snapshots)])
+    summary = f"{free} {size(max(0, done.bytes_freed))} from {counted(done.packs_deleted, 'pack')}"
+    if done.packs_compacted:
+        summary += f" ({done.packs_compacted:,} compacted into {size(done.bytes_written)})"
+    if done.writers_cleared:
+        summary += f", with what {counted(done.writers_cleared, 'stalled writer')} left"
+    if done.bytes_in_grace:
+        summary += f"; {size(done.bytes_in_grace)} more is unused, but younger than --grace {arguments.grace}"
+    console.summary(summary)

@@ -11,14 +11,17 @@ from vhs.errors import DamagedError
 from vhs.format.layout import pack_key
 from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame, Record
+from vhs.format.redaction import covers, readable_ranges
 
 _KEPT_LEAVES = 8
 
 
 def checked_chunk(frames: FrameReader, extent: Extent, plain: bytes | memoryview) -> memoryview:
-    """The whole chunk of an extent, out of its decoded frame."""
+    """The chunk of an extent, out of its decoded frame. Outside the extent it may have been redacted."""
     chunk = memoryview(plain)[extent.frame_offset : extent.frame_offset + extent.chunk_length]
-    if frames.context.protection.digest(chunk) != extent.chunk_id:
+    protection = frames.context.protection
+    readable = readable_ranges(protection, plain, extent.frame_offset, extent.chunk_length, extent.chunk_id)
+    if not covers(readable, extent.skip, extent.skip + extent.length):
         frames.evict(Frame(*extent.frame))
         raise DamagedError(f"a chunk in {pack_key(extent.frame[0])} does not match its ID")
     return chunk

@@ -41,7 +41,8 @@ class PageGraph:
         refs = list(tops)
         while refs := [ref for ref in dict.fromkeys(refs) if ref not in interior and enter(ref)]:
             interior.update(dict.fromkeys(refs))
-            for ref, level, content, placement in self._read([r for r in refs if r not in self._interior]):
+            unread = [ref for ref in refs if ref not in self._interior and ref not in self.unreadable]
+            for ref, level, content, placement in self._read(unread):
                 try:
                     self._interior[ref] = level, decode_refs(content, placement, ref.describe())
                 except DamagedError as error:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from vhs.errors import UsageError
 from vhs.facade.base import Location, OnProgress, Ref, RepositoryBase, ref_text
 from vhs.runtime.arguments import one_or_many
+from vhs.runtime.durations import Duration, parse_duration
 from vhs.runtime.job import Job
-from vhs.upkeep_results import Copied
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from vhs.upkeep_results import Collected, Copied
 
 
 class Upkeep(RepositoryBase):
@@ -40,3 +38,24 @@ class Upkeep(RepositoryBase):
                 other = self._unopened(to, True, self._threads, self._cache, self._key or False)
                 to = opened.enter_context(other)
             return copy(source, opened.enter_context(to._call()), Job(progress, cancel), found)
+
+    def gc(
+        self,
+        *,
+        dry_run: bool = False,
+        grace: Duration = "1h",
+        thorough: bool = False,
+        progress: OnProgress = None,
+        cancel: threading.Event | None = None,
+    ) -> Collected:
+        """Apply retention, and free the space that nothing needs. Saves and restores go on meanwhile.
+
+        What is younger than `grace` is left alone, which only spares writers a retry. `thorough` allows no
+        grace, and returns only if no byte that only forgotten snapshots held is left.
+        """
+        from vhs.lifecycle.gc.collecting import Collection
+
+        grace_ns = parse_duration(grace, "the grace")
+        with self._call() as context:
+            collection = Collection(context, Job(progress, cancel), grace_ns, thorough)
+            return collection.rehearse() if dry_run else collection.run()

@@ -29,9 +29,12 @@ class Control(Value):
     doomed: tuple[tuple[int, frozenset[bytes]], ...] = ()  # By the epoch that their doom began.
     damaged: frozenset[bytes] = frozenset()
 
+    def doomed_packs(self) -> frozenset[bytes]:
+        return frozenset[bytes]().union(*(packs for _, packs in self.doomed))
+
     def unusable(self) -> frozenset[bytes]:
         """The packs that no new snapshot may point into."""
-        return self.damaged.union(*(packs for _, packs in self.doomed))
+        return self.damaged | self.doomed_packs()
 
     def encode(self) -> bytes:
         """Each encoding has a fresh nonce, so no two writes are ever alike."""

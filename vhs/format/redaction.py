@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from vhs.format.protection import Protection
 
 Ranges = tuple[tuple[int, int], ...]  # Half-open, in order, and apart.
+Use = tuple[int, int, bytes, int, int]  # A chunk's offset, length and ID; an extent's skip and length.
 
 _DOMAIN = b"vhs redacted chunk"
 _COUNT = struct.Struct("<I")
@@ -46,6 +47,17 @@ def blanked(chunk: bytes | memoryview, kept: Ranges) -> bytes:
 def redact(protection: Protection, chunk_id: bytes, chunk: bytes | memoryview, kept: Ranges) -> bytes:
     data = blanked(chunk, kept) + _COUNT.pack(len(kept)) + b"".join(_RANGE.pack(*item) for item in kept)
     return data + protection.digest(_DOMAIN + chunk_id + data)
+
+
+def serves(protection: Protection, frame: bytes | memoryview, uses: Iterable[Use]) -> bool:
+    """Whether a frame has the right bytes for all of some extents."""
+    checked: dict[tuple[int, int, bytes], Ranges] = {}
+    for at, chunk_length, chunk_id, skip, length in uses:
+        if (chunk := (at, chunk_length, chunk_id)) not in checked:
+            checked[chunk] = readable_ranges(protection, frame, *chunk)
+        if not covers(checked[chunk], skip, skip + length):
+            return False
+    return True
 
 
 def readable_ranges(

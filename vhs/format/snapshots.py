@@ -13,6 +13,7 @@ from vhs.value import Value
 
 _DOMAIN = b"vhs snapshot"
 NONCE_SIZE = 16
+_SLACK_SIZE = 8
 
 
 class Exclusions(Value):
@@ -23,7 +24,7 @@ class Exclusions(Value):
 
 
 class SnapshotRecord(Value):
-    """`id` hashes `identity`, which holds all the rest but the manifest's placement."""
+    """`id` hashes `identity`, which holds all the rest but `slack` and the manifest's placement."""
 
     id: str
     identity: bytes
@@ -32,6 +33,7 @@ class SnapshotRecord(Value):
     file_name: bytes  # The name of the one file that is the whole snapshot; empty for a tree.
     exclusions: Exclusions
     manifest: PageRef
+    slack: int = 0  # An estimate of the bytes that it does not use in the frames that it needs.
 
     @staticmethod
     def create(
@@ -54,14 +56,18 @@ class SnapshotRecord(Value):
             wire.sequence(wire.string(directory) + wire.string(text) for directory, text in files),
             wire.string(content),
         )
-        return SnapshotRecord.decode(b"".join(fields), placement, protection, "a new snapshot")
+        return SnapshotRecord.decode(
+            b"".join(fields), placement + bytes(_SLACK_SIZE), protection, "a new snapshot"
+        )
 
     def packs(self) -> dict[bytes, int]:
         """Every pack that the snapshot needs, with about how many of its bytes."""
         return pack_usage([self.manifest])
 
     def placement(self) -> bytes:
-        return encode_refs([self.manifest])[1]
+        return encode_refs([self.manifest])[1] + min(self.slack, (1 << 64) - 1).to_bytes(
+            _SLACK_SIZE, "little"
+        )
 
     @staticmethod
     def decode(identity: bytes, placement: bytes, protection: Protection, what: str) -> SnapshotRecord:
@@ -74,7 +80,7 @@ class SnapshotRecord(Value):
             reader.string(),
         )
         files = tuple((reader.string(), reader.string()) for _ in reader.count())
-        manifest, *others = decode_refs(reader.string(), placement, what)
+        manifest, *others = decode_refs(reader.string(), placement[:-_SLACK_SIZE], what)
         if others or manifest[:2] != (b"", 0) or len(parent) not in (0, SNAPSHOT_ID_SIZE):
             raise reader.malformed("its manifest or its parent is invalid")
         if (file_name and not is_valid_name(file_name)) or list(files) != sorted(files):
@@ -87,4 +93,5 @@ class SnapshotRecord(Value):
             file_name=file_name,
             exclusions=Exclusions(patterns=patterns, ignore_files=files),
             manifest=manifest,
+            slack=int.from_bytes(placement[-_SLACK_SIZE:], "little"),
         )

@@ -167,17 +167,18 @@ class _Copy:
             roots.append(name_root)
         if not roots:
             return
+        self._job.map(destination.io, commit.declare, roots)
+        # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
         markers = marker_keys(destination, snapshot, self._own.name) if is_new else []
-        steps = [
-            *(partial(commit.declare, root) for root in roots),
-            *(partial(destination.store.put, key, []) for key in markers),
-        ]
-        self._job.map(destination.io, lambda step: step(), steps)
+        for key in markers:
+            uploads.start(destination.io, partial(destination.store.put, key, []))
         commit.confirm()
         uploads.wait()
         for root in roots:
             change = self._fill_own_root if root.key == own_key else partial(self._move_name, snapshot)
             commit.publish(root.key, snapshot, change)
+            for key in markers if commit.was_fenced else ():
+                destination.store.put(key, [])
 
     def _fill_own_root(self, root: Root) -> Root:
         if root.snapshot:

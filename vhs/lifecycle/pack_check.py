@@ -10,13 +10,13 @@ from xxhash import xxh3_64_intdigest
 from vhs.content.frame_reader import FrameReader
 from vhs.context import Context
 from vhs.errors import DamagedError
-from vhs.format import packs
+from vhs.format import packs, redaction
 from vhs.format.layout import pack_key
 from vhs.format.packs import IndexedFrame
 from vhs.format.records import Frame
 from vhs.value import Value
 
-CHUNK = struct.Struct("<II32s")  # Offset in its frame, length and ID.
+CHUNK = struct.Struct("<II32sII")  # A `redaction.Use`.
 
 _TAIL_GUESS = 16 << 10
 _WHOLE = 256 << 20  # Far more than any pack.
@@ -86,7 +86,4 @@ def _holds(frames: FrameReader, frame: Frame, pack: memoryview, chunks: bytes | 
         plain = memoryview(frames.decode(frame, stored)) if len(stored) == frame.stored else None
     except DamagedError:
         return False
-    digest = frames.context.protection.digest
-    return plain is not None and all(
-        digest(plain[at : at + length]) == chunk_id for at, length, chunk_id in set(CHUNK.iter_unpack(chunks))
-    )
+    return plain is not None and redaction.serves(frames.context.protection, plain, CHUNK.iter_unpack(chunks))

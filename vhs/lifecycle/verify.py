@@ -123,7 +123,7 @@ class _Checker:
             for _, extent in _extents(table):
                 frame = Frame(*extent.frame)
                 self._expected[frame.pack][frame] += CHUNK.pack(
-                    extent.frame_offset, extent.chunk_length, extent.chunk_id
+                    extent.frame_offset, extent.chunk_length, extent.chunk_id, extent.skip, extent.length
                 )
             self._waiting_chunks += table.extent_count()
             if self._waiting_chunks > _CHUNKS_A_ROUND:

@@ -25,6 +25,7 @@ from vhs.runtime.messages import warn
 LEARNING_THRESHOLD = 16 << 20
 _LEARNED_SNAPSHOTS = 16
 _LEARNED_PAGE_BYTES = 32 << 20
+_NO_HINTS = (1 << 63) - 1  # A horizon that every stamp is older than.
 
 
 class Reuse:
@@ -50,6 +51,8 @@ class Reuse:
         self._admitted: dict[str, Manifest | None] = {}
         self.banned = control.unusable().union(banned)
         self.live: set[bytes] = set()
+        self.related: set[bytes] = set()  # The live packs of the snapshots that were admitted.
+        self.only_related = False  # For a save that gc keeps sending back: it can reserve those.
 
     def admit(self, located: Located) -> Manifest | None:
         """Offer all of a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
@@ -67,6 +70,7 @@ class Reuse:
                 if whole:
                     raise self.lost(located, error) from error
             self.live |= packs - self.banned
+            self.related |= packs - self.banned
             self._admitted[snapshot.id] = manifest if whole else None
         return self._admitted[snapshot.id]
 
@@ -82,6 +86,8 @@ class Reuse:
 
     def learn_from_newest(self) -> None:
         """Admit the newest snapshots, as far as the budget goes, so that a cold host stores little twice."""
+        if self.only_related:
+            return
         budget = _LEARNED_PAGE_BYTES
         seen: set[bytes] = set()
         newest = islice(newest_first(self._context, self._job, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
@@ -109,5 +115,6 @@ class Reuse:
 
     def lookup_arguments(self) -> tuple[list[tuple[int, int]], bytes, bytes, int]:
         """What `Capture.claim` takes after the batch."""
-        live, banned = (b"".join(sorted(packs)) for packs in (self.live, self.banned))
-        return self._index.segments(), live, banned, self._control.horizon
+        # Relatives' packs are preferred, or an older copy of a chunk would scatter a gathered snapshot again.
+        live, banned = (b"".join(sorted(packs)) for packs in (self.related or self.live, self.banned))
+        return self._index.segments(), live, banned, _NO_HINTS if self.only_related else self._control.horizon

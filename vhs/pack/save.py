@@ -8,22 +8,24 @@ from functools import partial
 
 from vhs import _core
 from vhs.cache.index import HostIndex
-from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
+from vhs.catalog.commit import Commit, PacksLostError
 from vhs.catalog.publication import Publication, Publisher
 from vhs.catalog.refs import Located, check_ref, located_in, resolve
+from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import key_of_name, read_control, read_root, recent_control
 from vhs.catalog.spelling import check_id_prefix, check_name, check_tags
 from vhs.content.browsing import describe
 from vhs.content.manifest_writer import ManifestWriter
 from vhs.content.pack_writer import PackWriter
 from vhs.context import Context
-from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError
+from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError, VhsError
 from vhs.format.control import Control
 from vhs.format.frames import MAX_LEVEL
 from vhs.format.pages import PageRef
 from vhs.format.snapshots import Exclusions, SnapshotRecord
 from vhs.pack.credentials import new_credentials, warn_of_credentials
 from vhs.pack.reuse import Reuse
+from vhs.pack.scatter import is_scattered, slack_after
 from vhs.results import SavedSnapshot
 from vhs.runtime.arguments import whole_number
 from vhs.runtime.durations import Duration, parse_lifetime
@@ -98,6 +100,7 @@ class Attempt:
         banned: set[bytes],
         index: HostIndex,
         uploads: Tasks,
+        reservation: Reservation,
     ) -> None:
         self.context = context
         self.job = job
@@ -105,8 +108,9 @@ class Attempt:
         self._stamp = control.epoch
         self._index = index
         self._uploads = uploads
-        self._writer_id = new_writer_id()
-        self.packs = PackWriter(context, uploads, self._writer_id, options.level)
+        self._reservation = reservation
+        self._writer_id = reservation.writer
+        self.packs = PackWriter(context, uploads, self._writer_id, options.level, self._reserve)
         self._manifests = ManifestWriter(context, job, self.packs)
         self.reuse = Reuse(context, job, control, banned, index, self._manifests)
         self.source_released = False
@@ -118,7 +122,14 @@ class Attempt:
             self.parent = resolve(context, options.parent)
         self.relatives = [*filter(None, [self.parent]), *(resolve(context, base) for base in options.bases)]
 
-    def run(self, produce: Callable[[Attempt], Content]) -> SavedSnapshot:
+    def _reserve(self) -> None:
+        self._reservation.hold(self.reuse.live.copy())
+
+    def run(self, produce: Callable[[Attempt], Content], setbacks: int) -> SavedSnapshot:
+        """`setbacks` counts the earlier attempts. A first one reserves nothing until it fills a pack."""
+        if setbacks:
+            self._reservation.hold(pack for found in self.relatives for pack in found.snapshot.packs())
+        self.reuse.only_related = setbacks > 1
         for relative in self.relatives:
             self.reuse.admit(relative)
         content = produce(self)
@@ -134,6 +145,8 @@ class Attempt:
             content.file_name,
             content.exclusions,
         )
+        if forerunner := content.base or self.parent:
+            snapshot = snapshot.replace(slack=slack_after(forerunner.snapshot, snapshot))
         earlier = map(self.reuse.admit, filter(None, [*self.relatives, content.base]))
         credentials = new_credentials(content.edits, filter(None, earlier))
         try:
@@ -142,15 +155,26 @@ class Attempt:
             warn_of_credentials(credentials)  # The snapshot was kept.
             raise
         warn_of_credentials(credentials)
+        gathered = self._gather(saved) if is_scattered(snapshot) else 0
         return SavedSnapshot(
             **vars(describe(self.context, saved)),
             repository=self.context.store.location,
             bytes_read=content.bytes_read,
-            bytes_stored=self.packs.bytes_stored,
+            bytes_stored=self.packs.bytes_stored + gathered,
             changed_during_read=content.changed,
             left_out=content.left_out,
             new_credentials=credentials,
         )
+
+    def _gather(self, saved: Located) -> int:
+        """The save has succeeded whatever happens here, and the next one would try again."""
+        from vhs.pack.gathering import gather
+
+        keys = [root.key for root in (saved.holder, self._name_root) if root]
+        try:
+            return gather(self.context, self.job, saved.snapshot, keys)
+        except VhsError:
+            return 0
 
     def _write_manifest(self, content: Content) -> PageRef:
         if content.base is None:
@@ -192,13 +216,13 @@ def save(
     banned: set[bytes] = set()
     job.check()
     control = recent_control(context)
-    for _ in range(_ATTEMPTS):
+    for setbacks in range(_ATTEMPTS):
         with HostIndex(context.cache, context.scope) as index:
             attempt = None
             try:
-                with Tasks(job) as uploads:
-                    attempt = Attempt(context, job, options, control, banned, index, uploads)
-                    return attempt.run(produce)
+                with Reservation(context) as reservation, Tasks(job) as uploads:
+                    attempt = Attempt(context, job, options, control, banned, index, uploads, reservation)
+                    return attempt.run(produce, setbacks)
             except PacksLostError as lost:
                 if attempt and attempt.source_released:
                     break

@@ -18,6 +18,7 @@ from vhs.errors import DamagedError, TargetError
 from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.records import Frame, Record
+from vhs.format.redaction import serves
 from vhs.restore.destination import Destination, check_target, explain, open_destination
 from vhs.restore.selection import select
 from vhs.results import Change, Restored
@@ -188,9 +189,12 @@ class _Restore:
                 code, reason, path = failure.args
                 if code != _core.FAILURE_MALFORMED:
                     raise
-                raise DamagedError(
-                    f"{printable(path)}: {reason}, in {pack_key(target.frame(number)[0])}"
-                ) from None
+                # The core knows only intact chunks, and gc may have redacted one that is sliced.
+                if not serves(context.protection, plain, target.uses(number)):
+                    raise DamagedError(
+                        f"{printable(path)}: {reason}, in {pack_key(target.frame(number)[0])}"
+                    ) from None
+                target.write_frame(number, plain, context.batch(), None)
 
         try:
             FrameReader(context, self._job).stream((Frame(*target.frame(n)) for n in range(count)), write)

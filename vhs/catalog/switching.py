@@ -1,0 +1,33 @@
+"""Giving the snapshot in a root a new placement, and changing nothing else."""
+
+from __future__ import annotations
+
+from vhs.catalog.commit import Commit, PacksLostError
+from vhs.catalog.roots import StoredRoot
+from vhs.context import Context
+from vhs.format.roots import Root
+from vhs.format.snapshots import SnapshotRecord
+
+
+class _MovedOnError(Exception):
+    """The root no longer holds what the new placement was made from."""
+
+
+def switch_placement(
+    context: Context, writer: bytes, stamp: int, seen: StoredRoot, placed: SnapshotRecord
+) -> bool:
+    """W2 to W5, once the new packs are durable. Return False if the root or gc has moved on meanwhile."""
+
+    def unchanged(root: Root) -> Root:
+        if root.snapshot not in (seen.root.snapshot, placed):
+            raise _MovedOnError
+        return root
+
+    try:
+        with Commit(context, writer, placed.packs(), stamp) as commit:
+            commit.declare(seen)
+            commit.confirm()
+            commit.publish(seen.key, placed, unchanged)
+    except (_MovedOnError, PacksLostError):
+        return False
+    return True

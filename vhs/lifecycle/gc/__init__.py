@@ -1,0 +1,1 @@
+"""Getting space back, beside running saves and other collectors."""

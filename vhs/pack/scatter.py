@@ -1,0 +1,29 @@
+"""The budget for fragmentation, judged from snapshots' records alone so that it costs a save nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from vhs.format.snapshots import SnapshotRecord
+
+MAX_SMALL_PACKS = 32
+_SMALL = 1 << 20
+_FREE_SLACK = 4 << 20
+
+
+def small_packs(usage: Mapping[bytes, int]) -> list[bytes]:
+    """Those that cost a restore a request each for few bytes."""
+    return [pack for pack, used in usage.items() if used < _SMALL]
+
+
+def slack_after(earlier: SnapshotRecord, snapshot: SnapshotRecord) -> int:
+    """What a save stops using of a pack that it still needs may lie in frames that it still needs."""
+    before, now = earlier.packs(), snapshot.packs()
+    shared = before.keys() & now.keys()
+    return earlier.slack + sum(max(0, before[pack] - now[pack]) for pack in shared) if shared else 0
+
+
+def is_scattered(snapshot: SnapshotRecord) -> bool:
+    usage = snapshot.packs()
+    too_slack = snapshot.slack > max(_FREE_SLACK, sum(usage.values()) // 2)
+    return too_slack or len(small_packs(usage)) > MAX_SMALL_PACKS
