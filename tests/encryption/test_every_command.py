@@ -1,0 +1,122 @@
+"""Each command works on an encrypted repository, and none of them leaves anything readable behind."""
+
+import os
+
+import pytest
+from blake3 import blake3
+
+import vhs
+from tests.support.snooping import visible
+from tests.support.trees import assert_same_tree, noise, write_tree
+
+CONTENT, FILE, LINK, EXCLUDED, TAG_KEY, TAG_VALUE, NAME = MARKERS = [
+    f"marker-{kind}" for kind in ("content", "file", "link", "excluded", "tag-key", "tag-value", "name")
+]
+PLAIN_ID = blake3(CONTENT.encode()).digest()  # It would let anyone test a guess at the file.
+TAGS = {TAG_KEY: TAG_VALUE}
+
+
+@pytest.fixture
+def marked(source):
+    write_tree(source, {FILE: CONTENT, "text": f"{CONTENT}\n" * 500, f"{FILE}.d/large": noise(700_000)})
+    (source / "link").symlink_to(LINK)
+    return source
+
+
+@pytest.fixture
+def sealed(encrypted, place):
+    with vhs.Repository.open(f"{place}/sealed", create=True) as repository:
+        yield repository
+
+
+@pytest.fixture
+def assert_hidden(place):
+    def check(*others):
+        assert visible([*MARKERS, PLAIN_ID], place, os.environ["VHS_CACHE_DIR"], *others) == set()
+
+    return check
+
+
+def save(repository, source, **settings):
+    return repository.pack(source, name=NAME, tags=TAGS, exclude=EXCLUDED, **settings)
+
+
+def test_the_search_finds_every_marker_in_a_plain_repository(place, marked):
+    with vhs.Repository.open(f"{place}/plain", create=True) as plain:
+        save(plain, marked)
+    assert visible([*MARKERS, PLAIN_ID], place) == {*MARKERS, PLAIN_ID}
+    assert visible([PLAIN_ID], os.environ["VHS_CACHE_DIR"])
+
+
+@pytest.mark.parametrize("level", [0, 1])
+def test_saving_restoring_and_browsing(sealed, marked, tmp_path, assert_hidden, level):
+    first = save(sealed, marked, level=level)
+    sealed.restore(NAME, tmp_path / "out")
+    assert_same_tree(marked, tmp_path / "out")
+    second = save(sealed, write_tree(tmp_path / "out", {"new": CONTENT * 2}), level=level)
+    assert second.bytes_stored < 5000
+
+    assert [found.id for found in sealed.list(name=NAME, tags=TAGS)] == [second.id, first.id]
+    assert [found.id for found in sealed.tree(NAME)] == [first.id, second.id]
+    assert sealed.show(first.id[:8]).open(FILE).read() == CONTENT.encode()
+    assert FILE in [entry.path for entry in sealed.ls(NAME)]
+    for other in (second, tmp_path / "out"):
+        assert [change.path for change in sealed.diff(first, other, content_only=True)] == ["new"]
+    assert sealed.restore(first, tmp_path / "out", overwrite=True, rehash=True).bytes_written == 0
+    assert_same_tree(marked, tmp_path / "out")
+    assert NAME in repr(sealed.du(by="name"))
+    assert_hidden()
+    sealed.cache_clear()
+    sealed.cache_warm(NAME)
+    assert sealed.verify(read_data=True).snapshots == 2
+    assert_hidden()
+
+
+def test_forks_leases_and_names(sealed, marked, assert_hidden):
+    first = save(sealed, marked)
+    forks = [f"{NAME}/{team}/{number}" for team in "ab" for number in range(5)]
+    sealed.fork(NAME, forks, tags=TAGS)
+    with sealed.lease(forks[0]) as lease:
+        assert sealed.pack(marked, name=forks[0], lease=lease).parent == first.id
+        assert_hidden()
+
+    pages = [sealed.name_list(prefix=f"{NAME}/a/", tags=TAGS, limit=2)]
+    while pages[-1].cursor:
+        pages.append(sealed.name_list(prefix=f"{NAME}/a/", tags=TAGS, limit=2, cursor=pages[-1].cursor))
+    assert [len(page) for page in pages] == [2, 2, 1]
+    assert sorted(item.name for page in pages for item in page) == forks[:5]
+
+    sealed.name_set(forks[1], forks[0], keep_last=1)
+    sealed.name_delete(NAME, *forks[2:])
+    assert [item.name for item in sealed.name_list()] == forks[:2]
+    assert sealed.show(forks[1]).open(FILE).read() == CONTENT.encode()
+    assert_hidden()
+
+
+@pytest.mark.parametrize("origin_key", [False, None, b"o" * 32], ids=["plain", "same key", "other key"])
+def test_copying_in_and_out(sealed, marked, tmp_path, assert_hidden, origin_key):
+    elsewhere = {"create": True, "key": origin_key, "cache_dir": tmp_path / "other-cache"}
+    with vhs.Repository.open(tmp_path / "origin", **elsewhere) as origin:
+        original = save(origin, marked)
+        origin.copy(NAME, to=sealed)
+    copied = sealed.show(NAME)
+    assert copied.id != original.id and copied.tags == TAGS
+    assert sealed.verify(read_data=True).snapshots == 1
+    assert_hidden()
+
+    with vhs.Repository.open(tmp_path / "back", **elsewhere) as back:
+        sealed.copy(NAME, to=back)
+        back.restore(NAME, tmp_path / "out")
+    assert_same_tree(marked, tmp_path / "out")
+
+
+def test_a_key_from_a_pipe_serves_both_sides_of_a_copy(encrypted, cli, marked, tmp_path):
+    cli("pack", marked, "--name", NAME)
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "wb") as pipe:
+        pipe.write(encrypted.read_bytes())
+        pipe.close()
+        piped = {"VHS_KEY_FILE": f"/dev/fd/{reading}"}
+        cli("copy", NAME, "--to", tmp_path / "copy", env=piped, pass_fds=[reading])
+    assert cli("cat", NAME, FILE, "--repo", tmp_path / "copy").stdout == CONTENT
+    assert visible(MARKERS, tmp_path / "copy") == set()
