@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from contextlib import ExitStack
 
 from vhs.cache.folder import CacheFolder
 from vhs.cli.options import Parser, open_repository
@@ -25,13 +26,20 @@ def configure_copy(parser: Parser) -> None:
 
 
 def run_copy(arguments: Namespace, console: Console) -> None:
-    key = False if arguments.to_plain else None
-    with (
-        open_repository(arguments) as source,
-        Repository._unopened(
-            arguments.to, True, arguments.threads, CacheFolder.configured(), key, arguments.to_key_file
-        ) as destination,
-    ):
+    with open_repository(arguments) as source, ExitStack() as opened:
+        destination = arguments.to  # The source's key is not read twice, since it may come from a pipe.
+        if arguments.to_plain or arguments.to_key_file is not None:
+            key = False if arguments.to_plain else None
+            destination = opened.enter_context(
+                Repository._unopened(
+                    arguments.to,
+                    True,
+                    arguments.threads,
+                    CacheFolder.configured(),
+                    key,
+                    arguments.to_key_file,
+                )
+            )
         copied = source.copy(*arguments.refs, to=destination, progress=console.progress())
     console.result(copied, [item.id for item in copied.items])
     console.summary(
