@@ -1,5 +1,6 @@
 """A content-addressed snapshot engine for sandboxes. Start at `Repository`."""
 
+from vhs.archive_results import Exported
 from vhs.asynchronous import run
 from vhs.errors import (
     AccessDeniedError,
@@ -52,6 +53,7 @@ __all__ = [
     "Difference",
     "EncryptionKeyError",
     "Entry",
+    "Exported",
     "Forgotten",
     "Fork",
     "Lease",

@@ -1,5 +1,6 @@
 """The library's public face: one method a command."""
 
+from vhs.facade.archiving import Archiving
 from vhs.facade.browsing import Browsing
 from vhs.facade.caching import Caching
 from vhs.facade.comparing import Comparing
@@ -13,7 +14,7 @@ from vhs.facade.upkeep import Upkeep
 
 
 class Repository(
-    Saving, Restoring, Mounting, Browsing, Caching, Comparing, Naming, Leasing, Maintenance, Upkeep
+    Saving, Restoring, Mounting, Browsing, Archiving, Caching, Comparing, Naming, Leasing, Maintenance, Upkeep
 ):
     """A place that holds snapshots. Keep one open for as long as it is needed, and share it between threads.
 

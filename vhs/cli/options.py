@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from vhs.cache.folder import CacheFolder
-from vhs.errors import UsageError
+from vhs.errors import DamagedError, UsageError
 from vhs.repository import Repository
+from vhs.runtime.messages import printable
 
 _HELP_WIDTH = 100
 
@@ -72,6 +75,26 @@ def add_idmap_option(parser: Parser) -> None:
 
 def open_repository(arguments: argparse.Namespace, create: bool = False) -> Repository:
     return Repository._unopened(arguments.repo, create, arguments.threads, CacheFolder.configured())
+
+
+@contextmanager
+def open_holder(arguments: argparse.Namespace) -> Iterator[tuple[Repository, str]]:
+    """The repository and the REF to read. Where REF is a `.vhs` file, those are the bundle and its snapshot."""
+    ref: str = arguments.ref
+    if not (ref.endswith(".vhs") and (os.path.isfile(ref) or ref.startswith((".", "/")))):
+        with open_repository(arguments) as repository:
+            yield repository, ref
+        return
+    from vhs.store.bundle import open_bundle
+
+    store = open_bundle(ref)
+    if store is None:
+        raise DamagedError(
+            f"{printable(ref)} is not a bundle, or its start is damaged; fetch or export it again"
+        )
+    store.close()
+    with Repository.open(ref, threads=arguments.threads) as bundle:
+        yield bundle, store.snapshot_id
 
 
 def pairs(given: Sequence[str], flag: str, shape: str = "KEY=VALUE") -> dict[str, str]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from argparse import Namespace
 
 from vhs.catalog.spelling import short
-from vhs.cli.options import Parser, add_idmap_option, open_repository
+from vhs.cli.options import Parser, add_idmap_option, open_holder
 from vhs.cli.output import Console, size
 from vhs.runtime.messages import printable
 
 
 def configure_restore(parser: Parser) -> None:
     parser.usage = "vhs restore REF TARGET [OPTIONS]"
-    parser.add_argument("ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one")
+    parser.add_argument(
+        "ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one; or a .vhs bundle"
+    )
     parser.add_argument(
         "target", metavar="TARGET", help="missing or empty; a snapshot of one file becomes it"
     )
@@ -31,9 +33,9 @@ def configure_restore(parser: Parser) -> None:
 
 
 def run_restore(arguments: Namespace, console: Console) -> None:
-    with open_repository(arguments) as repository:
+    with open_holder(arguments) as (repository, ref):
         done = repository.restore(
-            arguments.ref,
+            ref,
             arguments.target,
             overwrite=arguments.overwrite,
             keep=arguments.keep,

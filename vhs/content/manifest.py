@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -30,6 +31,16 @@ def overlapping(refs: Sequence[PageRef], start: Position, stop: Position | None)
 def malformed(failure: _core.Failure, what: str = "its manifest") -> DamagedError:
     _, reason, path = failure.args
     return DamagedError(f"{what} is malformed: {reason}" + (f" ({printable(path)})" if path else ""))
+
+
+def check_tree(table: _core.Table, is_file: bool) -> None:
+    """Refuse a whole manifest that a restore would refuse, such as one with a child under a symlink."""
+    if is_file and (len(table) != 2 or not stat.S_ISREG(Record(*table.entry(1)).mode)):
+        raise DamagedError("its manifest is malformed: it should hold exactly one file")
+    try:
+        _core.Target(table, [b""] if is_file else [], is_file)
+    except _core.Failure as failure:
+        raise malformed(failure) from None
 
 
 class Manifest:

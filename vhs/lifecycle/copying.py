@@ -40,11 +40,14 @@ def resolve_all(source: Context, refs: Sequence[str]) -> list[Located]:
     return [resolve(source, ref) for ref in dict.fromkeys(refs)]
 
 
-def copy(source: Context, destination: Context, job: Job, wanted: Sequence[Located]) -> Copied:
+def copy(
+    source: Context, destination: Context, job: Job, wanted: Sequence[Located], related: Sequence[str] = ()
+) -> Copied:
+    """`related` are the IDs of snapshots in the destination that may share data with the first."""
     if source.store.identity == destination.store.identity:
         raise UsageError(f"{printable(source.store.location)} is both the source and the destination")
     done: dict[str, CopiedSnapshot] = {}
-    previous: list[str] = []
+    previous = related
     # Parents go first, so that their children find them there.
     for located in sorted(wanted, key=lambda located: located.snapshot.time_ns):
         copied = done[located.holder.key] = _Copy(source, destination, job, located, previous).run()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from vhs.errors import UsageError
 from vhs.store.protocol import ObjectInfo, Store, Versioned
 
@@ -9,9 +11,14 @@ __all__ = ["ObjectInfo", "Store", "Versioned", "open_store"]
 
 
 def open_store(location: str) -> Store:
-    """Return the store at a path or at `s3://bucket/prefix`. This creates nothing and reads no object."""
+    """Return the store at a path or at `s3://bucket/prefix`. The path may be a bundle's. This creates nothing."""
     scheme, separator, _ = location.partition("://")
     if not separator or "/" in scheme:
+        if os.path.isfile(location):
+            from vhs.store.bundle import open_bundle
+
+            if bundle := open_bundle(location):
+                return bundle
         from vhs.store.local import LocalStore
 
         return LocalStore(location)

@@ -1,0 +1,1 @@
+"""Bringing archives in and taking snapshots out: tar, container images and `.vhs` bundles."""

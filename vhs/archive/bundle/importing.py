@@ -1,0 +1,169 @@
+"""Copying a bundle's snapshot into a repository."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from xxhash import xxh3_64
+
+from vhs.archive.bundle.appending import context_beside
+from vhs.archive.bundle.thickening import find_base, thickened
+from vhs.archive.limits import Limits
+from vhs.archive.output import scratch_file
+from vhs.archive.source import Source
+from vhs.archive.streams import RangeReader
+from vhs.catalog.refs import Located, find_by_id, located_in, relocate, resolve
+from vhs.catalog.roots import StoredRoot, key_of_name, read_root
+from vhs.catalog.spelling import check_tags
+from vhs.content.browsing import describe, manifest_of
+from vhs.content.manifest import check_tree
+from vhs.context import Context
+from vhs.errors import ConflictError, DamagedError, UsageError
+from vhs.format import bundles, layout
+from vhs.format.bundles import BundleIndex
+from vhs.format.config import Config
+from vhs.format.roots import Root
+from vhs.format.snapshots import SnapshotRecord
+from vhs.lifecycle.copying import copy
+from vhs.lifecycle.names import set_name
+from vhs.lifecycle.settings import Settings
+from vhs.pack.credentials import new_credentials, warn_of_credentials
+from vhs.pack.save import SaveOptions
+from vhs.results import SavedSnapshot
+from vhs.runtime.job import Job
+from vhs.store.bundle import BundleStore, read_index
+
+
+class BundleImport:
+    """`key` is the user's key to the bundle, which a plain one does without."""
+
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        source: Source,
+        options: SaveOptions,
+        limits: Limits,
+        key: bytes | None,
+    ) -> None:
+        self._context = context
+        self._job = job
+        self._source = source
+        self._options = options
+        self._wanted = options.publication
+        self._limits = limits
+        self._key = key
+
+    def run(self) -> SavedSnapshot:
+        context, name = self._context, self._wanted.name
+        if self._options.parent is not None:
+            raise UsageError(
+                f"{self._source.name} is a bundle, whose snapshot keeps its parent; leave out --parent"
+            )
+        before = located_in(read_root(context, key_of_name(context, name))) if name else None
+        relatives = [*filter(None, [before]), *(resolve(context, ref) for ref in self._options.bases)]
+        with self._opened() as (bundle, index):
+            base = index.base and find_base(context, bundle, index.base, relatives)
+            while True:
+                try:
+                    saved = self._copy(bundle, index, base, relatives)
+                    break
+                except DamagedError as error:
+                    if not (base := base and relocate(context, base)):
+                        what = f"{self._source.name} or its base" if index.base else self._source.name
+                        raise DamagedError(f"{what} is damaged: {_first_cause(error)}") from error
+        warn_of_credentials(saved.new_credentials)
+        if name:
+            self._move_name(name, saved.id, before)
+        return saved
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Context, BundleIndex]]:
+        source = self._source
+        with ExitStack() as stack:
+            file, start, size = source.file, source.start, source.size or 0
+            if file is None:  # Its index is at its end.
+                output, file = stack.enter_context(scratch_file(self._context))
+                self._job.phase("read", "bytes", lambda: (output.size, None))
+                for block in self._limits.metered(source.reader().rest()):
+                    output.write(block)
+                size = output.size
+            index = read_index(file, start, size, source.name)
+            store = BundleStore(source.name, file, index.objects, start)
+            self._check_objects(file, start, size, index)
+            stored = store.read(layout.CONFIG)
+            config = Config.decode(stored.data if stored else b"", f"the config of {source.name}")
+            protection = config.unlock(None if config.wrapped_key is None else self._key, source.name)
+            yield stack.enter_context(context_beside(self._context, store, config, protection)), index
+
+    def _check_objects(self, file: int, start: int, size: int, index: BundleIndex) -> None:
+        """A copy checks what it reads, but a bundle is refused for damage anywhere, before any is stored."""
+        reader = RangeReader(file, start, size)
+        reader.skip(len(bundles.HEADER))
+        self._job.phase("check", "bytes", lambda: (reader.position, size))
+        for key, place in index.objects.items():
+            checksum = xxh3_64()
+            for block in reader.blocks(place.size):
+                self._job.check()
+                checksum.update(block)
+            if checksum.intdigest() != place.checksum:
+                raise DamagedError(
+                    f"{self._source.name} is damaged: {key} fails its checksum; fetch or export it again"
+                )
+        self._source.bytes_read = size
+
+    def _copy(
+        self, bundle: Context, index: BundleIndex, base: Located | None, relatives: list[Located]
+    ) -> SavedSnapshot:
+        context, job = self._context, self._job
+        found = find_by_id(bundle, index.snapshot_id)
+        if found is None:
+            raise DamagedError("it lacks its snapshot's root")
+        snapshot, relatives = found.snapshot, [*filter(None, [base]), *relatives]
+        self._limits.expect_entries(snapshot.manifest.entries)
+        with ExitStack() as stack:
+            if base:
+                bundle, snapshot = stack.enter_context(
+                    thickened(context, job, bundle, snapshot, base.snapshot)
+                )
+            located = Located(snapshot=snapshot, holder=self._own_root(found.holder, snapshot))
+            credentials = self._inspect(bundle, located, relatives)
+            copied = copy(bundle, context, job, [located], [relative.snapshot.id for relative in relatives])
+        return SavedSnapshot(
+            **vars(describe(context, resolve(context, copied.items[0].id))),
+            repository=context.store.location,
+            bytes_read=self._source.bytes_read,
+            bytes_stored=copied.bytes_stored,
+            changed_during_read=(),
+            left_out=(),
+            new_credentials=credentials,
+        )
+
+    def _own_root(self, held: StoredRoot, snapshot: SnapshotRecord) -> StoredRoot:
+        """The name and the expiry are the importer's, since those decide when the snapshot is forgotten."""
+        wanted = self._wanted
+        tags = check_tags({**held.root.tags, **wanted.tags})
+        return held.replace(
+            root=Root(snapshot=snapshot, name=wanted.name or "", tags=tags, lifetime_ns=wanted.lifetime_ns)
+        )
+
+    def _inspect(self, bundle: Context, located: Located, relatives: list[Located]) -> tuple[str, ...]:
+        """Refuse a manifest that could not be restored. Return its new credential files."""
+        table = manifest_of(bundle, self._job, located).load()
+        self._limits.expect_entries(len(table))
+        check_tree(table, bool(located.snapshot.file_name))
+        return new_credentials(table, (manifest_of(self._context, self._job, other) for other in relatives))
+
+    def _move_name(self, name: str, snapshot_id: str, before: Located | None) -> None:
+        unchanged = Settings.check(None, None, None)
+        expected = self._wanted.if_current or (before.snapshot.id if before else None)
+        try:
+            set_name(self._context, self._job, name, snapshot_id, unchanged, expected, self._wanted.token)
+        except ConflictError as error:
+            raise ConflictError(f"{error}; the snapshot was kept as {snapshot_id}", snapshot_id) from None
+
+
+def _first_cause(error: DamagedError) -> DamagedError:
+    """Without the advice that goes with damage to a repository."""
+    return error.__cause__ if isinstance(error.__cause__, DamagedError) else error

@@ -1,0 +1,1 @@
+"""Container images, as OCI layouts and as `docker save` writes them."""

@@ -1,0 +1,109 @@
+"""Where an export goes: a file that gets its name only once it is whole, or a stream."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from vhs.context import Context
+from vhs.errors import NoSpaceError, TargetError, UsageError
+from vhs.format.paths import AnyPath
+from vhs.runtime.messages import printable
+
+
+class Output:
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self._file = file
+        self._name = name
+        self.size = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        with _explained(self._name):
+            while rest:  # An unbuffered file may take only part.
+                written = self._file.write(rest)
+                rest = rest[len(rest) if written is None else written :]
+        self.size += len(data)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has had enough, which a command line does not report.
+    except OSError as error:
+        kind = NoSpaceError if error.errno in (errno.ENOSPC, errno.EDQUOT) else TargetError
+        raise kind(f"cannot write {name}: {error.strerror or error}") from error
+
+
+@contextmanager
+def open_output(target: AnyPath | BinaryIO) -> Iterator[Output]:
+    if not isinstance(target, str | bytes | os.PathLike):
+        if isinstance(target, io.TextIOBase) or not hasattr(target, "write"):
+            raise UsageError(
+                f"an export goes to a path or a file that is open for binary writing, not {target!r}"
+            )
+        yield Output(target, "the output")
+        with _explained("the output"):
+            target.flush()
+        return
+    path = os.fsencode(target)
+    if not path or b"\0" in path:
+        raise UsageError(f"'{printable(path)}' is not a path")
+    name, mode = printable(path), None
+    with _explained(name), suppress(FileNotFoundError):
+        mode = os.stat(path).st_mode
+    if (mode is None and not path.endswith(b"/")) or (mode is not None and stat.S_ISREG(mode)):
+        with _replacing(os.path.realpath(path), mode, name) as file:
+            yield Output(file, name)
+        return
+    with _explained(name):  # A device or a FIFO is written to, never replaced.
+        file = open(path, "wb", buffering=0)  # noqa: SIM115
+    with file:
+        yield Output(file, name)
+
+
+@contextmanager
+def scratch_file(context: Context) -> Iterator[tuple[Output, int]]:
+    """A file with no name, and its descriptor. It goes beside the host cache, since /tmp may be memory."""
+    import tempfile
+
+    folder = context.cache.path if context.cache.ensure() else tempfile.gettempdir()
+    name = f"a temporary file in {printable(folder)}"
+    with _explained(name):
+        file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+    with file:
+        yield Output(file, name), file.fileno()
+
+
+@contextmanager
+def _replacing(path: bytes, old_mode: int | None, name: str) -> Iterator[BinaryIO]:
+    folder = os.path.dirname(path)
+    partial = os.path.join(folder, b".vhs-partial-" + os.urandom(8).hex().encode())
+    with _explained(name):
+        file = open(partial, "xb", buffering=0)  # noqa: SIM115
+    try:
+        with file:
+            if old_mode is not None:
+                with suppress(OSError):  # Some file systems have no modes.
+                    os.fchmod(file.fileno(), old_mode & 0o777)
+            yield file
+            with _explained(name):
+                os.fsync(file.fileno())
+                os.rename(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise
+    with _explained(name), suppress(PermissionError):  # A folder may be writable but not readable.
+        directory = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)

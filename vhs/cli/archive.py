@@ -1,0 +1,124 @@
+"""`vhs import` and `vhs export`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from typing import BinaryIO, TextIO
+
+from vhs.catalog.spelling import short
+from vhs.cli.options import Parser, open_repository, pairs
+from vhs.cli.output import Console, size
+from vhs.cli.save import report_saved
+from vhs.errors import UsageError
+from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
+from vhs.runtime.messages import printable
+
+
+def _path_or_stream(path: str, stream: TextIO | None) -> str | BinaryIO:
+    if path != "-":
+        return path
+    if stream is None or stream.isatty():
+        raise UsageError("an archive cannot go through a terminal; name a file, or use a pipe")
+    return stream.buffer
+
+
+def configure_import(parser: Parser) -> None:
+    parser.usage = "vhs import FILE [OPTIONS]"
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="a tar (plain, gzip, zstd, xz or bzip2), an OCI layout, a `docker save` archive or a bundle; "
+        "- is standard input",
+    )
+    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
+    parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
+    parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
+    parser.add_repeated("--tag", "K=V", "label the snapshot")
+    parser.add_argument("--expires", metavar="DURATION", help="let gc forget it after this long, such as 30d")
+    parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
+    parser.add_argument("--lease", metavar="TOKEN", help="the token of your lease on the name")
+    parser.add_argument(
+        "--level", type=int, default=DEFAULT_LEVEL, metavar="N", help="zstd level, as for pack"
+    )
+    parser.add_argument("--image", metavar="NAME", help="one of several images, by name or digest")
+    parser.add_argument("--platform", metavar="OS/ARCH", help="one of several platforms, such as linux/arm64")
+    parser.add_argument(
+        "--format", choices=("tar", "image"), help="how to read it (default: as its bytes say)"
+    )
+    parser.add_argument("--key-file", metavar="PATH", help="a bundle's key, if it is not the repository's")
+    parser.add_argument("--max-entries", type=int, metavar="N", help="refuse more entries (default: 2000000)")
+    parser.add_argument(
+        "--max-size", metavar="SIZE", help="refuse to unpack more (default: 1G and 200 times FILE's size)"
+    )
+    parser.examples(
+        "vhs import rootfs.tar.zst --name debian",
+        "docker save python:3.12 | vhs import - --name python",
+        "vhs import ./oci-layout --image 3.12 --platform linux/arm64 --name python",
+        "vhs import agent-1.vhs --name agent-1",
+    )
+
+
+def run_import(arguments: Namespace, console: Console) -> None:
+    with open_repository(arguments, create=True) as repository:
+        saved = repository.import_(
+            _path_or_stream(arguments.file, sys.stdin),
+            name=arguments.name,
+            parent=arguments.parent,
+            base=arguments.base,
+            tags=pairs(arguments.tag, "--tag"),
+            expires=arguments.expires,
+            if_current=arguments.if_current,
+            lease=arguments.lease,
+            level=arguments.level,
+            format=arguments.format,
+            image=arguments.image,
+            platform=arguments.platform,
+            key_file=arguments.key_file,
+            max_entries=arguments.max_entries,
+            max_size=arguments.max_size,
+            progress=console.progress(),
+        )
+    report_saved(console, saved)
+
+
+def configure_export(parser: Parser) -> None:
+    parser.usage = "vhs export REF FILE [OPTIONS]"
+    parser.add_argument("ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one")
+    parser.add_argument("file", metavar="FILE", help="ends in .tar, .tar.zst or .vhs; - is standard output")
+    parser.add_argument("--base", metavar="REF", help="make a thin bundle, without what this snapshot has")
+    parser.add_argument("--format", choices=("tar", "tar.zst", "vhs"), help="default: as FILE ends, else tar")
+    parser.add_argument(
+        "--level",
+        type=int,
+        metavar="N",
+        help=f"zstd level of a tar.zst, up to {MAX_LEVEL} (default: {DEFAULT_LEVEL})",
+    )
+    parser.examples(
+        "vhs export agent-1 agent-1.tar.zst",
+        "vhs export agent-1 - | tar -xp --acls --xattrs --xattrs-include='*' -C /srv/copy",
+        "vhs export agent-1 agent-1.vhs && vhs restore agent-1.vhs /srv/copy",
+        "vhs export agent-1 changes.vhs --base debian",
+    )
+
+
+def run_export(arguments: Namespace, console: Console) -> None:
+    if arguments.file == "-" and console.as_json:
+        raise UsageError("--json and the archive cannot share standard output; name a file")
+    with open_repository(arguments) as repository:
+        done = repository.export(
+            arguments.ref,
+            _path_or_stream(arguments.file, sys.stdout),
+            base=arguments.base,
+            format=arguments.format,
+            level=arguments.level,
+            progress=console.progress(),
+        )
+    console.result(done)
+    notes = [done.format, *([f"needs {short(done.base)}"] if done.base else [])]
+    if repository.encrypted:
+        notes.append("encrypted" if done.encrypted else "not encrypted")
+    console.summary(
+        f"exported {short(done.id)} to {printable(done.target or 'standard output')} ({', '.join(notes)}): "
+        f"{size(done.bytes_written)}, {console.elapsed()}"
+    )
