@@ -65,6 +65,8 @@ class Commit:
         """W2. `seen` may be stale, or a guess that the root is missing."""
 
         def add_intent(root: Root) -> Root:
+            if self._intent in root.intents:
+                return root  # Our own write, whose reply was lost.
             return root.replace(intents=(*self._withdrawn(root).intents[1 - _MAX_INTENTS :], self._intent))
 
         self._declared[seen.key] = update_root(self._context, seen, add_intent)
