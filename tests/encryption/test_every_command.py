@@ -120,3 +120,18 @@ def test_a_key_from_a_pipe_serves_both_sides_of_a_copy(encrypted, cli, marked, t
         cli("copy", NAME, "--to", tmp_path / "copy", env=piped, pass_fds=[reading])
     assert cli("cat", NAME, FILE, "--repo", tmp_path / "copy").stdout == CONTENT
     assert visible(MARKERS, tmp_path / "copy") == set()
+
+
+def test_collecting_garbage(sealed, marked, tmp_path, assert_hidden):
+    first = save(sealed, write_tree(marked, {"dropped": noise(2_000_000, 1)}))
+    (marked / "dropped").unlink()
+    kept = save(sealed, marked)
+    sealed.forget(first)
+    assert_hidden()
+    assert sealed.gc(grace=0, thorough=True).bytes_freed > 1_900_000
+    assert sealed.show(NAME).id == kept.id
+    assert_hidden()
+    with vhs.Repository.open(sealed.location, cache_dir=tmp_path / "cold") as cold:
+        cold.verify(read_data=True)
+        cold.restore(NAME, tmp_path / "out")
+    assert_same_tree(marked, tmp_path / "out")
