@@ -1,0 +1,53 @@
+"""Mounts and loop devices that last for one block."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.needs import need, need_program, need_root
+
+
+@contextmanager
+def mounted(directory, *arguments):
+    need_root()
+    if not os.path.lexists(directory):
+        directory.mkdir(parents=True)
+    done = subprocess.run(["mount", *arguments, directory], capture_output=True, text=True)
+    need(done.returncode == 0, f"a mount that failed: {done.stderr.strip()}")
+    try:
+        yield directory
+    finally:
+        subprocess.run(["umount", "--lazy", directory], check=True)
+
+
+def tmpfs(directory, size="64m"):
+    return mounted(directory, "-t", "tmpfs", "-o", f"size={size}", "tmpfs")
+
+
+def overlay(directory):
+    layers = {name: directory / name for name in ("lowerdir", "upperdir", "workdir")}
+    for layer in layers.values():
+        layer.mkdir(parents=True, exist_ok=True)
+    options = ",".join(f"{name}={layer}" for name, layer in layers.items())
+    return mounted(directory / "merged", "-t", "overlay", "-o", options, "overlay")
+
+
+def ext4(directory, size=32 << 20, *options):
+    need_program("mkfs.ext4")
+    image = directory.with_suffix(".img")
+    with open(image, "wb") as file:
+        file.truncate(size)
+    subprocess.run(["mkfs.ext4", "-q", "-m0", *options, image], check=True, capture_output=True)
+    return mounted(directory, "-o", "loop", image)
+
+
+@contextmanager
+def loop_device(image):
+    need_root()
+    need_program("losetup")
+    done = subprocess.run(["losetup", "--find", "--show", image], capture_output=True, text=True)
+    need(done.returncode == 0, f"a loop device: {done.stderr.strip()}")
+    try:
+        yield done.stdout.strip()
+    finally:
+        subprocess.run(["losetup", "--detach", done.stdout.strip()], check=True)
