@@ -77,8 +77,11 @@ static int write_fully(int fd, const uint8_t *data, size_t length, uint64_t offs
 
 int zero_range(int fd, uint64_t offset, uint64_t length) {
     static uint8_t zeros[64 << 10];
-    if (!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length)) return 0;
-    if (errno != EOPNOTSUPP && errno != EINVAL) return errno;
+    int punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+    if (!fallocate(fd, punch, offset, length)) return 0;
+    /* A block device that is held exclusively refuses while a cached page in the range is dirty. */
+    if (errno == EBUSY && !fdatasync(fd) && !fallocate(fd, punch, offset, length)) return 0;
+    if (errno != EOPNOTSUPP && errno != EINVAL && errno != EBUSY) return errno;
     int error = 0;
     for (uint64_t done = 0; done < length && !error; done += sizeof zeros)
         error = write_fully(fd, zeros, length - done < sizeof zeros ? length - done : sizeof zeros,
