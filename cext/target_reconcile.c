@@ -53,6 +53,14 @@ static const char *obstacle(const struct node *found) {
     return "a path that must be kept is in its way";
 }
 
+/* An ID map can save two of the host's IDs as one, so the stat cache's word on IDs is not enough. */
+static bool ids_are_certain(const struct table *wanted, const struct entry *entry, const struct node *found) {
+    struct xattr xattr;
+    for (struct bytes blob = entry_xattrs(wanted, entry); xattrs_next(&blob, &xattr);)
+        if (!strcmp(xattr.name, XATTR_ACCESS_ACL) || !strcmp(xattr.name, XATTR_DEFAULT_ACL)) return false;
+    return found->uid == entry->uid && found->gid == entry->gid;
+}
+
 static void choose_action(struct reconciler *reconciler, struct bytes key, uint32_t index,
                           const struct node *found) {
     struct target *target = reconciler->target;
@@ -68,7 +76,7 @@ static void choose_action(struct reconciler *reconciler, struct bytes key, uint3
     slot->same_data = S_ISDIR(entry->mode) || (old && entries_same_data(had, old, target->wanted, entry));
     bool same = slot->same_data && old && found->flags & NODE_METADATA_KNOWN &&
                 entries_same_metadata(had, old, target->wanted, entry) &&
-                old->link_group == entry->link_group;
+                old->link_group == entry->link_group && ids_are_certain(target->wanted, entry, found);
     slot->action = same ? ACTION_KEEP : ACTION_UPDATE;
 }
 
