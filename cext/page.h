@@ -37,6 +37,8 @@ struct page {
     uint64_t first_offset, entries, file_bytes;
 };
 
+/* Whether an entry with this key starts a page whatever comes before it. */
+bool key_starts_page(struct bytes key);
 /* Encodes the page that starts at `position` into a zeroed `page`, and moves `position` past it. */
 bool page_encode(const struct table *table, struct page_position *position, struct page *page);
 void page_free(struct page *page);

@@ -100,6 +100,8 @@ static void put_metadata(struct encoder *encoder, const struct entry *entry) {
     if (S_ISREG(entry->mode)) encoder->page->file_bytes += entry->size;
 }
 
+bool key_starts_page(struct bytes key) { return bytes_hash(key) % ENTRY_CUT == 0; }
+
 /* An image's extents stay where they are; another file's shift, but keep their chunks. */
 static bool extent_starts_page(const struct entry *entry, const struct extent *extent) {
     uint64_t hash = entry->flags & ENTRY_ALIGNED ? mix(extent->offset) : load_u64(extent->id);
@@ -138,7 +140,7 @@ static void put_records(struct encoder *encoder, struct page_position *position)
     struct page *page = encoder->page;
     for (uint32_t first = position->entry; position->entry < table_count(table); position->entry++) {
         const struct entry *entry = table_entry(table, position->entry);
-        if (position->entry > first && (bytes_hash(entry_key(table, entry)) % ENTRY_CUT == 0 ||
+        if (position->entry > first && (key_starts_page(entry_key(table, entry)) ||
                                         page->content.size > CONTENT_LIMIT || encoder->key_bytes > KEY_LIMIT))
             return;
         uint64_t start = 0;

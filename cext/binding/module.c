@@ -4,6 +4,7 @@
 #include <sys/vfs.h>
 
 #include "../changes.h"
+#include "../page.h"
 #include "../segment.h"
 
 PyObject *FailureError;
@@ -96,6 +97,11 @@ static PyObject *is_ignored(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+static PyObject *starts_page(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct bytes key;
+    return PyArg_ParseTuple(arguments, "O&", as_bytes, &key) ? PyBool_FromLong(key_starts_page(key)) : NULL;
+}
+
 static PyObject *write_segment(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct segment out;
     TableObject *table;
@@ -146,6 +152,7 @@ static PyMethodDef functions[] = {
     METHOD("cut", cut),
     METHOD("link_group", link_group),
     METHOD("is_ignored", is_ignored),
+    METHOD("starts_page", starts_page),
     METHOD("write_segment", write_segment),
     METHOD("merge_segments", merge_segments),
     METHOD("configure_spill", configure_spill),

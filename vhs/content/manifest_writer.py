@@ -133,7 +133,8 @@ def _touched_runs(leaves: Sequence[PageRef], edits: _core.Table) -> Iterator[tup
     """Yield each run [first, end) of leaves to rewrite, with the edits [start, stop) that fall in it."""
 
     def joins_previous(leaf: PageRef) -> bool:
-        if leaf.first_offset:
+        # A cut that was made for size may move with any edit before it.
+        if leaf.first_offset or not _core.starts_page(leaf.first_key):
             return True
         index = edits.lower_bound(leaf.first_key)
         if index == len(edits) or edits.key(index) != leaf.first_key:
