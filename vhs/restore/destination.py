@@ -40,6 +40,9 @@ def check_target(context: Context, path: bytes, is_file: bool, overwrite: bool) 
     try:
         status = _status(path, is_file)
         if status is None:
+            if b"/../" in b"/%s/" % path:
+                # Making the missing folder in `missing/../taken` would lead to a path that was not checked.
+                os.stat(path[: (b"/%s/" % path).rindex(b"/../")] + b"..")
             return False
         is_directory = stat.S_ISDIR(status.st_mode)
         if is_directory and overwrite and not is_file:
@@ -86,9 +89,12 @@ def open_destination(path: bytes, file_size: int | None, exists: bool) -> Iterat
         yield destination
 
 
-def _make_way(path: bytes, is_file: bool) -> None:
-    os.makedirs(os.path.dirname(path.rstrip(b"/")) or b".", exist_ok=True)
-    if os.path.lexists(path):
+def _make_way(given: bytes, is_file: bool) -> None:
+    path = given
+    while path.endswith((b"/", b"/.")):
+        path = path[:-1]
+    os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
+    if os.path.lexists(given):
         (os.rmdir if is_file else os.unlink)(path)
     if not is_file:
         os.mkdir(path, 0o700)

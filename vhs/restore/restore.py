@@ -210,7 +210,9 @@ class _Restore:
 
     def _all_new(self) -> Restored:
         """A dry run with no target to look at."""
-        keys = [self._wanted.key(index) for index in range(self._is_file, len(self._wanted))]
+        keys = [self._wanted.key(index) for index in range(len(self._wanted))]
+        if self._is_file:
+            keys = [paths.key_of([os.path.basename(self._options.target.rstrip(b"/"))])]
         return Restored(
             id=self._snapshot.id,
             target=os.fsdecode(self._options.target),
