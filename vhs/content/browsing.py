@@ -19,10 +19,11 @@ from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import layout, paths
 from vhs.format.paths import AnyPath
 from vhs.format.records import Record
+from vhs.format.roots import Root
 from vhs.format.xattrs import decode_xattrs
 from vhs.results import ENTRY_TYPES, Entry, Snapshot
 from vhs.runtime.job import Job
-from vhs.runtime.messages import printable
+from vhs.runtime.messages import printable, warn
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -38,7 +39,11 @@ def manifest_of(context: Context, job: Job, located: Located) -> Manifest:
 def describe(context: Context, located: Located) -> Snapshot:
     snapshot = located.snapshot
     key = layout.snapshot_key(snapshot.id)
-    own = (located.holder if located.holder.key == key else read_root(context, key)).root
+    try:
+        own = (located.holder if located.holder.key == key else read_root(context, key)).root
+    except DamagedError as error:  # The root that it was found in has all that a reader needs.
+        warn(f"the tags and expiry of snapshot {short(snapshot.id)} are lost: {error}")
+        own = Root()
     return Snapshot(
         id=snapshot.id,
         parent=snapshot.parent,
