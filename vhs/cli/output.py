@@ -71,6 +71,15 @@ class Console:
         messages.before_first_message = self._attach_to_logging
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+            if sys.stdout is sys.__stdout__ and isinstance(sys.stdout.buffer, io.FileIO):
+                # As under PYTHONUNBUFFERED, where a short write would drop the rest without an error.
+                sys.stdout = open(  # noqa: SIM115
+                    sys.stdout.fileno(),
+                    "w",
+                    encoding=sys.stdout.encoding,
+                    errors="backslashreplace",
+                    closefd=False,
+                )
 
     def close(self) -> None:
         self._erase_bar()
@@ -98,7 +107,8 @@ class Console:
             self._say(line)
 
     def error(self, line: str) -> None:
-        self._say(f"vhs: {' '.join(line.splitlines())}")
+        escaped = (c if c.isprintable() else messages.printable(c) for c in " ".join(line.splitlines()))
+        self._say(f"vhs: {''.join(escaped)}")
 
     def progress(self) -> Callable[[Progress], None] | None:
         return self._draw_bar if not self._quiet and sys.stderr.isatty() else None
