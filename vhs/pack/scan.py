@@ -58,6 +58,7 @@ class Scan(Value):
         oldest_stamp = _store_changes(attempt, capture)
         edits.shift_ids([(host, saved, count) for saved, host, count in self.idmap])
         changed, left_out = self._report(walk.notes())
+        _warn_of_unusable(walk.ignore_files())
         return Content(
             edits=edits,
             base=base if walk.has_cache() else None,
@@ -103,6 +104,14 @@ class Scan(Value):
         }
         where = printable(self.sources.host_path(path))
         return SourceError(f"cannot {verb} {where}: {os.strerror(code)}{remedies.get(code, '')}")
+
+
+def _warn_of_unusable(ignore_files: list[tuple[bytes, bytes]]) -> None:
+    """As in git, these exclude nothing, which would otherwise put secrets in a snapshot unnoticed."""
+    for folder, text in ignore_files:
+        if b"\0" in text or (b"\n" not in text and b"\r" in text.rstrip(b"\r")):
+            path = printable(os.path.join(folder, b".vhsignore"))
+            warn(f"{path} has no effect, being UTF-16 or having CR line ends; save it as UTF-8 with LF")
 
 
 def _live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
