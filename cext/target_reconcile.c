@@ -1,4 +1,7 @@
 /* The stages of a restore that only decide. */
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 #include "target.h"
 
 bool target_start(struct target *target, struct failure *failure) {
@@ -175,6 +178,8 @@ bool target_reconcile(struct target *target, struct walk *walk, const struct tab
                       struct failure *failure) {
     target->walk = walk;
     target->origin = walk->source.origins;
+    struct statfs file_system;
+    target->on_ext4 = !fstatfs(target->origin->fd, &file_system) && file_system.f_type == EXT4_SUPER_MAGIC;
     mark_holders_of_protected(&walk->found);
     struct reconciler reconciler = {target, had, 0, calloc(listing_count(&walk->found), sizeof(uint32_t)),
                                     failure};

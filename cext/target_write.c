@@ -5,6 +5,7 @@
 
 /* Zeros are left unwritten a file system block at a time, so every hole comes back. */
 enum { HOLE = 4096 };
+enum { LARGE_FILE = 8 << 20 };
 
 static bool is_missing(const struct target *target, uint32_t extent) {
     return target_slot(target, table_extent(target->wanted, extent)->entry)->unwritten &&
@@ -92,6 +93,7 @@ int zero_range(int fd, uint64_t offset, uint64_t length) {
 struct output {
     int fd;
     bool fresh;   /* Whatever is not written reads as zeros. */
+    bool shared;  /* Other threads are writing to it too. */
     uint64_t end; /* Of the last write. */
 };
 
@@ -106,6 +108,9 @@ static int write_sparsely(struct output *output, const uint8_t *data, size_t len
             zeros = block_is_zero;
         }
         if (zeros && output->fresh) continue;
+        /* ext4 lets one thread at a time write to a file, and most of a write is allocating its pages.
+         * Reading the hole allocates them outside that lock, and costs no I/O. */
+        if (output->shared) readahead(output->fd, offset + start, end - start);
         int error = zeros ? zero_range(output->fd, offset + start, end - start)
                           : write_fully(output->fd, data + start, end - start, offset + start);
         if (error) return error;
@@ -136,6 +141,12 @@ static int write_extents(struct target *target, struct output *output, struct ex
     return error;
 }
 
+static bool is_shared(const struct target *target, uint32_t index) {
+    const struct slot *slot = target_slot(target, index);
+    return target->on_ext4 && slot->on_disk && slot->action == ACTION_CREATE &&
+           table_entry(target->wanted, index)->size > LARGE_FILE;
+}
+
 static int open_for_writing(struct target *target, uint32_t index, struct cursor *cursor,
                             struct failure *failure) {
     struct bytes key = target_key(target, index);
@@ -149,7 +160,8 @@ static int open_for_writing(struct target *target, uint32_t index, struct cursor
     }
     const struct node *node = listing_node(&target->result, index);
     struct statx status;
-    if ((fd = target_open(target, index, cursor, O_WRONLY)) < 0 || stat_at(fd, "", &status))
+    if ((fd = target_open(target, index, cursor, is_shared(target, index) ? O_RDWR : O_WRONLY)) < 0 ||
+        stat_at(fd, "", &status))
         fail_at_key(failure, errno, "open", key);
     else if (status.stx_ino != node->inode || (status.stx_mode & S_IFMT) != (node->mode & S_IFMT) ||
              status.stx_nlink > node->links)
@@ -164,7 +176,7 @@ static bool write_file(struct target *target, uint32_t index, struct extent_run 
                        struct batch *batch, struct failure *failure) {
     struct slot *slot = target_slot(target, index);
     struct output output = {open_for_writing(target, index, &batch->cursor, failure),
-                            slot->action == ACTION_CREATE, 0};
+                            slot->action == ACTION_CREATE, is_shared(target, index), 0};
     if (output.fd < 0) return false;
     uint64_t size = table_entry(target->wanted, index)->size;
     int error = write_extents(target, &output, run, plain);
