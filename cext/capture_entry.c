@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <time.h>
 
+#include "patch.h"
 #include "xattrs.h"
 
 enum { READ_ATTEMPTS = 3, LEASE_WAIT_MS = 5000 };
@@ -168,6 +169,7 @@ bool stream_open(struct capture *capture, uint32_t edit, struct batch *batch, st
     *stream = (struct stream){.edit = edit, .fd = -1, .borrowed = node->flags & NODE_IMAGE};
     const struct origin *origin;
     int parent = open_parent(capture, edit, batch, &origin);
+    stream->written = origin->written;
     if (parent >= 0)
         stream->fd = stream->borrowed ? origin->fd : open_file(parent, batch->cursor.name, node->uid);
     if (stream->fd < 0 && !is_gone(errno) && errno != ENXIO) return fail_on(capture, edit, errno, failure);
@@ -243,8 +245,44 @@ static void seek_data(struct capture *capture, struct stream *stream, uint64_t s
     stream->position = next;
 }
 
+/* Reads the written ranges, as far as the batch has room, and makes a chunk of each piece of a block. */
+static bool read_written(struct capture *capture, struct stream *stream, struct batch *batch,
+                         struct failure *failure) {
+    struct entry *entry = table_entry(capture->edits, stream->edit);
+    uint64_t from = stream->position;
+    while (stream->position < entry->size && BATCH_SIZE - batch->used >= CHUNK_BLOCK) {
+        struct range range = {entry->size, entry->size};
+        if (stream->written.length) range = ranges_at(stream->written, 0);
+        if (range.end > entry->size) range.end = entry->size;
+        if (range.start > stream->position)
+            stream->position = range.start < range.end ? range.start : range.end;
+        if (stream->position >= stream->data_end && stream->position % CHUNK_BLOCK == 0 &&
+            stream->position + MAX_CHUNK < range.end) {
+            capture->bytes_passed += stream->position - from;
+            seek_data(capture, stream, range.end);
+            from = stream->position;
+        }
+        uint64_t end = block_floor(stream->position) + CHUNK_BLOCK;
+        struct span span = {stream->position, batch->used,
+                            (end < range.end ? end : range.end) - stream->position, stream->edit};
+        ssize_t got = read_fully(stream->fd, batch->buffer + span.start, span.length, span.offset);
+        if (got != span.length) return fail_on(capture, stream->edit, got < 0 ? errno : ENODATA, failure);
+        if (!is_zero(batch->buffer + span.start, got) && !array_append(&batch->spans, &span, sizeof span))
+            return fail_memory(failure);
+        batch->used += got;
+        capture->bytes_read += got;
+        if ((stream->position += got) == range.end && stream->written.length)
+            stream->written =
+                bytes_of(stream->written.data + sizeof range, stream->written.length - sizeof range);
+    }
+    capture->bytes_passed += stream->position - from;
+    bool steady;
+    return stream->position < entry->size || end_stream(capture, stream, &steady, failure);
+}
+
 bool stream_read(struct capture *capture, struct stream *stream, struct batch *batch,
                  struct failure *failure) {
+    if (stream->written.data) return read_written(capture, stream, batch, failure);
     struct entry *entry = table_entry(capture->edits, stream->edit);
     /* Enough that a piece always ends a chunk, and that the first is never taken for a small file. */
     size_t least = entry->flags & ENTRY_ALIGNED ? CHUNK_BLOCK : MAX_CHUNK + 2 * CHUNK_BLOCK;

@@ -14,6 +14,7 @@ struct stream {
     bool borrowed, quiet;
     struct node before;
     uint64_t position, data_end; /* No hole starts between the two. */
+    struct bytes written;        /* What is left of the origin's. */
 };
 
 struct node *capture_node(const struct capture *capture, uint32_t edit);

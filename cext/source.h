@@ -11,6 +11,7 @@ struct origin {
     char name[MAX_NAME + 1]; /* Empty where the origin is itself the top directory. */
     int fd;                  /* Borrowed. */
     enum trust trust;
+    struct bytes written; /* Borrowed. If it has data, the only ranges to read of an image; see patch.h. */
 };
 
 struct source {

@@ -113,14 +113,31 @@ static int compare_name(const void *name, const void *node, const struct listing
     return bytes_compare(*(const struct bytes *)name, node_name(listing, node));
 }
 
+static bool ask_for_rules(struct scan *scan, struct bytes directory, bool has_own,
+                          struct ignore_file **file) {
+    struct walk *walk = scan->walk;
+    struct array text = {0};
+    bool done = walk->find_rules(walk->rules_context, directory, scan->fd, has_own, &text) ||
+                fail_here(scan, ECANCELED, "list");
+    if (done && text.data) {
+        pthread_mutex_lock(&walk->lock);
+        *file = add_ignore_file(walk, directory, bytes_of(text.data, text.size));
+        pthread_mutex_unlock(&walk->lock);
+        done = *file || fail_memory(scan->failure);
+    }
+    array_free(&text);
+    return done;
+}
+
 /* Like git, this ignores a symlink or anything else but a regular file. */
 static bool read_ignore_file(struct scan *scan, struct bytes directory, struct ignore_file **file) {
     struct bytes name = bytes_of(IGNORE_FILE, sizeof IGNORE_FILE - 1);
     int order = 1;
     for (uint32_t index = 0; index < listing_count(&scan->children) && order > 0; index++)
         order = compare_name(&name, listing_node(&scan->children, index), &scan->children);
+    if (scan->walk->find_rules && !ask_for_rules(scan, directory, !order, file)) return false;
     struct statx status;
-    if (order || stat_at(scan->fd, IGNORE_FILE, &status) || !S_ISREG(status.stx_mode)) return true;
+    if (*file || order || stat_at(scan->fd, IGNORE_FILE, &status) || !S_ISREG(status.stx_mode)) return true;
     if (!enter_name(scan, name)) return false;
     int fd = openat(scan->fd, IGNORE_FILE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0) return is_gone(errno) || fail_here(scan, errno, "read");

@@ -15,6 +15,7 @@ ENTRY_ALIGNED: int
 ENTRY_PARTIAL: int
 ENTRY_DELETE: int
 ENTRY_SAME_DATA: int
+NODE_EXCLUDED: int
 NODE_MOUNT: int
 NODE_OWN: int
 NODE_SOCKET: int
@@ -76,7 +77,10 @@ class Walk:
         ignore_files: list[tuple[bytes, bytes]] = ...,
         keep: bytes = ...,
         unlock: bool = ...,
-    ) -> Walk: ...
+        written: dict[bytes, bytes] = ...,
+        find_rules: Callable[[bytes, int, bool], bytes | None] | None = ...,
+    ) -> Walk:
+        """`written` has the only ranges to read of some images; cext/walk.h describes `find_rules`."""
     def step(self) -> bool:
         """Do some of the work, and say whether more is left."""
     def count(self) -> int: ...
@@ -84,8 +88,8 @@ class Walk:
         """Whether the cached listing was usable."""
     def listing(self) -> tuple[memoryview, memoryview]: ...
     def ignore_files(self) -> list[tuple[bytes, bytes]]: ...
-    def notes(self) -> list[tuple[bytes, int]]:
-        """The paths that were left out or disturbed, each with its NODE_ flags."""
+    def notes(self, flags: int = ..., /) -> list[tuple[bytes, int]]:
+        """The paths that have any of some NODE_ flags, by default those to report, each with its own."""
 
 @final
 class Capture:
@@ -165,6 +169,21 @@ def link_group(first_key: bytes, count: int, /) -> int:
 
 def is_ignored(patterns: bytes, path: bytes, is_directory: bool, /) -> bool: ...
 def starts_page(key: bytes, /) -> bool: ...
+def judge_entries(
+    table: Table, start: int, stop: int, patterns: bytes, base_length: int, /
+) -> list[tuple[int, bool]]:
+    """The entries that match, and whether each is ignored. Paths count from `base_length` bytes in."""
+
+def linked_entries(table: Table, /) -> list[int]: ...
+def data_ranges(fd: int, /) -> bytes:
+    """The parts of a file that are not holes, as cext/patch.h lays ranges out."""
+
+def is_preallocated(fd: int, size: int, /) -> bool: ...
+def take_extents(
+    table: Table, under: tuple[Table, int], over: tuple[Table, int] = ..., ranges: bytes = ..., /
+) -> None:
+    """Give the last entry of `table` the extents of `under`, but within `ranges` those of `over`."""
+
 def write_segment(fd: int, table: Table, start: int, stop: int, stamp: int, /) -> int: ...
 def merge_segments(fd: int, a: int, b: int, dead_packs: bytes, /) -> int: ...
 def configure_spill(folder: bytes, threshold: int, /) -> None: ...

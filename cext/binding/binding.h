@@ -25,7 +25,7 @@ typedef struct {
     struct walk walk;
     struct listing cached; /* Points into the two buffers. */
     Py_buffer cached_nodes, cached_names;
-    PyObject *guide;
+    PyObject *guide, *find_rules, *written;
 } WalkObject;
 
 typedef struct {
@@ -43,6 +43,7 @@ typedef struct {
 
 extern PyTypeObject TableType, BatchType, IntakeType, ViewType, WalkType, CaptureType, TargetType;
 extern PyObject *FailureError;
+extern PyMethodDef layer_functions[];
 
 #define TYPE_OF(name, Object, prefix)                                                           \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "vhs._core." name, .tp_basicsize = sizeof(Object), \

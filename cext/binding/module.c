@@ -178,14 +178,15 @@ PyMODINIT_FUNC PyInit__core(void) {
         CONSTANT(NODE_MOUNT),        CONSTANT(NODE_OWN),        CONSTANT(NODE_SOCKET),
         CONSTANT(NODE_DISTURBED),    CONSTANT(TRUST_NEVER),     CONSTANT(TRUST_LEASE),
         CONSTANT(TRUST_FLUSH),       CONSTANT(MAX_FRAME),       CONSTANT(MAX_KEY),
-        CONSTANT(MAX_CHUNK),
+        CONSTANT(MAX_CHUNK),         CONSTANT(NODE_EXCLUDED),
     };
     PyTypeObject *types[] = {&TableType, &BatchType,   &IntakeType, &ViewType,
                              &WalkType,  &CaptureType, &TargetType};
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);
-    bool done = !PyModule_AddObjectRef(module, "Failure", FailureError);
+    bool done = !PyModule_AddObjectRef(module, "Failure", FailureError) &&
+                !PyModule_AddFunctions(module, layer_functions);
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(types); index++)
         done = !PyModule_AddType(module, types[index]);
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(constants); index++)

@@ -2,11 +2,15 @@
 
 #include <sys/sysmacros.h>
 
+#include "../patch.h"
+
 static void walk_dealloc(WalkObject *self) {
     walk_free(&self->walk);
     PyBuffer_Release(&self->cached_nodes);
     PyBuffer_Release(&self->cached_names);
     Py_XDECREF(self->guide);
+    Py_XDECREF(self->find_rules);
+    Py_XDECREF(self->written);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -50,6 +54,33 @@ static bool set_ignore_files(struct walk *walk, PyObject *list) {
     return true;
 }
 
+static bool set_written(WalkObject *self, PyObject *by_name) {
+    if (!(self->written = PyDict_Copy(by_name))) return false;
+    const struct source *source = &self->walk.source;
+    for (struct origin *origin = source->origins; origin < source->origins + source->count; origin++) {
+        PyObject *name = PyBytes_FromString(origin->name);
+        if (!name) return false;
+        PyObject *ranges = PyDict_GetItem(self->written, name);
+        Py_DECREF(name);
+        if (ranges && !as_bytes(ranges, &origin->written)) return false;
+        if (!ranges_are_valid(origin->written))
+            return PyErr_Format(PyExc_ValueError, "the ranges are invalid");
+    }
+    return true;
+}
+
+/* Called inside `step`, whose thread therefore gets any exception. */
+static bool call_find_rules(void *function, struct bytes path, int fd, bool has_own, struct array *text) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(function, "NiN", from_bytes(path), fd, PyBool_FromLong(has_own));
+    struct bytes given;
+    bool done = result && (result == Py_None ||
+                           (as_bytes(result, &given) && array_append(text, given.data, given.length)));
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return done;
+}
+
 static void set_cached(WalkObject *self) {
     struct listing cached = {
         .nodes = {.data = self->cached_nodes.buf, .size = self->cached_nodes.len},
@@ -61,24 +92,29 @@ static void set_cached(WalkObject *self) {
 }
 
 static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"origins", "cached_nodes", "cached_names", "metadata_known", "own", "excludes",
-                            "guide",   "ignore_files", "keep",         "unlock",         NULL};
+    static char *names[] = {
+        "origins",      "cached_nodes", "cached_names", "metadata_known", "own",        "excludes", "guide",
+        "ignore_files", "keep",         "unlock",       "written",        "find_rules", NULL};
     struct walk *walk = &self->walk;
-    PyObject *origins, *own, *ignore_files = NULL;
+    PyObject *origins, *own, *ignore_files = NULL, *written = NULL, *find_rules = Py_None;
     TargetObject *guide = NULL;
     struct bytes excludes, keep = bytes_of(NULL, 0);
     int metadata_known, unlock = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&p", names, &PyList_Type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&pO!O", names, &PyList_Type,
                                      &origins, &self->cached_nodes, &self->cached_names, &metadata_known,
                                      &PyList_Type, &own, as_bytes, &excludes, &TargetType, &guide,
-                                     &PyList_Type, &ignore_files, as_bytes, &keep, &unlock))
+                                     &PyList_Type, &ignore_files, as_bytes, &keep, &unlock, &PyDict_Type,
+                                     &written, &find_rules))
         return false;
     self->guide = Py_XNewRef((PyObject *)guide);
     walk->guide = guide ? &guide->target.result : NULL;
     walk->known_flags = metadata_known ? NODE_KNOWN : NODE_DATA_KNOWN;
     walk->unlock = unlock;
+    walk->rules_context = self->find_rules = Py_NewRef(find_rules);
+    walk->find_rules = find_rules == Py_None ? NULL : call_find_rules;
     if (!rules_parse(&walk->excludes, excludes) || !rules_parse(&walk->keep, keep)) return PyErr_NoMemory();
-    return set_origins(&walk->source, origins) && set_own(walk, own) && set_ignore_files(walk, ignore_files);
+    return set_origins(&walk->source, origins) && set_own(walk, own) &&
+           set_ignore_files(walk, ignore_files) && (!written || set_written(self, written));
 }
 
 static PyObject *walk_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -96,7 +132,7 @@ static PyObject *step(WalkObject *self, NO_ARGUMENTS) {
     DECLARE_FAILURE(failure);
     bool more;
     WITHOUT_GIL(walk_step(&self->walk, &more, &failure));
-    return bool_or_raise(&failure, more);
+    return PyErr_Occurred() ? NULL : bool_or_raise(&failure, more);
 }
 
 static PyObject *count(WalkObject *self, NO_ARGUMENTS) {
@@ -126,24 +162,30 @@ static PyObject *ignore_files(WalkObject *self, NO_ARGUMENTS) {
     return list;
 }
 
-enum { NOTEWORTHY = NODE_MOUNT | NODE_OWN | NODE_SOCKET | NODE_DISTURBED };
+struct notes {
+    PyObject *list;
+    unsigned wanted;
+};
 
-static bool add_note(void *list, struct bytes key, struct node *node, struct node *Py_UNUSED(other)) {
-    return !(node->flags & NOTEWORTHY) ||
-           append_new(list, Py_BuildValue("NI", path_of_key(key), node->flags & NOTEWORTHY));
+static bool add_note(void *context, struct bytes key, struct node *node, struct node *Py_UNUSED(other)) {
+    struct notes *notes = context;
+    uint32_t flags = node->flags & notes->wanted;
+    return !flags || append_new(notes->list, Py_BuildValue("NI", path_of_key(key), flags));
 }
 
-static PyObject *notes(WalkObject *self, NO_ARGUMENTS) {
+static PyObject *notes(WalkObject *self, PyObject *arguments) {
+    struct notes notes = {NULL, NODE_MOUNT | NODE_OWN | NODE_SOCKET | NODE_DISTURBED};
+    if (!PyArg_ParseTuple(arguments, "|I", &notes.wanted)) return NULL;
     const struct listing *found = &self->walk.found;
     uint32_t flags = 0;
     for (uint32_t index = 0; index < listing_count(found); index++)
         flags |= listing_node(found, index)->flags;
-    PyObject *list = PyList_New(0);
+    notes.list = PyList_New(0);
     DECLARE_FAILURE(failure);
-    if (!list || !(flags & NOTEWORTHY) ||
-        listings_visit(found, &(struct listing){0}, add_note, list, &failure))
-        return list;
-    Py_DECREF(list);
+    if (!notes.list || !(flags & notes.wanted) ||
+        listings_visit(found, &(struct listing){0}, add_note, &notes, &failure))
+        return notes.list;
+    Py_DECREF(notes.list);
     return PyErr_NoMemory();
 }
 

@@ -41,6 +41,15 @@ def ext4(directory, size=32 << 20, *options):
     return mounted(directory, "-o", "loop", image)
 
 
+def xfs(directory):
+    need_program("mkfs.xfs")
+    image = directory.with_suffix(".img")
+    with open(image, "wb") as file:
+        file.truncate(320 << 20)  # It takes no less.
+    subprocess.run(["mkfs.xfs", "-q", "-m", "reflink=1", image], check=True, capture_output=True)
+    return mounted(directory, "-o", "loop", image)
+
+
 @contextmanager
 def loop_device(image):
     need_root()

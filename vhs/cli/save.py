@@ -13,9 +13,18 @@ from vhs.runtime.messages import printable
 
 
 def configure_pack(parser: Parser) -> None:
-    parser.usage = "vhs pack SOURCE [OPTIONS]\n       vhs pack --part NAME=PATH... [OPTIONS]"
+    parser.usage = (
+        "vhs pack SOURCE [OPTIONS]\n"
+        "       vhs pack [--part NAME=PATH]... [--sparse-diff NAME=PATH]... [OPTIONS]\n"
+        "       vhs pack UPPER --overlay --parent REF [OPTIONS]"
+    )
     parser.add_argument("source", nargs="?", metavar="SOURCE", help="a directory, a file or a block device")
     parser.add_repeated("--part", "NAME=PATH", "save several files or trees as one snapshot")
+    parser.add_repeated(
+        "--sparse-diff", "NAME=PATH", "a part to lay over the parent's file NAME; holes mean unchanged"
+    )
+    parser.add_switch("--overlay", "SOURCE is an overlayfs upper directory, and --parent its lower layer")
+    parser.add_argument("--freeze", metavar="MOUNTPOINT", help="freeze this file system while reading")
     parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
     parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
     parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
@@ -38,6 +47,9 @@ def configure_pack(parser: Parser) -> None:
         "vhs pack ~/project --name agent-1 --exclude .env --tag turn=7",
         "vhs pack rootfs.ext4 --name vm-1 --base debian",
         "vhs pack --part disk=rootfs.ext4 --part memory=mem.bin --part state=vm.state --name vm-1",
+        "vhs pack --part disk=rootfs.ext4 --sparse-diff memory=mem.diff --part state=vm.state --name vm-1",
+        "vhs pack rootfs.ext4 --freeze /mnt/rootfs --name vm-1",
+        "vhs pack /run/box/upper --overlay --parent debian --name box-1",
     )
 
 
@@ -46,6 +58,9 @@ def run_pack(arguments: Namespace, console: Console) -> None:
         saved = repository.pack(
             arguments.source,
             parts=pairs(arguments.part, "--part", "NAME=PATH"),
+            sparse_diffs=pairs(arguments.sparse_diff, "--sparse-diff", "NAME=PATH"),
+            overlay=arguments.overlay,
+            freeze=arguments.freeze,
             name=arguments.name,
             parent=arguments.parent,
             base=arguments.base,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 
+from vhs.errors import UsageError
 from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
 from vhs.facade.leasing import Token, token_of
 from vhs.format.frames import DEFAULT_LEVEL
@@ -21,6 +24,9 @@ class Saving(RepositoryBase):
         source: AnyPath | None = None,
         *,
         parts: Mapping[str, AnyPath] | None = None,
+        sparse_diffs: Mapping[str, AnyPath] | None = None,
+        overlay: bool = False,
+        freeze: AnyPath | None = None,
         name: str | None = None,
         parent: Ref | None = None,
         base: Ref | Iterable[Ref] | None = None,
@@ -43,10 +49,14 @@ class Saving(RepositoryBase):
         has moved meanwhile, is not at `if_current` or is leased to another, `ConflictError` has the ID of
         the kept snapshot. gc forgets the snapshot once it `expires`, unless a name or a mount holds it.
         `on_source_read` is called once the source may change again, while uploads may still be running.
+
+        `sparse_diffs` are parts too, each laid over the parent's file of that name: a hole means unchanged.
+        With `overlay`, the source is an overlayfs upper directory, and `parent` is its lower layer.
+        `freeze` is a mount point whose file system is held still until the source has been read.
         """
         from vhs.pack.save import SaveOptions, save
         from vhs.pack.scan import Scan
-        from vhs.pack.sources import open_sources
+        from vhs.pack.sources import all_parts, open_sources
 
         options = SaveOptions.check(
             name=name,
@@ -60,6 +70,26 @@ class Saving(RepositoryBase):
             token=None if lease is None else token_of(lease),
         )
         excludes, ranges = join_patterns(exclude), parse_idmap(idmap)
-        with open_sources(source, parts) as sources, self._call() as context:
+        if overlay and (parent is None or source is None):
+            raise UsageError("--overlay needs an upper directory, and its lower layer's snapshot as --parent")
+        with ExitStack() as stack:
+            sources = stack.enter_context(open_sources(source, all_parts(parts, sparse_diffs)))
+            context = stack.enter_context(self._call())
+            still_device = None
+            if freeze is not None:
+                from vhs.pack.freeze import frozen
+
+                still = stack.enter_context(frozen(context, os.fsencode(freeze)))
+                options, still_device = still.thawing_once_read(options), still.device
+            sources.warn_if_mounted(still_device)
             scan = Scan(sources=sources, excludes=excludes, idmap=ranges, rehash=rehash, strict=strict)
-            return save(context, Job(progress, cancel), options, scan.produce)
+            produce = scan.produce
+            if overlay:
+                from vhs.pack.overlay import Overlay
+
+                produce = Overlay(scan=scan).produce
+            elif sparse_diffs:
+                from vhs.pack.patches import patches_of_diffs
+
+                produce = scan.replace(patches=patches_of_diffs(sources, sparse_diffs)).produce
+            return save(context, Job(progress, cancel), options, produce)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
+from vhs import _core
 from vhs.cache.index import HostIndex
 from vhs.catalog.commit import PacksLostError
 from vhs.catalog.markers import newest_first
@@ -23,6 +24,9 @@ from vhs.runtime.messages import warn
 
 # A save with this much to read can afford to look through the newest snapshots first.
 LEARNING_THRESHOLD = 16 << 20
+# Indexing a byte of pages costs about as much as saving this many, so a small save does without.
+_INDEXING_COST = 8
+_ALWAYS_INDEXED_PAGE_BYTES = 128 << 10
 _LEARNED_SNAPSHOTS = 16
 _LEARNED_PAGE_BYTES = 32 << 20
 _NO_HINTS = (1 << 63) - 1  # A horizon that every stamp is older than.
@@ -49,30 +53,69 @@ class Reuse:
         self._index = index
         self._writer = writer
         self._admitted: dict[str, Manifest | None] = {}
+        self._unindexed: dict[str, tuple[Located, Manifest]] = {}
         self.banned = control.unusable().union(banned)
         self.live: set[bytes] = set()
         self.related: set[bytes] = set()  # The live packs of the snapshots that were admitted.
         self.only_related = False  # For a save that gc keeps sending back: it can reserve those.
 
     def admit(self, located: Located) -> Manifest | None:
-        """Offer all of a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
+        """Offer a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
         snapshot = located.snapshot
         if snapshot.id not in self._admitted:
             manifest = manifest_of(self._context, self._job, located)
             packs = snapshot.packs().keys()
             whole = self.banned.isdisjoint(packs)
             try:
-                if not self._index.covers(snapshot.manifest):
-                    self._index.add(manifest.load(), self._control.epoch, [snapshot.manifest], self.banned)
                 if whole:
                     self._writer.offer(manifest)
             except DamagedError as error:
                 if whole:
                     raise self.lost(located, error) from error
+            if not self._index.covers(snapshot.manifest):
+                self._unindexed[snapshot.id] = located, manifest
             self.live |= packs - self.banned
             self.related |= packs - self.banned
             self._admitted[snapshot.id] = manifest if whole else None
         return self._admitted[snapshot.id]
+
+    def build_on(self, located: Located) -> Manifest:
+        """Admit a snapshot that the save cannot do without, because its source holds only the changes."""
+        manifest = self.admit(located)
+        if manifest is None:
+            raise DamagedError(
+                f"snapshot {short(located.snapshot.id)} is damaged, so changes cannot be saved over it; "
+                "see `vhs verify`, or save the whole file or tree"
+            )
+        return manifest
+
+    def index_admitted(self, bytes_to_read: int | None = None) -> bool:
+        """Make the admitted snapshots' chunks findable, and say whether all are.
+
+        Given how much the save has to read, skip those whose pages would take longer than that.
+        """
+        for located, manifest in list(self._unindexed.values()):
+            try:
+                cost = sum(leaf.length for leaf in manifest.leaves())
+                if bytes_to_read is not None and cost > max(
+                    _ALWAYS_INDEXED_PAGE_BYTES, bytes_to_read // _INDEXING_COST
+                ):
+                    continue
+                if not self._index.covers(manifest.root):
+                    self._index.add(manifest.load(), self._control.epoch, [manifest.root], self.banned)
+            except DamagedError as error:
+                if self._admitted[located.snapshot.id]:
+                    raise self.lost(located, error) from error
+            del self._unindexed[located.snapshot.id]
+        return not self._unindexed
+
+    def index_entries(self, table: _core.Table) -> None:
+        """Make the chunks of a few admitted entries findable."""
+        if table.extent_count():
+            self._index.add(table, self._control.epoch, dead=self.banned)
+
+    def has_indexed_all(self) -> bool:
+        return not self._unindexed
 
     def lost(self, located: Located, error: DamagedError) -> PacksLostError:
         """How to start again after an admitted snapshot could not be read."""
@@ -113,8 +156,11 @@ class Reuse:
                 continue
             self.live |= packs
 
-    def lookup_arguments(self) -> tuple[list[tuple[int, int]], bytes, bytes, int]:
-        """What `Capture.claim` takes after the batch."""
+    def lookup_arguments(
+        self, bytes_to_read: int | None = None
+    ) -> tuple[list[tuple[int, int]], bytes, bytes, int]:
+        """What `Capture.claim` takes after the batch. `bytes_to_read` is as for `index_admitted`."""
+        self.index_admitted(bytes_to_read)
         # Relatives' packs are preferred, or an older copy of a chunk would scatter a gathered snapshot again.
         live, banned = (b"".join(sorted(packs)) for packs in (self.related or self.live, self.banned))
         return self._index.segments(), live, banned, _NO_HINTS if self.only_related else self._control.horizon

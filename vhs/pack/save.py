@@ -80,6 +80,7 @@ class Content(Value):
     edits: _core.Table
     base: Located | None  # What the edits apply to. It has been admitted, with its pages.
     bytes_read: int
+    newly_read: _core.Table | None = None  # If given, all other chunks of `edits` are admitted snapshots'.
     file_name: bytes = b""
     exclusions: Exclusions = Exclusions()
     oldest_stamp: int | None = None  # Of the cached hints that were followed.
@@ -101,7 +102,9 @@ class Attempt:
         index: HostIndex,
         uploads: Tasks,
         reservation: Reservation,
+        built_on: set[str],
     ) -> None:
+        self._built_on = built_on  # Shared with the save's other attempts.
         self.context = context
         self.job = job
         self._options = options
@@ -122,6 +125,16 @@ class Attempt:
             self.parent = resolve(context, options.parent)
         self.relatives = [*filter(None, [self.parent]), *(resolve(context, base) for base in options.bases)]
 
+    def fixed_parent(self) -> Located | None:
+        """The parent, for a source that holds only changes to it, and so cannot follow a name that moves."""
+        if self.parent:
+            self._built_on.add(self.parent.snapshot.id)
+        if len(self._built_on) > 1:
+            raise ConflictError(
+                "the parent's name moved during the save; save again with its old ID as --parent"
+            )
+        return self.parent
+
     def _reserve(self) -> None:
         self._reservation.hold(self.reuse.live.copy())
 
@@ -130,8 +143,11 @@ class Attempt:
         if setbacks:
             self._reservation.hold(pack for found in self.relatives for pack in found.snapshot.packs())
         self.reuse.only_related = setbacks > 1
-        for relative in self.relatives:
-            self.reuse.admit(relative)
+        for base in self.relatives[bool(self.parent) :]:
+            self.reuse.admit(base)
+        self.reuse.index_admitted()  # Asked for by name, so whatever it costs.
+        if self.parent:
+            self.reuse.admit(self.parent)
         content = produce(self)
         manifest = self._write_manifest(content)
         self.packs.flush()
@@ -201,10 +217,9 @@ class Attempt:
                 self.source_released = True
                 self._options.on_source_read()
             self._uploads.wait()
-            caching.start(
-                context.cpu,
-                partial(self._index.add, content.edits, epoch, [snapshot.manifest], self.reuse.banned),
-            )
+            chunks = content.edits if content.newly_read is None else content.newly_read
+            completes = [snapshot.manifest] if self.reuse.has_indexed_all() else []
+            caching.start(context.cpu, partial(self._index.add, chunks, epoch, completes, self.reuse.banned))
             # From here on the call is not cancelled, so that the outcome is never in doubt.
             return Located(snapshot=snapshot, holder=publisher.finish())
 
@@ -214,6 +229,7 @@ def save(
 ) -> SavedSnapshot:
     """`produce` is called again, from the start, if gc or damage takes a pack that it relied on."""
     banned: set[bytes] = set()
+    built_on: set[str] = set()
     job.check()
     control = recent_control(context)
     for setbacks in range(_ATTEMPTS):
@@ -221,7 +237,9 @@ def save(
             attempt = None
             try:
                 with Reservation(context) as reservation, Tasks(job) as uploads:
-                    attempt = Attempt(context, job, options, control, banned, index, uploads, reservation)
+                    attempt = Attempt(
+                        context, job, options, control, banned, index, uploads, reservation, built_on
+                    )
                     return attempt.run(produce, setbacks)
             except PacksLostError as lost:
                 if attempt and attempt.source_released:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from vhs import _core
 from vhs.cache.stats import CachedTree, IdRanges, StatCache
@@ -16,6 +18,9 @@ from vhs.pack.save import Attempt, Content
 from vhs.pack.sources import Sources
 from vhs.runtime.messages import note, printable, some_of, warn
 from vhs.value import Value
+
+if TYPE_CHECKING:
+    from vhs.pack.patches import Patch, PatchedFiles
 
 _LEFT_OUT = (
     (_core.NODE_MOUNT, warn, "did not enter other mounts"),
@@ -30,36 +35,29 @@ class Scan(Value):
     idmap: IdRanges
     rehash: bool
     strict: bool
+    patches: Mapping[bytes, Patch] = {}  # For parts of which only some ranges are to be read.
+    keeps_rest: bool = False  # All parts are patches to one snapshot, whose other entries stay as they are.
 
     def produce(self, attempt: Attempt) -> Content:
         try:
             return self._produce(attempt)
         except _core.Failure as failure:
-            raise self._explain(failure) from None
+            raise self.explain(failure) from None
 
     def _produce(self, attempt: Attempt) -> Content:
-        context, job = attempt.context, attempt.job
-        own = context.own_inodes()
-        self._refuse_own_folders(own)
+        context = attempt.context
         stats = StatCache(context.cache, context.scope, context.protection, self.sources.origins, self.idmap)
         cached = CachedTree() if self.rehash else stats.load()
-        base = _live_snapshot_like(attempt, cached)
-        if base is None:
-            cached = CachedTree()
-
-        walk = _core.Walk(
-            self.sources.origins, cached.nodes, cached.names, cached.same_ids, own, self.excludes
-        )
-        job.phase("scan", "entries", lambda: (walk.count(), None))
-        job.repeat(context.cpu, walk.step)
+        base = live_snapshot_like(attempt, cached)
+        patched = self._check_patches(attempt)
+        walk = self.walk(attempt, cached if base else CachedTree())
 
         edits = _core.Table()
         capture = _core.Capture(walk, edits, context.protection.hasher, context.protection.gear)
-        oldest_stamp = _store_changes(attempt, capture)
-        edits.shift_ids([(host, saved, count) for saved, host, count in self.idmap])
-        changed, left_out = self._report(walk.notes())
-        _warn_of_unusable(walk.ignore_files())
-        return Content(
+        oldest_stamp = store_changes(attempt, capture, patched.unread if patched else None)
+        self.shift_ids(edits)
+        changed, left_out = self.report(walk)
+        content = Content(
             edits=edits,
             base=base if walk.has_cache() else None,
             bytes_read=capture.counts()[0],
@@ -70,6 +68,40 @@ class Scan(Value):
             left_out=left_out,
             remember=lambda snapshot: stats.store(snapshot, walk.listing()),
         )
+        return patched.complete(content, self.keeps_rest) if patched else content
+
+    def _check_patches(self, attempt: Attempt) -> PatchedFiles | None:
+        if not self.patches:
+            return None
+        from vhs.pack.patches import PatchedFiles
+
+        sizes = {name: os.fstat(file).st_size for name, file, _ in self.sources.origins}
+        return PatchedFiles(attempt, self.patches, sizes)
+
+    def walk(
+        self,
+        attempt: Attempt,
+        cached: CachedTree,
+        find_rules: Callable[[bytes, int, bool], bytes | None] | None = None,
+    ) -> _core.Walk:
+        own = attempt.context.own_inodes()
+        self._refuse_own_folders(own)
+        walk = _core.Walk(
+            self.sources.origins,
+            cached.nodes,
+            cached.names,
+            cached.same_ids,
+            own,
+            self.excludes,
+            written={name: patch.ranges for name, patch in self.patches.items()},
+            find_rules=find_rules,
+        )
+        attempt.job.phase("scan", "entries", lambda: (walk.count(), None))
+        attempt.job.repeat(attempt.context.cpu, walk.step)
+        return walk
+
+    def shift_ids(self, edits: _core.Table) -> None:
+        edits.shift_ids([(host, saved, count) for saved, host, count in self.idmap])
 
     def _refuse_own_folders(self, own: list[tuple[int, int]]) -> None:
         for name, file, _ in self.sources.origins:
@@ -80,7 +112,10 @@ class Scan(Value):
                     f"{path} is vhs's own repository or cache, or its key file, and is never saved"
                 )
 
-    def _report(self, notes: list[tuple[bytes, int]]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def report(self, walk: _core.Walk) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Say and return what changed during the save, and what was left out."""
+        notes = walk.notes()
+
         def having(wanted: int) -> tuple[str, ...]:
             return tuple(os.fsdecode(path) or "." for path, flags in notes if flags & wanted)
 
@@ -94,9 +129,10 @@ class Scan(Value):
         for flag, say, what in _LEFT_OUT:
             if paths := having(flag):
                 say(f"{what}: {some_of(paths)}")
+        _warn_of_unusable(walk.ignore_files())
         return changed, having(~_core.NODE_DISTURBED)
 
-    def _explain(self, failure: _core.Failure) -> VhsError:
+    def explain(self, failure: _core.Failure) -> VhsError:
         code, verb, path = failure.args
         remedies = {
             errno.EACCES: "; fix its permissions, or leave it out with --exclude",
@@ -114,7 +150,7 @@ def _warn_of_unusable(ignore_files: list[tuple[bytes, bytes]]) -> None:
             warn(f"{path} has no effect, being UTF-16 or having CR line ends; save it as UTF-8 with LF")
 
 
-def _live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
+def live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
     """A live, whole snapshot with the content that the stat cache describes."""
     if not cached.snapshot_id:
         return None
@@ -128,12 +164,15 @@ def _live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
     return found if found and attempt.reuse.admit(found) else None
 
 
-def _store_changes(attempt: Attempt, capture: _core.Capture) -> int:
-    """Read, hash, deduplicate and compress on every thread. Return the oldest stamp relied on."""
-    context = attempt.context
-    if capture.counts()[2] >= LEARNING_THRESHOLD:
+def store_changes(attempt: Attempt, capture: _core.Capture, unread: int | None = None) -> int:
+    """Read, hash, deduplicate and compress on every thread. Return the oldest stamp relied on.
+
+    A save whose cost must not follow its parent's size gives `unread`: the bytes that its patches skip.
+    """
+    context, bytes_to_read = attempt.context, capture.counts()[2] - (unread or 0)
+    if bytes_to_read >= LEARNING_THRESHOLD:
         attempt.reuse.learn_from_newest()
-    lookup = attempt.reuse.lookup_arguments()
+    lookup = attempt.reuse.lookup_arguments(None if unread is None else bytes_to_read)
 
     def step() -> bool:
         batch = context.batch()

@@ -28,11 +28,27 @@ class Sources(Value):
         name, _, rest = (b"", b"", path) if b"" in self.paths else path.partition(b"/")
         return os.path.join(self.paths.get(name, b""), rest) if rest else self.paths.get(name, b".")
 
+    def warn_if_mounted(self, frozen_device: bytes | None) -> None:
+        for name, file, _ in self.origins:
+            if not stat.S_ISDIR((status := os.fstat(file)).st_mode):
+                from vhs.pack.mounts import warn_if_mounted
+
+                warn_if_mounted(status, self.paths[name], frozen_device)
+
+
+def all_parts(
+    parts: Mapping[str, AnyPath] | None, sparse_diffs: Mapping[str, AnyPath] | None
+) -> dict[str, AnyPath]:
+    for name in sparse_diffs or ():
+        if name in (parts or ()):
+            raise UsageError(f"'{printable(name)}' names both a part and a sparse diff; give it once")
+    return {**(parts or {}), **(sparse_diffs or {})}
+
 
 @contextmanager
 def open_sources(source: AnyPath | None, parts: Mapping[str, AnyPath] | None) -> Iterator[Sources]:
     if (source is None) == (not parts):
-        raise UsageError("give either a source or parts to save")
+        raise UsageError("give either a source, or parts and sparse diffs, to save")
     paths = {b"": os.fsencode(source)} if source is not None else _part_paths(parts or {})
     with ExitStack() as stack:
         origins = []
@@ -63,7 +79,9 @@ def _open(path: bytes) -> int:
             raise SourceError(
                 f"cannot save {printable(path)}: it is not a directory, a file or a block device"
             )
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        # A mounted file system, or a VM, writes to a device past the device's own page cache.
+        uncached = os.O_DIRECT if stat.S_ISBLK(mode) else 0
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | uncached)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR):
             raise NotFoundError(

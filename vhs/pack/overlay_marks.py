@@ -1,0 +1,93 @@
+"""What overlayfs writes into an upper directory's extended attributes, and what it means by it.
+
+A *folder* is the prefix that a directory's children share in their manifest keys: b"a\\0b\\0" for a/b.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from vhs.format.paths import is_valid_name
+
+TRUSTED, USER = b"trusted.overlay.", b"user.overlay."
+
+_ESCAPE = b"overlay."
+_UNDERSTOOD = {b"opaque", b"redirect", b"metacopy", b"origin", b"impure", b"nlink", b"uuid", b"protattr"}
+_FUSE_OVERLAYFS = (b"user.fuseoverlayfs.", b"user.containers.override_stat")
+_CAP_SYS_ADMIN = 21
+
+Marks = Mapping[bytes, bytes]  # By name, less the namespace.
+
+
+class MarkError(Exception):
+    """Says what about an entry cannot be followed."""
+
+
+def namespaces_of(top_names: Iterable[bytes]) -> tuple[bytes, ...]:
+    """An overlay uses one namespace, and the other holds ordinary xattrs. The top directory shows which."""
+    names = list(top_names)
+    for namespace in (TRUSTED, USER):
+        if any(name.startswith(namespace) for name in names):
+            return (namespace,)
+    return TRUSTED, USER
+
+
+def split_marks(xattrs: Mapping[bytes, bytes], namespaces: tuple[bytes, ...]) -> tuple[Marks, Marks]:
+    """The overlay's own marks, and the xattrs that the merged view shows."""
+    marks, shown = {}, {}
+    for name, value in xattrs.items():
+        namespace = next((space for space in namespaces if name.startswith(space)), None)
+        if name.startswith(_FUSE_OVERLAYFS):
+            raise MarkError(
+                f"it has {os.fsdecode(name)!r}, and the layers of fuse-overlayfs are not supported"
+            )
+        if namespace is None:
+            shown[name] = value
+        elif (mark := name.removeprefix(namespace)).startswith(_ESCAPE):
+            shown[namespace + mark.removeprefix(_ESCAPE)] = value
+        elif mark in _UNDERSTOOD:
+            marks[mark] = value
+        else:
+            raise MarkError(f"it has {os.fsdecode(name)!r}, which vhs does not know")
+    return marks, shown
+
+
+def lower_key(marks: Marks, outer: bytes | None, name: bytes) -> bytes | None:
+    """The lower entry that shows through an upper one. `outer` is the folder under its parent."""
+    if marks.get(b"opaque") == b"y":
+        return None
+    redirect = marks.get(b"redirect", name)
+    *folders, name = redirect.removeprefix(b"/").split(b"/")
+    is_absolute = redirect.startswith(b"/")
+    if not all(map(is_valid_name, (*folders, name))) or (folders and not is_absolute):
+        raise MarkError("its redirect is not a valid path")
+    if is_absolute:
+        outer = b"".join(folder + b"\0" for folder in folders)
+    return None if outer is None else outer + b"\0" + name
+
+
+def folder_of(key: bytes) -> bytes:
+    """The folder of the directory that has this key."""
+    outer, _, name = key.rpartition(b"\0")
+    return outer + name + b"\0" if key else b""
+
+
+def read_xattrs(directory: int, child: bytes = b".") -> dict[bytes, bytes]:
+    """Of an open directory, even one held by O_PATH, or its child. The capture reports any failure later."""
+    path, xattrs = b"/proc/self/fd/%d/%b" % (directory, child), {}
+    with suppress(OSError):
+        for name in os.listxattr(path, follow_symlinks=False):
+            xattrs[os.fsencode(name)] = os.getxattr(path, name, follow_symlinks=False)
+    return xattrs
+
+
+def can_see_trusted() -> bool:
+    """The kernel hides `trusted.` xattrs, without an error, from all but the host's own administrator."""
+    with open("/proc/self/status", "rb") as status:
+        capabilities = int(status.read().partition(b"CapEff:")[2].split()[0], 16)
+    with suppress(FileNotFoundError), open("/proc/self/uid_map", "rb") as users:
+        if users.read().split() != [b"0", b"0", b"4294967295"]:
+            return False
+    return bool(capabilities >> _CAP_SYS_ADMIN & 1)
