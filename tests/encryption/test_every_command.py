@@ -6,6 +6,7 @@ import pytest
 from blake3 import blake3
 
 import vhs
+from tests.support.needs import need, need_root
 from tests.support.snooping import visible
 from tests.support.trees import assert_same_tree, noise, write_tree
 
@@ -135,3 +136,74 @@ def test_collecting_garbage(sealed, marked, tmp_path, assert_hidden):
         cold.verify(read_data=True)
         cold.restore(NAME, tmp_path / "out")
     assert_same_tree(marked, tmp_path / "out")
+
+
+def test_tar_out_and_in(sealed, marked, tmp_path, assert_hidden):
+    save(sealed, marked)
+    assert not sealed.export(NAME, tmp_path / "out.tar.zst").encrypted
+    imported = sealed.import_(tmp_path / "out.tar.zst", name=f"{NAME}-2", tags=TAGS, base=NAME)
+    assert imported.bytes_stored < 5000  # So it was cut with this repository's table.
+    sealed.restore(imported, tmp_path / "out")
+    assert_same_tree(marked, tmp_path / "out")
+    assert_hidden()
+
+
+@pytest.mark.parametrize("other_key", [False, b"o" * 32], ids=["plain", "other key"])
+def test_bundles_out_and_in(encrypted, sealed, marked, tmp_path, assert_hidden, other_key):
+    full, thin = tmp_path / "full.vhs", tmp_path / "thin.vhs"
+    first = save(sealed, marked)
+    save(sealed, write_tree(marked, {"new": CONTENT * 2}))
+    sealed.export(first, full)
+    sealed.export(NAME, thin, base=first)
+    assert_hidden(full, thin)
+    with vhs.Repository.open(full) as bundle:
+        assert bundle.show(first.id).open(FILE).read() == CONTENT.encode()
+    with pytest.raises(vhs.EncryptionKeyError):
+        vhs.Repository.open(full, key=other_key)
+
+    with vhs.Repository.open(
+        tmp_path / "other", create=True, key=other_key, cache_dir=tmp_path / "c"
+    ) as other:
+        with pytest.raises(vhs.EncryptionKeyError):
+            other.import_(full)
+        assert not other.list().items
+        for path in (full, thin):
+            other.import_(path, name=NAME, key_file=encrypted)
+        other.restore(NAME, tmp_path / "out")
+    assert_same_tree(marked, tmp_path / "out")
+
+
+def test_plain_bundles_in(sealed, marked, tmp_path, assert_hidden):
+    with vhs.Repository.open(tmp_path / "plain", create=True, key=False, cache_dir=tmp_path / "c") as plain:
+        first = save(plain, marked)
+        plain.export(first, tmp_path / "full.vhs")
+        plain.export(save(plain, write_tree(marked, {"new": CONTENT * 2})), tmp_path / "thin.vhs", base=first)
+    for name in ("full.vhs", "thin.vhs"):
+        sealed.import_(tmp_path / name, name=NAME)
+    sealed.restore(NAME, tmp_path / "out")
+    assert_same_tree(marked, tmp_path / "out")
+    assert_hidden()
+
+
+@pytest.mark.parametrize("lone_file", [False, True], ids=["tree", "image"])
+def test_mounting(place, marked, tmp_path, monkeypatch, assert_hidden, lone_file):
+    """The key is in no environment, so the daemon has to be handed it."""
+    need_root()
+    need(os.path.exists("/dev/fuse"), "FUSE")
+    monkeypatch.setenv("VHS_STATE_DIR", str(tmp_path / "state"))
+    mounted = tmp_path / "mounted"
+    with vhs.Repository.open(f"{place}/sealed", create=True, key=b"k" * 32) as sealed:
+        save(sealed, marked / FILE if lone_file else marked)
+        sealed.cache_clear()
+        sealed.mount(NAME, mounted, writable=True)
+        try:
+            assert (mounted / FILE).read_text() == CONTENT
+            assert_hidden()
+            with open(mounted / FILE, "r+") as file:
+                file.write("M")
+            saved = sealed.pack(mounted, name=NAME, tags=TAGS)
+        finally:
+            sealed.unmount(mounted, discard=True)
+        assert saved.open(FILE).read().decode() == CONTENT.capitalize()
+    assert_hidden(tmp_path / "state")
+    assert not visible([b"k" * 32], place, os.environ["VHS_CACHE_DIR"], tmp_path / "state")

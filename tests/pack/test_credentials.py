@@ -75,3 +75,15 @@ def test_the_command_warns_even_when_quiet_and_never_shows_the_secret(cli, sourc
     assert "warning: saved what may be credentials: app/.env;" in done.stderr
     assert '"new_credentials": ["app/.env"]' in done.stdout
     assert "hunter2" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("archive", ["out.tar", "out.vhs"])
+def test_an_import_warns_once_as_well(repo, source, tmp_path, caplog, archive):
+    repo.export(
+        repo.pack(write_tree(source, {"root/.ssh/id_rsa": "key", "other": "text"})), tmp_path / archive
+    )
+    caplog.clear()
+    with vhs.Repository.open(tmp_path / "other", create=True) as other:
+        found = [other.import_(tmp_path / archive, name="base").new_credentials for _ in range(2)]
+    assert found == [("root/.ssh/id_rsa",), ()]
+    assert caplog.text.count("credentials: root/.ssh/id_rsa;") == 1

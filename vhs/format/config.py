@@ -34,7 +34,8 @@ class Config(Value):
                 return Protection()
             # Or whoever can write to the store could have the next save made in the clear.
             raise EncryptionKeyError(
-                f"{where} is not encrypted, but a key is set; if it is meant to be plain, unset VHS_KEY_FILE"
+                f"{where} is not encrypted, but a key is set; if it is meant to be plain, "
+                "unset VHS_KEY_FILE, or copy to it with --to-plain"
             )
         if key is None:
             raise EncryptionKeyError(f"{where} is encrypted; set VHS_KEY_FILE to the file that holds its key")
@@ -42,7 +43,7 @@ class Config(Value):
 
         master_key = unwrap_master_key(self.wrapped_key, key, self.id)
         if master_key is None:
-            raise EncryptionKeyError(f"this is not the key of {where}; check VHS_KEY_FILE")
+            raise EncryptionKeyError(f"this is not the key of {where}; check VHS_KEY_FILE, or the key given for it")
         return Encryption(master_key, self.id)
 
     def encode(self) -> bytes:
