@@ -154,7 +154,9 @@ def test_a_directory_is_read_only_where_it_changed_and_nothing_is_written(repo, 
     rewrite(source / "small", b"!")
 
     def state():
-        cache = {path: path.read_bytes() for path in Path(os.environ["VHS_CACHE_DIR"]).rglob("*") if path.is_file()}
+        cache = {
+            path: path.read_bytes() for path in Path(os.environ["VHS_CACHE_DIR"]).rglob("*") if path.is_file()
+        }
         return fingerprint(source), fingerprint(tmp_path / "repo"), cache
 
     before, seen = state(), []
