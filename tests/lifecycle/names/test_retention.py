@@ -113,9 +113,16 @@ def test_markers_are_repaired(repo, save, retain):
     assert listed(repo, name="main") == [saved.id]
 
 
-def test_a_save_that_gc_took_for_dead_is_listed(repo, other_host, save):
-    saved = save("main", on_source_read=lambda: other_host.gc(grace="0s"))
-    assert listed(repo) == listed(repo, name="main") == [saved.id]
+def test_a_save_that_gc_took_for_dead_is_listed(repo, other_host, save, source, monkeypatch):
+    monkeypatch.setattr("vhs.lifecycle.gc.stalled_writers.PATIENCE_SECONDS", 0)
+    first = save("main")
+
+    def collect():  # The second save has no packs of its own to lose, so it goes on afterwards.
+        other_host.gc(grace="0s")
+        assert len(markers(repo)) == 2
+
+    second = repo.pack(source, name="main", on_source_read=collect)
+    assert listed(repo) == listed(repo, name="main") == [second.id, first.id]
 
 
 def test_an_abandoned_reservation_is_cleared(repo, later, retain):
