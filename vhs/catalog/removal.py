@@ -6,6 +6,7 @@ Intents stay where they are, so a writer that is under way meets a conflict and 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from vhs.catalog.markers import id_at, marked_positions, marker_keys
 from vhs.catalog.roots import StoredRoot, read_root, update_root
@@ -17,8 +18,9 @@ from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 
 
-def _forgotten(root: Root) -> Root:
-    if root.snapshot is None:
+def _forgotten(seen: Root, root: Root) -> Root:
+    # One that a copy has brought back on other terms is not the one that was chosen.
+    if root.snapshot is None or (root.name, root.expires_ns) != (seen.name, seen.expires_ns):
         return root
     stub = Stub(ancestor=root.snapshot.parent, time_ns=root.snapshot.time_ns)
     return Root(intents=root.intents, name=root.name, tags=root.tags, stub=stub)
@@ -27,11 +29,14 @@ def _forgotten(root: Root) -> Root:
 def forget_snapshots(context: Context, job: Job, roots: Iterable[StoredRoot]) -> list[str]:
     """Turn snapshots' own roots into stubs, and return their IDs. Names and pins keep what they hold."""
     live = [(own, own.root.snapshot) for own in roots if own.root.snapshot]
-    job.map(context.io, lambda pair: update_root(context, pair[0], _forgotten), live)
-    context.store.delete(
-        key for own, snapshot in live for key in marker_keys(context, snapshot, own.root.name)
+    left = job.map(
+        context.io, lambda pair: update_root(context, pair[0], partial(_forgotten, pair[0].root)), live
     )
-    return [snapshot.id for _, snapshot in live]
+    gone = [pair for pair, now in zip(live, left, strict=True) if now.root.snapshot is None]
+    context.store.delete(
+        key for own, snapshot in gone for key in marker_keys(context, snapshot, own.root.name)
+    )
+    return [snapshot.id for _, snapshot in gone]
 
 
 def saved_under(context: Context, job: Job, name: str) -> list[StoredRoot]:

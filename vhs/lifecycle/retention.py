@@ -31,15 +31,19 @@ def plan_retention(roots: Sequence[StoredRoot], now_ns: int) -> Retention:
 def apply_retention(context: Context, job: Job, roots: Sequence[StoredRoot], now_ns: int) -> Retention:
     """Carry out `plan_retention`, and return what went. A name that has been used since is spared."""
     due = _due_names(roots, now_ns)
+    job.check()
+    job = Job.detached()  # Once a name has gone, no later run would know that its snapshots should.
     went = job.map(context.io, lambda seen: clear_name(context, seen, lambda r: _is_due(r, now_ns)), due)
     names = [seen for seen, gone in zip(due, went, strict=True) if gone]
-    snapshots = _due_snapshots(roots, names, now_ns)
-    forget_snapshots(context, job, snapshots)
+    chosen = _due_snapshots(roots, names, now_ns)
+    forgotten = set(map(layout.snapshot_key, forget_snapshots(context, job, chosen)))
+    snapshots = [own for own in chosen if own.key in forgotten]
     return Retention(names=tuple(names), snapshots=tuple(snapshots))
 
 
 def _is_due(name: Root, now_ns: int) -> bool:
-    return name.is_expired(now_ns) and not name.is_leased(now_ns)
+    """An intent means a save under way, whose snapshot would otherwise go with the name."""
+    return name.is_expired(now_ns) and not name.is_leased(now_ns) and not name.intents
 
 
 def _under(prefix: str, roots: Iterable[StoredRoot]) -> list[StoredRoot]:

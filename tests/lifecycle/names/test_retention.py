@@ -1,6 +1,9 @@
 import pytest
 
 import vhs
+from vhs.catalog.refs import resolve
+from vhs.catalog.roots import read_control, update_root
+from vhs.mount import pins
 
 
 def listed(repo, **options):
@@ -61,6 +64,34 @@ def test_a_name_that_is_used_while_gc_looks_is_spared(repo, save, later, retain,
     save("agent") if use == "save" else repo.lease_acquire("agent")
     assert retain(stale).names == ()
     assert first.id in listed(repo, name="agent")
+
+
+def test_a_name_is_spared_while_a_save_to_it_is_committing(repo, save, later, retain):
+    first = save("agent")
+    repo.name_set("agent", expires="1h")
+    later("2h")
+    second = save("agent", on_source_read=retain)
+    assert listed(repo, name="agent") == [second.id, first.id]
+
+
+def test_a_pinned_snapshot_outlasts_its_expiry_and_forget_says_so(repo, save, later, retain):
+    saved, context, pin_id = save(None, "mounted", expires="1h"), repo._context, pins.new_pin_id()
+    control, _ = read_control(context)
+    pins.pin(context, pin_id, resolve(context, saved.id), control, "/mnt")
+    later("2h")
+    assert retain().snapshots == ()
+    assert repo.forget(saved)[0].pins == (pin_id,)
+    repo.gc(grace="0s")
+    assert repo.cat(saved, "file") == b"mounted"
+
+
+def test_a_paused_gc_spares_a_snapshot_that_was_copied_back_for_good(repo, save, later, retain, all_roots):
+    saved = save(expires="1h")
+    later("2h")
+    stale = all_roots()
+    update_root(repo._context, stale[0], lambda root: root.replace(lifetime_ns=None))
+    retain(stale)
+    assert listed(repo) == [saved.id]
 
 
 def test_tree_shows_ancestors_siblings_and_descendants(repo, save):
