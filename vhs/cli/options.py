@@ -79,7 +79,7 @@ def open_repository(arguments: argparse.Namespace, create: bool = False) -> Repo
 
 @contextmanager
 def open_holder(arguments: argparse.Namespace) -> Iterator[tuple[Repository, str]]:
-    """The repository and the REF to read. Where REF is a `.vhs` file, those are the bundle and its snapshot."""
+    """The repository and the REF to read. For a `.vhs` file, those are the bundle and its snapshot."""
     ref: str = arguments.ref
     if not (ref.endswith(".vhs") and (os.path.isfile(ref) or ref.startswith((".", "/")))):
         with open_repository(arguments) as repository:

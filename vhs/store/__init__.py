@@ -11,7 +11,7 @@ __all__ = ["ObjectInfo", "Store", "Versioned", "open_store"]
 
 
 def open_store(location: str) -> Store:
-    """Return the store at a path or at `s3://bucket/prefix`. The path may be a bundle's. This creates nothing."""
+    """Return the store in a folder, in a bundle or at `s3://bucket/prefix`. This creates nothing."""
     scheme, separator, _ = location.partition("://")
     if not separator or "/" in scheme:
         if os.path.isfile(location):
