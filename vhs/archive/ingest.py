@@ -18,7 +18,7 @@ _NEVER = (1 << 64) - 1
 
 
 class Ingest:
-    """With `only_live`, cached hints into other packs are ignored, since those can make a save start again."""
+    """With `only_live`, cached hints into other packs are ignored, as those can make a save start again."""
 
     def __init__(self, attempt: Attempt, tasks: Tasks, only_live: bool) -> None:
         self._context = attempt.context

@@ -46,7 +46,8 @@ class BundleStore:
 
     def _refuse(self) -> NoReturn:
         raise AccessDeniedError(
-            f"{printable(self.location)} is a bundle, which cannot be changed; `vhs import` it into a repository"
+            f"{printable(self.location)} is a bundle, which cannot be changed; "
+            "`vhs import` it into a repository"
         )
 
     def put(self, key: str, parts: Sequence[bytes]) -> None:

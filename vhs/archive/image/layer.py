@@ -57,7 +57,7 @@ def read_layer(
 
 
 class Cover:
-    """The paths that upper layers hide. It goes by spelling, so a hard link or a symlink can prove it wrong."""
+    """The paths that upper layers hide. It goes by spelling, so links can prove it wrong."""
 
     def __init__(self) -> None:
         self._files: set[bytes] = set()

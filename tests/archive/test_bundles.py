@@ -1,0 +1,193 @@
+import io
+import os
+import stat
+
+import pytest
+
+import vhs
+from tests.support.archives import MIB, Pipe, files_of, member, tar_of
+from tests.support.keys import write_key
+from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs import _core
+from vhs.format.records import Record
+from vhs.pack.save import Content, SaveOptions, save
+from vhs.runtime.job import Job
+
+MARKER = b"planted-marker"
+
+
+@pytest.fixture
+def other(tmp_path):
+    with vhs.Repository.open(tmp_path / "other", create=True) as repository:
+        yield repository
+
+
+def base_and_child(repo, source):
+    write_tree(source, {"large": noise(3 * MIB), **{f"many/{n}": str(n) for n in range(1200)}})
+    base = repo.pack(source, name="base")
+    os.rename(source / "large", source / "renamed")
+    return base, repo.pack(write_tree(source, {"new": noise(50_000, 1)}), parent=base)
+
+
+def bundle_of(repo, ref, **options):
+    repo.export(ref, file := io.BytesIO(), format="vhs", **options)
+    return file.getvalue()
+
+
+def test_a_bundle_keeps_the_snapshot_its_id_and_its_tags(repo, other, awkward, tmp_path):
+    packed = repo.pack(awkward, name="theirs", tags={"a": "1", "b": "2"}, expires="1d", exclude=".env")
+    repo.export(packed, tmp_path / "a.vhs")
+    saved = other.import_(tmp_path / "a.vhs", name="ours", tags={"b": "3"})
+    assert (saved.id, saved.name, saved.tags) == (packed.id, "ours", {"a": "1", "b": "3"})
+    assert (saved.expires_ns, saved.excludes) == (None, (".env",))
+    other.restore("ours", tmp_path / "out")
+    assert_same_tree(awkward, tmp_path / "out")
+    assert other.import_(Pipe((tmp_path / "a.vhs").read_bytes())).bytes_stored == 0
+    other.verify(read_data=True)
+
+
+def test_a_bundle_holds_only_what_its_snapshot_uses(repo, source):
+    repo.pack(write_tree(source, {"kept": "1", "secret": MARKER + noise(1000)}), level=0)
+    os.unlink(source / "secret")
+    assert MARKER not in bundle_of(repo, repo.pack(source))
+
+
+def test_commands_read_a_full_bundle_with_no_repository(repo, cli, source, tmp_path):
+    packed = repo.pack(write_tree(source, {"d/file": "text"}))
+    bundle = tmp_path / "a.vhs"
+    assert cli.json("export", packed.id, bundle)["format"] == "vhs"
+    cli.repo = tmp_path / "nowhere"
+    cli("restore", bundle, tmp_path / "out")
+    assert_same_tree(source, tmp_path / "out")
+    assert cli("cat", "a.vhs", "d/file", cwd=tmp_path).stdout == "text"
+    assert [item["path"] for item in cli.json("ls", bundle, "d")["items"]] == ["d/file"]
+    assert cli.json("verify", "--read-data", "--repo", bundle)["snapshots"] == 1
+    cli("ls", tmp_path / "missing.vhs", status=3)
+    assert not cli.repo.exists()
+
+
+def test_the_library_opens_a_bundle_for_reading_only(repo, source, tmp_path):
+    packed = repo.pack(write_tree(source, {"file": "text"}))
+    repo.export(packed, tmp_path / "a.vhs")
+    with vhs.Repository.open(tmp_path / "a.vhs") as bundle:
+        (snapshot,) = bundle.list()
+        assert (snapshot.id, bundle.cat(snapshot, "file")) == (packed.id, b"text")
+        with pytest.raises(vhs.AccessDeniedError, match="is a bundle"):
+            bundle.pack(source)
+
+
+def test_a_thin_bundle(repo, other, source, tmp_path):
+    base, child = base_and_child(repo, source)
+    done = repo.export(child, tmp_path / "thin.vhs", base="base")
+    assert done.base == base.id
+    assert done.bytes_written < 100_000
+    for attempt in (other.import_, vhs.Repository.open):
+        with pytest.raises(vhs.NotFoundError, match=f"base, snapshot {base.id}"):
+            attempt(tmp_path / "thin.vhs")
+    assert not other.list()
+
+    other.import_(Pipe(bundle_of(repo, base)))
+    saved = other.import_(tmp_path / "thin.vhs")
+    assert saved.id == child.id
+    assert saved.bytes_stored < 100_000
+    other.forget(base)
+    other.gc(grace=0, thorough=True)
+    other.restore(saved, tmp_path / "out")
+    assert_same_tree(source, tmp_path / "out")
+
+
+def test_a_thin_bundle_with_nothing_new(repo, other, source):
+    base = repo.pack(write_tree(source, {"file": "text"}))
+    repo.copy(base, to=other)
+    assert other.cat(other.import_(Pipe(bundle_of(repo, repo.pack(source), base=base))), "file") == b"text"
+
+
+def test_damage_anywhere_is_refused(other, source, refused):
+    data = bundle_of(other, other.pack(write_tree(source, {"file": noise(2000)})))
+    for at in [*range(4, len(data), 37), len(data) - 1]:
+        flipped = data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :]
+        for bad in (flipped, data[:at]):
+            refused(Pipe(bad), vhs.DamagedError, "^the input")
+
+
+def test_a_damaged_bundle_never_gives_wrong_bytes(repo, cli, source, tmp_path):
+    data = bundle_of(repo, repo.pack(write_tree(source, {"file": noise(MIB)})))
+    (tmp_path / "a.vhs").write_bytes(data[:5000] + b"damage" + data[5006:])
+    assert "does not match its ID" in cli("cat", tmp_path / "a.vhs", "file", status=1).stderr
+
+
+def test_a_manifest_with_a_child_under_a_symlink_is_refused(other, refused):
+    table = _core.Table()
+    table.append(Record(b"", stat.S_IFDIR | 0o755), [])
+    table.append(Record(b"\0link", stat.S_IFLNK | 0o777, target=b"elsewhere"), [])
+    table.append(Record(b"link\0\0child", stat.S_IFREG | 0o644), [])
+    options = SaveOptions.check(
+        name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
+    )
+    with other._call() as context:
+        bad = save(context, Job(), options, lambda _: Content(edits=table, base=None, bytes_read=0))
+    refused(Pipe(bundle_of(other, bad)), vhs.DamagedError, "malformed.*link/child")
+    with pytest.raises(vhs.DamagedError, match="malformed"):
+        other.export(bad, io.BytesIO())
+
+
+def test_options_of_an_import(repo, other, source, refused):
+    packed = other.pack(write_tree(source, {".env": "1", "b": "2"}))
+    data, first = bundle_of(other, packed), repo.import_(Pipe(tar_of()), name="agent")
+    refused(Pipe(data), vhs.UsageError, "--parent", parent=first)
+    refused(Pipe(data), vhs.SourceError, "over 2 entries", max_entries=2)
+    with repo.lease("agent") as lease:
+        with pytest.raises(vhs.ConflictError) as conflict:
+            repo.import_(Pipe(data), name="agent")
+        assert (conflict.value.snapshot_id, repo.show("agent").id) == (packed.id, first.id)
+        assert repo.import_(Pipe(data), name="agent", lease=lease).new_credentials == (".env",)
+    assert repo.show("agent").id == packed.id
+
+
+def test_an_encrypted_bundle_stays_sealed(encrypted, repo, cli, source, tmp_path):
+    word = MARKER.decode()
+    packed = repo.pack(write_tree(source, {word: MARKER}), name=word, tags={word: word}, level=0)
+    assert repo.export(packed, bundle := tmp_path / "a.vhs").encrypted
+    assert MARKER not in bundle.read_bytes()
+    assert cli("cat", bundle, word).stdout == word
+    assert "is encrypted" in cli("ls", bundle, env={"VHS_KEY_FILE": ""}, status=1).stderr
+    assert "not encrypted" in cli("export", word, tmp_path / "a.tar").stderr
+
+    for key in (False, os.urandom(32)):
+        with vhs.Repository.open(tmp_path / f"other-{bool(key)}", create=True, key=key) as other:
+            with pytest.raises(vhs.EncryptionKeyError):
+                other.import_(bundle)
+            assert not other.list()
+            assert other.cat(other.import_(bundle, key_file=encrypted), word) == MARKER
+
+
+def test_a_tar_imports_sealed_and_chunked_by_the_key(encrypted, repo, tmp_path):
+    archive = tar_of(member(MARKER.decode(), MARKER + noise(2 * MIB)))
+    saved = repo.import_(Pipe(archive), level=0)
+    assert not any(MARKER in path.read_bytes() for path in (tmp_path / "repo").rglob("*") if path.is_file())
+    repo.restore(saved, tmp_path / "out")
+    assert repo.pack(tmp_path / "out", parent=saved, rehash=True).bytes_stored < 5000
+
+
+@pytest.mark.parametrize("keys", ["same same", "one two", "plain one", "one plain"])
+def test_thin_bundles_between_keys(source, tmp_path, keys):
+    files = {name: write_key(tmp_path / name) for name in keys.split() if name != "plain"}
+    theirs, ours = ({"key_file": files[name]} if name in files else {} for name in keys.split())
+    with (
+        vhs.Repository.open(tmp_path / "a", create=True, **theirs) as sender,
+        vhs.Repository.open(tmp_path / "b", create=True, **ours) as receiver,
+    ):
+        base, child = base_and_child(sender, source)
+        received = receiver.import_(Pipe(bundle_of(sender, base)), **theirs)
+        saved = receiver.import_(Pipe(bundle_of(sender, child, base=base)), **theirs)
+        assert (saved.parent, saved.bytes_stored < 150_000) == (received.id, True)
+        assert files_of(receiver, saved) == files_of(sender, child)
+
+
+def test_through_s3(s3_url, repo, source):
+    base, child = base_and_child(repo, source)
+    with vhs.Repository.open(s3_url, create=True) as remote:
+        remote.import_(Pipe(bundle_of(repo, base)))
+        remote.import_(Pipe(bundle_of(repo, child, base=base)))
+        remote.export(child.id, archive := io.BytesIO())
+    assert repo.import_(Pipe(archive.getvalue()), parent=child).bytes_stored == 0

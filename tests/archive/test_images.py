@@ -1,0 +1,278 @@
+import gzip
+import json
+import os
+import shutil
+
+import pytest
+import zstandard
+
+import vhs
+from tests.support.archives import (
+    MIB,
+    OciLayout,
+    Pipe,
+    config_of,
+    digest,
+    files_of,
+    folder,
+    hard_link,
+    image_of,
+    member,
+    run,
+    symlink,
+    tar_of,
+    tar_of_files,
+)
+from tests.support.needs import need_program, need_root
+from tests.support.trees import assert_same_tree, noise, write_tree
+
+LOWER = tar_of(member("etc/gone", b"1"), member("etc/kept", b"2"))
+UPPER = tar_of(member("etc/.wh.gone"), member("new", b"3"))
+MERGED = {"etc": None, "etc/kept": b"2", "new": b"3"}
+
+
+@pytest.fixture(params=["folder", "tar", "gzip", "stream"])
+def packaged(request, tmp_path_factory):
+    """Turns an image's files into something to import."""
+
+    def package(files):
+        place = tmp_path_factory.mktemp("image")
+        if request.param == "folder":
+            return write_tree(place, files)
+        data = tar_of_files(files)
+        (place / "a").write_bytes(gzip.compress(data, 1) if request.param == "gzip" else data)
+        return Pipe(data) if request.param == "stream" else place / "a"
+
+    return package
+
+
+def test_an_image_from_umoci_equals_umoci_unpack(repo, tmp_path):
+    need_root()
+    need_program("umoci", "setfacl")
+    image, root = f"{tmp_path}/oci:v1", tmp_path / "bundle/rootfs"
+    run("umoci", "init", "--layout", tmp_path / "oci")
+    run("umoci", "new", "--image", image)
+    run("umoci", "unpack", "--image", image, tmp_path / "bundle")
+
+    def commit():
+        run("umoci", "repack", "--refresh-bundle", "--image", image, tmp_path / "bundle")
+
+    names = ["usr/bin/tool", "usr/lib/" + "n" * 200, "etc/a", "etc/b", "var/cache/x/y", "opt/app/old", "swap"]
+    write_tree(root, {name: noise(400_000, name) for name in names})
+    os.link(root / "usr/bin/tool", root / "usr/bin/alias")
+    os.link(root / "etc/a", root / "etc/z")
+    os.symlink("usr/bin", root / "bin")
+    os.mkfifo(root / "fifo")
+    os.mknod(root / "null", 0o20666, os.makedev(1, 3))
+    os.chown(root / "usr/bin/tool", 5, 6)
+    os.chmod(root / "usr/bin/tool", 0o4755)
+    os.setxattr(root / "etc", "user.old", b"1")
+    run("setfacl", "-m", "u:1234:r", root / "etc/b")
+    commit()
+    shutil.rmtree(root / "var/cache")
+    for name in ("swap", "etc/a"):
+        os.unlink(root / name)
+    write_tree(root, {"swap/now-a-directory": "1", "var/cache": "now a file", "etc/b": "changed"})
+    os.removexattr(root / "etc", "user.old")
+    commit()
+    write_tree(root, {"etc/a": "back"})
+    os.chmod(root / "usr", 0o711)
+    commit()
+    run(
+        "umoci",
+        "insert",
+        "--opaque",
+        "--image",
+        image,
+        write_tree(tmp_path / "app", {"new": "2"}),
+        "/opt/app",
+    )
+
+    run("umoci", "unpack", "--image", image, tmp_path / "expected")
+    assert os.listdir(tmp_path / "expected/rootfs/opt/app") == ["new"]
+    archive = run("tar", "-c", "-C", tmp_path / "oci", ".")
+    for number, given in enumerate((tmp_path / "oci", Pipe(archive))):
+        repo.restore(repo.import_(given), tmp_path / f"out{number}")
+        assert_same_tree(tmp_path / "expected/rootfs", tmp_path / f"out{number}")
+
+
+LAYERS = {
+    "opaque marker after the new files": (
+        [member("d/old"), member("d/sub/old"), member("other")],
+        [folder("d"), member("d/new"), member("d/sub/new"), member("d/.wh..wh..opq")],
+        {"d": None, "d/new": b"", "d/sub": None, "d/sub/new": b"", "other": b""},
+    ),
+    "whiteout after the new file": ([member("f", b"1")], [member("f", b"2"), member(".wh.f")], {"f": b"2"}),
+    "whiteout of nothing": ([member("f")], [member("no/.wh.x"), member("f/.wh.x")], {"f": b""}),
+    "opaque top": ([member("a/b")], [member("c"), member(".wh..wh..opq")], {"c": b""}),
+    "a link outlives its first name": (
+        [member("a", b"data"), hard_link("b", "a")],
+        [member("a", b"other")],
+        {"a": b"other", "b": b"data"},
+    ),
+    "a link to a lower layer": ([member("a", b"1")], [hard_link("b", "a")], {"a": b"1", "b": b"1"}),
+    "through a lower symlink": (
+        [member("usr/lib/old", b"1"), symlink("lib", "/../usr/lib")],
+        [member("lib/new", b"2"), member("lib/.wh.old")],
+        {"lib": "/../usr/lib", "usr": None, "usr/lib": None, "usr/lib/new": b"2"},
+    ),
+    "an opaque directory over a symlink": (
+        [member("usr/kept", b"1"), symlink("lib", "usr")],
+        [folder("lib"), member("lib/.wh..wh..opq")],
+        {"lib": None, "usr": None, "usr/kept": b"1"},
+    ),
+    "absolute paths count from the top": ([], [member("/nix/x", b"1")], {"nix": None, "nix/x": b"1"}),
+}
+
+
+@pytest.mark.parametrize("case", LAYERS)
+def test_layers(repo, packaged, case):
+    lower, upper, expected = LAYERS[case]
+    assert files_of(repo, repo.import_(packaged(image_of(tar_of(*lower), tar_of(*upper))))) == expected
+
+
+@pytest.mark.parametrize(
+    ("upper", "message"),
+    [
+        ([member("../x")], "leads outside"),
+        ([member("out/x")], "out/x lies under out"),
+        ([member("loop/x")], "loop/x lies under loop"),
+        ([symlink("own", "d"), member("own/x")], "own/x lies under own"),
+        ([member("x"), member("x")], "x twice"),
+    ],
+)
+def test_bad_layers(refused, packaged, upper, message):
+    lower = tar_of(folder("d"), symlink("out", "/tmp"), symlink("loop", "loop"))
+    refused(packaged(image_of(lower, tar_of(*upper))), vhs.SourceError, f"in the layer blobs/.*{message}")
+
+
+def test_hidden_data_is_not_stored(repo, tmp_path):
+    lower = tar_of(*(member(name, noise(MIB, name)) for name in ("gone", "dir/a", "opaque/a", "replaced")))
+    upper = tar_of(member(".wh.gone"), member(".wh.dir"), member("opaque/.wh..wh..opq"), member("replaced"))
+    (tmp_path / "a.tar").write_bytes(tar_of_files(image_of(lower, upper)))
+    assert repo.import_(tmp_path / "a.tar").bytes_stored < 10_000
+
+
+def test_layers_that_are_plain_zstd_or_repeated(repo, packaged):
+    for compress in (bytes, zstandard.compress):
+        layout = OciLayout()
+        layout.tag("v1", layout.image(LOWER, UPPER, LOWER, UPPER, compress=compress))
+        assert files_of(repo, repo.import_(packaged(layout.files()))) == MERGED
+
+
+def test_every_blob_is_checked(refused, packaged):
+    layout = OciLayout()
+    files = layout.tag("v1", layout.image(LOWER, UPPER, compress=bytes)).files()
+    for name, data in layout.blobs.items():
+        at = 20 if data.startswith(b"{") else 700
+        refused(
+            packaged({**files, name: data[:at] + b"X" + data[at + 1 :]}), vhs.SourceError, "digest|corrupt"
+        )
+        refused(packaged({**files, name: data + bytes(512)}), vhs.SourceError, "bytes instead of")
+        refused(packaged({key: files[key] for key in files if key != name}), vhs.SourceError, f"lacks {name}")
+
+
+def test_diff_ids_are_checked(refused, packaged):
+    for config, message in ((config_of([UPPER]), f"instead of {digest(UPPER)}"), (config_of([]), "as many")):
+        layout = OciLayout()
+        refused(
+            packaged(layout.tag("v1", layout.image(LOWER, config=config)).files()), vhs.SourceError, message
+        )
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        b"{",
+        b"[]",
+        b"[" * 100_000,
+        b'{"manifests": [1]}',
+        b'{"manifests": [{"digest": "sha256:../x"}]}',
+        b"{}",
+    ],
+    ids=range(6),
+)
+def test_a_malformed_index(refused, packaged, index):
+    refused(packaged({**image_of(LOWER), "index.json": index}), vhs.SourceError, "JSON|digest|no image")
+
+
+def test_a_cut_stream(refused):
+    data = tar_of_files(image_of(tar_of(member("large", noise(MIB)))))
+    refused(Pipe(data[: len(data) // 2]), vhs.SourceError, "cut short")
+
+
+def test_a_folder_is_not_left_through_a_symlink(refused, tmp_path):
+    top = write_tree(tmp_path / "oci", image_of(LOWER))
+    os.rename(top / "blobs", tmp_path / "elsewhere")
+    os.symlink(tmp_path / "elsewhere", top / "blobs")
+    refused(top, vhs.SourceError, "leads outside")
+
+
+def test_choosing_among_images_and_platforms(repo, refused, packaged):
+    layout = OciLayout()
+
+    def built_for(architecture):
+        return layout.image(tar_of(member("is", architecture.encode())), architecture=architecture)
+
+    attestation = {**layout.image(b"{}"), "platform": {"os": "unknown", "architecture": "unknown"}}
+    arm = {**built_for("arm64"), "platform": {"os": "linux", "architecture": "arm64", "variant": "v8"}}
+    not_pulled = {"digest": digest(b"absent"), "size": 6}
+    layout.tag("multi", layout.index(built_for("amd64"), arm, attestation, not_pulled))
+    files = layout.tag(
+        "docker.io/library/small:latest", small := layout.image(tar_of(member("is", b"small")))
+    ).files()
+
+    def chosen(**options):
+        return repo.cat(repo.import_(packaged(files), **options), "is")
+
+    assert chosen(image="small") == chosen(image=small["digest"]) == b"small"
+    assert chosen(image="multi", platform="linux/amd64") == b"amd64"
+    assert chosen(platform="linux/arm64") == b"arm64"
+    refused(packaged(files), vhs.UsageError, "--image: docker.io/library/small:latest, multi")
+    refused(packaged(files), vhs.UsageError, "--platform: linux/amd64, linux/arm64/v8$", image="multi")
+    refused(packaged(files), vhs.NotFoundError, "no image other", image="other")
+    refused(packaged(files), vhs.NotFoundError, "no image for linux/arm;", platform="linux/arm")
+
+
+def docker_save(*layers, paths=None):
+    """As Docker before 25 writes it: the index last, and a repeated layer as a symlink."""
+    config, members, first = config_of(layers), [], {}
+    for number, layer in enumerate(layers):
+        path = f"{number:064x}/layer.tar"
+        members += (
+            folder(path[:64]),
+            member(f"{path[:64]}/VERSION", b"1.0"),
+            member(f"{path[:64]}/json", b"{}"),
+        )
+        members.append(symlink(path, f"../{first[layer]}") if layer in first else member(path, layer))
+        first.setdefault(layer, path)
+    name = f"{digest(config)[7:]}.json"
+    paths = paths or [f"{number:064x}/layer.tar" for number in range(len(layers))]
+    manifest = json.dumps([{"Config": name, "RepoTags": ["app:1"], "Layers": paths}]).encode()
+    return tar_of(*members, member(name, config), member("manifest.json", manifest))
+
+
+def test_docker_save(repo, refused, tmp_path):
+    data = docker_save(LOWER, UPPER, LOWER, UPPER)
+    (tmp_path / "a.tar").write_bytes(data)
+    for archive in (tmp_path / "a.tar", Pipe(data)):
+        assert files_of(repo, repo.import_(archive, image="app:1")) == MERGED
+    refused(Pipe(data.replace(b"2" + bytes(511), b"X" + bytes(511))), vhs.SourceError, "has the digest")
+    refused(Pipe(data.replace(b"amd64", b"arm64")), vhs.SourceError, "has the digest")
+    refused(Pipe(docker_save(LOWER, paths=["../layer.tar"])), vhs.SourceError, "leads outside")
+
+
+def test_tars_that_only_resemble_images(repo, refused, tmp_path):
+    extension = {"manifest.json": b'{"name": "an extension"}', "main.js": b"1"}
+    assert files_of(repo, repo.import_(Pipe(tar_of_files(extension)))) == extension
+    cache = {f"{'0' * 64}.json": b"{}", "other": b"1"}
+    (tmp_path / "a.tgz").write_bytes(gzip.compress(tar_of_files(cache)))
+    assert files_of(repo, repo.import_(tmp_path / "a.tgz")) == cache
+    refused(Pipe(tar_of_files(cache)), vhs.SourceError, "--format tar")
+    assert "index.json" in files_of(repo, repo.import_(Pipe(tar_of_files(image_of(LOWER))), format="tar"))
+
+
+def test_limits_reach_into_layers(refused, packaged):
+    files = image_of(tar_of(*(member(str(n), bytes(100_000)) for n in range(30))))
+    refused(packaged(files), vhs.SourceError, "over 20 entries", max_entries=20)
+    refused(packaged(files), vhs.SourceError, "unpacks to over", max_size="1M")
