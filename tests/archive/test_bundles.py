@@ -147,7 +147,8 @@ def test_options_of_an_import(repo, other, source, refused):
 def test_an_encrypted_bundle_stays_sealed(encrypted, repo, cli, source, tmp_path):
     word = MARKER.decode()
     packed = repo.pack(write_tree(source, {word: MARKER}), name=word, tags={word: word}, level=0)
-    assert repo.export(packed, bundle := tmp_path / "a.vhs").encrypted
+    bundle = tmp_path / "a.vhs"
+    assert repo.export(packed, bundle).encrypted
     assert MARKER not in bundle.read_bytes()
     assert cli("cat", bundle, word).stdout == word
     assert "is encrypted" in cli("ls", bundle, env={"VHS_KEY_FILE": ""}, status=1).stderr

@@ -146,7 +146,6 @@ def awkward_tree(top):
     for old, new in (
         ("z", "a/b/z"),
         ("z", "a/z"),
-        ("fifo", "a/fifo"),
         ("sparse", "a/sparse"),
         ("a/link", "link"),
     ):

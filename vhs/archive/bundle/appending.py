@@ -10,6 +10,7 @@ from xxhash import xxh3_64
 
 from vhs.archive.output import Output
 from vhs.catalog.commit import new_writer_id
+from vhs.catalog.roots import read_root
 from vhs.content.pack_writer import PackWriter
 from vhs.context import Context
 from vhs.format import layout
@@ -17,6 +18,7 @@ from vhs.format.bundles import Place
 from vhs.format.config import Config
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.protection import Protection
+from vhs.format.roots import Root, Stub
 from vhs.format.snapshots import SnapshotRecord
 from vhs.runtime.job import Job, Tasks
 from vhs.store import Store
@@ -66,6 +68,16 @@ def context_beside(
         yield beside
     finally:
         beside.io.close()
+
+
+def put_parent_stub(source: Context, destination: Context, snapshot: SnapshotRecord) -> None:
+    """The parent's time is what finds its copy in a repository with another key."""
+    if snapshot.parent:
+        key = layout.snapshot_key(snapshot.parent)
+        root = read_root(source, key).root
+        if parent := root.snapshot or root.stub:
+            stub = Root(stub=Stub(ancestor=None, time_ns=parent.time_ns))
+            destination.store.put(key, [destination.protection.seal(stub.encode(), key)])
 
 
 def write_packs(context: Context, job: Job, send: Callable[[PackWriter], SnapshotRecord]) -> SnapshotRecord:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vhs.archive.bundle.appending import AppendingStore, context_beside, write_packs
+from vhs.archive.bundle.appending import AppendingStore, context_beside, put_parent_stub, write_packs
 from vhs.archive.output import Output
 from vhs.catalog.markers import marker_keys
 from vhs.catalog.refs import Located, read_through_moves
@@ -39,6 +39,7 @@ def export_bundle(context: Context, job: Job, located: Located, base: Located | 
             return read_through_moves(context, base, over) if base else over(None)
 
         snapshot = write_packs(bundle, job, send)
+        put_parent_stub(context, bundle, snapshot)
     root = Root(snapshot=snapshot, name=own.name, tags=own.tags, changed_ns=snapshot.time_ns)
     for key, data in ((layout.CONTROL, Control().encode()), (own_key, root.encode())):
         store.put(key, [context.protection.seal(data, key)])

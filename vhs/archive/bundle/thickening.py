@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vhs.archive.bundle.appending import StagingStore, context_beside, write_packs
+from vhs.archive.bundle.appending import StagingStore, context_beside, put_parent_stub, write_packs
 from vhs.archive.output import scratch_file
 from vhs.catalog.refs import Located, find_by_id
 from vhs.content.transfer import Transfer
@@ -78,6 +78,7 @@ def thickened(
                     snapshot
                 ),
             )
+            put_parent_stub(bundle, staged, snapshot)
             yield staged, placed
 
 
