@@ -21,6 +21,7 @@ IS_ROOT = os.geteuid() == 0
 
 picks = st.integers(0, 1 << 16)
 names = st.sampled_from(["a", "b", "c", "a.b", "a\x01", "A", "\udcff", "x\ny", "z" * 255])
+patterns = st.lists(st.sampled_from(["a", "b/", "/c", "a*", "n1*", "!a.b", "*/*"]), min_size=1, max_size=3)
 sizes = st.sampled_from([0, 1, 100, 4096, 65536, 70_000, 262_144, 262_145, 1_500_000, 4_500_000])
 offsets = st.sampled_from([0, 1, 4096, 65536, 100_000, 262_144, 1 << 20, 1 << 30])
 contents = st.builds(lambda size, seed: noise(size, seed) if seed else bytes(size), sizes, st.integers(0, 3))
@@ -188,9 +189,21 @@ class Sandbox(RuleBasedStateMachine):
         assert snapshot.entries == len(self.saved[-1][1])
         self.check_against_a_full_read(snapshot)
 
-    def check_against_a_full_read(self, snapshot):
+    @rule(edits=st.lists(EDITS, max_size=3), exclude=patterns)
+    def save_some(self, edits, exclude):
+        self.edit(edits)
+        self.check_against_a_full_read(self.repo.pack(self.work, exclude=exclude, strict=True), exclude)
+
+    @rule(edits=st.lists(EDITS, max_size=5), which=picks, keep=patterns)
+    def roll_back_but_keep(self, edits, which, keep):
+        self.edit(edits)
+        with suppress(vhs.TargetError):  # A kept path is in the way.
+            self.repo.restore(self.saved[which % len(self.saved)][0], self.work, overwrite=True, keep=keep)
+        self.check_against_a_full_read(self.repo.pack(self.work, strict=True))
+
+    def check_against_a_full_read(self, snapshot, exclude=None):
         with vhs.Repository.open(self.repo.location, cache_dir=self.home / "other-cache") as other:
-            reread = other.pack(self.work, rehash=True, parent=snapshot)
+            reread = other.pack(self.work, rehash=True, parent=snapshot, exclude=exclude)
             assert manifest_root(other, reread).content_id == manifest_root(other, snapshot).content_id
 
     @rule(edits=st.lists(EDITS, max_size=5), which=picks, forget=st.sampled_from([False] * 3 + [True]))

@@ -189,3 +189,25 @@ def test_the_target_may_be_the_root_of_a_file_system(repo, source, tmp_path):
     with file_systems.ext4(tmp_path / "volume") as top:
         repo.restore(saved, top, overwrite=True)
         assert_same_tree(source, top)
+
+
+def test_an_xattr_too_large_for_the_target_is_summarised(repo, tmp_path):
+    with file_systems.tmpfs(tmp_path / "roomy") as source, file_systems.ext4(tmp_path / "tight") as top:
+        write_tree(source, {"file": "x"})
+        os.setxattr(source / "file", "trusted.large", noise(20_000))
+        os.setxattr(source / "file", "trusted.small", b"kept")
+        done = repo.restore(repo.pack(source), top / "target")
+        assert [count for _, count in done.not_restored] == [1]
+        assert os.listxattr(top / "target/file") == ["trusted.small"]
+
+
+def test_a_users_dry_run_unlocks_nothing():
+    def run(repo):
+        saved = repo.pack(write_tree(home / "source", {"file": "x"}))
+        (home / "source").chmod(0)
+        with pytest.raises(vhs.TargetError, match="Permission denied"):
+            repo.restore(saved, home / "source", overwrite=True, dry_run=True)
+
+    with home_of_user() as home:
+        as_user(home, run)
+        assert stat.S_IMODE((home / "source").stat().st_mode) == 0

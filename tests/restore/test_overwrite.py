@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
@@ -216,3 +217,27 @@ def test_a_full_target_fails_clearly_and_can_be_completed(repo, source, tmp_path
         subprocess.run(["mount", "-o", "remount,size=9m,nr_inodes=99", top], check=True)
         repo.restore(saved, top / "target", overwrite=True)
         assert_same_tree(source, top / "target")
+
+
+@pytest.mark.parametrize("lower_is_apart", [False, True])
+def test_files_in_the_lower_layer_of_an_overlay(repo, source, tmp_path, roll_back, lower_is_apart):
+    def fill(top):
+        write_tree(top, {f"folder/{name}": noise(1 << 20) for name in ("data", "mode", "pair", "pair-mode")})
+        os.link(top / "folder/pair", top / "pair")
+        os.link(top / "folder/pair-mode", top / "pair-mode")
+        for path in top.rglob("*"):
+            os.utime(path, (5, 5))
+        return top
+
+    saved, lower = repo.pack(fill(source)), tmp_path / "overlay/lowerdir"
+    with file_systems.tmpfs(lower) if lower_is_apart else nullcontext():
+        write_tree(fill(lower), {"extra/file": "x"})
+        for name in ("folder/data", "pair"):
+            rewrite(lower / name, b"edit", 500_000)
+        for name in ("folder/mode", "pair-mode"):
+            (lower / name).chmod(0o600)
+        with file_systems.overlay(tmp_path / "overlay") as merged:
+            assert_restores(repo, repo.pack(merged, strict=True), merged)
+            roll_back(saved, merged)
+            assert_same_tree(source, merged)
+            assert_restores(repo, repo.pack(merged, strict=True), source)

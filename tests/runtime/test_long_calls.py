@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import vhs
+from tests.support.children import in_child
 from tests.support.saves import assert_restores, at_phase
 from tests.support.trees import assert_same_tree, noise, write_tree
 
@@ -128,3 +130,15 @@ def test_the_library_never_prints(repo, source, tmp_path, capfd):
     saved = repo.pack(source, progress=at_phase("read", (source / "file").unlink))
     repo.restore(saved, tmp_path / "target")
     assert saved.changed_during_read and capfd.readouterr() == ("", "")
+
+
+def test_a_repository_works_in_a_forked_child(repo, tree, tmp_path):
+    def in_worker():
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)  # A hang must not outlive the test.
+        repo.restore("work", tmp_path / "target")
+        return repo.pack(write_tree(tmp_path / "target", {"new": "x"}), name="work").id
+
+    repo.pack(tree, name="work")
+    assert in_child(in_worker) == repo.show("work").id
+    assert_restores(repo, "work", tmp_path / "target")

@@ -24,7 +24,7 @@ def die():
 
 
 def in_child(function, user=None):
-    """Return what `function` returns in a forked process, or KILLED; or raise what it raises."""
+    """Return what `function` returns in a forked process, or KILLED. Fail if it raises."""
     if user is not None:
         _import_everything()
     reading, writing = os.pipe()
@@ -45,8 +45,7 @@ def in_child(function, user=None):
         return KILLED
     assert status == 0 and answer, f"the child ended with status {status}"
     result, error = pickle.loads(answer)
-    if error:
-        raise error
+    assert error is None, error
     return result
 
 
@@ -57,9 +56,8 @@ def _outcome(function, user):
             os.setgid(user)
             os.setuid(user)
         return function(), None
-    except BaseException as error:
-        error.add_note(traceback.format_exc())
-        return None, error
+    except BaseException:
+        return None, traceback.format_exc()
 
 
 def _import_everything():
