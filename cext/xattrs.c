@@ -4,6 +4,7 @@
 #include <linux/limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 
 bool xattrs_next(struct bytes *blob, struct xattr *xattr) {
@@ -85,13 +86,22 @@ static bool find(struct bytes blob, const char *name, struct xattr *found) {
     return false;
 }
 
+/* ext4 says ENOSPC when an inode's attributes outgrow one block, however much room the disk has. */
+static bool is_too_large(const struct inode *inode, int error) {
+    if (error != ENOSPC) return error == E2BIG || error == ERANGE;
+    struct statvfs disk;
+    return !fstatvfs(inode->fd, &disk) && disk.f_bavail * disk.f_frsize > 16 * XATTR_SIZE_MAX &&
+           disk.f_favail;
+}
+
 static int set_attribute(const struct inode *inode, struct bytes present, const struct xattr *xattr) {
     struct xattr old;
     struct bytes value = xattr->value;
     if (find(present, xattr->name, &old) && bytes_equal(old.value, value)) return 0;
     int result = inode->path[0] ? setxattr(inode->path, xattr->name, value.data, value.length, 0)
                                 : fsetxattr(inode->fd, xattr->name, value.data, value.length, 0);
-    return result ? errno : 0;
+    int error = result ? errno : 0;
+    return is_too_large(inode, error) ? EOPNOTSUPP : error;
 }
 
 static int graver(int kept, int error) { return error && (!kept || is_refusal(kept)) ? error : kept; }
