@@ -77,13 +77,15 @@ def _status(path: bytes, is_file: bool) -> os.stat_result | None:
 
 
 @contextmanager
-def open_destination(path: bytes, file_size: int | None, exists: bool) -> Iterator[Destination]:
+def open_destination(path: bytes, file_size: int | None, exists: bool, unlock: bool) -> Iterator[Destination]:
     """`exists` is what `check_target` said. `file_size` is None for a tree."""
     with ExitStack() as stack:
         try:
             if not exists:
                 _make_way(path, is_file=file_size is not None)
-            destination = _open_tree(path, stack) if file_size is None else _open_file(path, file_size, stack)
+            destination = (
+                _open_tree(path, unlock, stack) if file_size is None else _open_file(path, file_size, stack)
+            )
         except OSError as error:
             raise explain(error.errno or 0, "restore to", path) from error
         yield destination
@@ -106,9 +108,9 @@ def _hold(path: bytes, flags: int, stack: ExitStack) -> int:
     return file
 
 
-def _open_tree(path: bytes, stack: ExitStack) -> Destination:
+def _open_tree(path: bytes, unlock: bool, stack: ExitStack) -> Destination:
     status = os.stat(path)
-    if status.st_uid == os.geteuid() != 0 and status.st_mode & 0o500 != 0o500:
+    if unlock and status.st_uid == os.geteuid() != 0 and status.st_mode & 0o500 != 0o500:
         os.chmod(path, stat.S_IMODE(status.st_mode) | 0o700)  # An earlier restore may have shut us out.
     return Destination(directory=_hold(path, os.O_RDONLY | os.O_DIRECTORY, stack))
 

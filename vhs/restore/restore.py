@@ -77,7 +77,7 @@ class _Restore:
         if options.dry_run and not exists:
             return self._all_new()
         size = Record(*self._wanted.entry(1)).size if self._is_file else None
-        with open_destination(options.target, size, exists) as destination:
+        with open_destination(options.target, size, exists, unlock=not options.dry_run) as destination:
             if self._is_file:
                 self._wanted.rename_last(paths.key_of([destination.file_name]))
                 target = _core.Target(self._wanted, self._partial, True)
