@@ -113,3 +113,17 @@ def test_the_sealed_stat_cache_still_spares_reading(repo, source, tmp_path):
         read = [[one.pack(source, name="n", level=0).bytes_read for _ in range(3)] for one in (plain, repo)]
     assert read[0][-1] == read[1][-1]
     assert repo.pack(source, name="n", rehash=True).bytes_stored == 0
+
+
+def test_a_damaged_name_can_be_given_up_without_knowing_it(repo, source, tmp_path):
+    repo.pack(source, name="agent")
+    (path,) = (tmp_path / "repo/names").glob("[!.]*")
+    key = f"names/{path.name}"
+    with pytest.raises(vhs.NotFoundError):
+        repo.name_delete(key)
+    flip(path, None)
+    with pytest.raises(vhs.DamagedError, match=f"`vhs name delete {key}`"):
+        repo.gc()
+    repo.name_delete(key)
+    repo.gc()
+    assert repo.verify().snapshots == 1

@@ -140,6 +140,10 @@ def _delete(context: Context, job: Job, name: str, token: bytes | None) -> Delet
         admit(root, name, token)
         return True
 
+    # Only a root can say which name its hashed key stands for, so an unreadable one may be given by key.
+    is_key = name.startswith(layout.NAMES) and layout.is_hex(name.removeprefix(layout.NAMES))
+    if is_key and context.protection.encrypted and discard_if_damaged(context, name):
+        return DeletedName(name=name, forgotten=())
     while True:
         seen, discarded = _read_or_discard(context, key_of_name(context, name))
         # Found while the name stands, so that none belongs to a later name that is spelled the same.

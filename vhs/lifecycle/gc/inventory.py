@@ -56,6 +56,8 @@ def _read(context: Context, key: str) -> StoredRoot:
     except DamagedError as error:
         commands = {layout.SNAPSHOTS: "forget", layout.NAMES: "name delete", layout.PINS: "pin delete"}
         command = commands[key[: key.index("/") + 1]]
+        if context.protection.encrypted and key.startswith(layout.NAMES):
+            command += f" {key}"
         raise DamagedError(
             f"{error}, so gc deletes nothing; put it back from a copy, or give it up with `vhs {command}`"
         ) from error
