@@ -66,7 +66,7 @@ def configure_pin(parser: Parser) -> None:
 
 def _list(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
-        pins = repository.list_pins()
+        pins = repository.pin_list()
     rows = [
         [
             short(pin.id),
@@ -88,6 +88,6 @@ def _shown(text: str) -> str:
 
 def _delete(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
-        pin = repository.delete_pin(arguments.id)
+        pin = repository.pin_delete(arguments.id)
     console.result(pin)
     console.summary(f"deleted pin {short(pin.id)} of snapshot {short(pin.snapshot)}")

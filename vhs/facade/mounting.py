@@ -62,14 +62,14 @@ class Mounting(RepositoryBase):
 
         return unmount(Job(), _real_path(directory), discard, self._reopen)
 
-    def list_pins(self) -> Page[Pin]:
+    def pin_list(self) -> Page[Pin]:
         """The pins of all hosts' mounts, newest first."""
         from vhs.mount.pins import list_pins
 
         with self._call() as context:
             return Page(items=tuple(list_pins(context)))
 
-    def delete_pin(self, pin: Pin | str) -> Pin:
+    def pin_delete(self, pin: Pin | str) -> Pin:
         """Remove a pin that a lost host has left, by its ID or a unique prefix of that."""
         from vhs.mount.pins import delete_pin
 

@@ -50,10 +50,13 @@ class Saving(RepositoryBase):
         the kept snapshot. gc forgets the snapshot once it `expires`, unless a name or a mount holds it.
         `on_source_read` is called once the source may change again, while uploads may still be running.
 
+        Of a writable mount, only what was written since its last save is read.
+
         `sparse_diffs` are parts too, each laid over the parent's file of that name: a hole means unchanged.
         With `overlay`, the source is an overlayfs upper directory, and `parent` is its lower layer.
         `freeze` is a mount point whose file system is held still until the source has been read.
         """
+        from vhs.mount.places import mount_around
         from vhs.pack.save import SaveOptions, save
         from vhs.pack.scan import Scan
         from vhs.pack.sources import all_parts, open_sources
@@ -72,17 +75,28 @@ class Saving(RepositoryBase):
         excludes, ranges = join_patterns(exclude), parse_idmap(idmap)
         if overlay and (parent is None or source is None):
             raise UsageError("--overlay needs an upper directory, and its lower layer's snapshot as --parent")
+        job = Job(progress, cancel)
         with ExitStack() as stack:
+            mounted = None
+            if source is not None and not overlay and (near := mount_around(source)):
+                from vhs.mount.saving import held_for_saving
+
+                mounted = stack.enter_context(
+                    held_for_saving(near, os.path.realpath(os.fsdecode(source)), job)
+                )
             sources = stack.enter_context(open_sources(source, all_parts(parts, sparse_diffs)))
             context = stack.enter_context(self._call())
             still_device = None
             if freeze is not None:
                 from vhs.pack.freeze import frozen
 
-                still = stack.enter_context(frozen(context, os.fsencode(freeze)))
+                also_written = [("the mount's state", mounted.folder)] if mounted else []
+                still = stack.enter_context(frozen(context, os.fsencode(freeze), also_written))
                 options, still_device = still.thawing_once_read(options), still.device
             sources.warn_if_mounted(still_device)
             scan = Scan(sources=sources, excludes=excludes, idmap=ranges, rehash=rehash, strict=strict)
+            if mounted and mounted.belongs_to(context):
+                return mounted.run(context, options, scan, still_device)
             produce = scan.produce
             if overlay:
                 from vhs.pack.overlay import Overlay
@@ -92,4 +106,4 @@ class Saving(RepositoryBase):
                 from vhs.pack.patches import patches_of_diffs
 
                 produce = scan.replace(patches=patches_of_diffs(sources, sparse_diffs)).produce
-            return save(context, Job(progress, cancel), options, produce)
+            return save(context, job, options, produce)

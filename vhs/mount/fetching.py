@@ -1,4 +1,4 @@
-"""A mount's frames: fetched on demand, ahead of sequential reads, and not at all from a store just seen dead."""
+"""A mount's frames: fetched on demand, and ahead of sequential reads."""
 
 from __future__ import annotations
 

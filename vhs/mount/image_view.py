@@ -65,16 +65,13 @@ class ImageView(SnapshotView):
         image = self._images[number]
         if wanted:
             saved = super().find_data(number, offset, stop, True)
-            return (
-                next(image.ranges(WRITTEN, offset, min(saved, stop)), (saved, 0))[0]
-                if saved > offset
-                else saved
-            )
+            written = image.ranges(WRITTEN, offset, saved) if saved > offset else ()
+            return next((start for start, _ in written), saved)
         while (offset := super().find_data(number, offset, stop, False)) < stop:
-            start, length = next(image.ranges(WRITTEN, offset, min(stop, offset + _SEEK_STEP)), (stop, 0))
+            start, end = next(image.ranges(WRITTEN, offset, min(stop, offset + _SEEK_STEP)), (stop, stop))
             if start > offset:
                 break
-            offset += length
+            offset = end
         return offset
 
     def _saved(self, number: int) -> ReadSaved:

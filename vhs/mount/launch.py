@@ -64,7 +64,7 @@ def receive(pipe: int) -> Any:
 
 
 class Launch:
-    """A daemon that starts up while its caller finds the snapshot. Unless it comes to `serve`, it is killed."""
+    """A daemon that starts up while its caller finds the snapshot. If it never serves, it is killed."""
 
     def __init__(self, access: Access) -> None:
         (input_, self._orders), (self._replies, output), (self._complaints, error) = (

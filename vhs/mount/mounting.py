@@ -58,9 +58,8 @@ class Mounting:
                     raise TargetError(f"{self._where} is a vhs mount already; run `vhs unmount` on it first")
                 return self._recover(earlier) if earlier and self._clear_away(earlier) else self._mount_anew()
         except OSError as error:
-            raise TargetError(
-                f"cannot mount on {self._where}: {printable(error.filename or state.folder)}: {error.strerror}"
-            ) from error
+            about = "" if error.filename in (None, state.directory) else f" ({printable(error.filename)})"
+            raise TargetError(f"cannot mount on {self._where}: {error.strerror}{about}") from error
 
     def _refuse_own_folders(self) -> None:
         for folder in (state_folder(), *self._context.own_folders()):
@@ -85,6 +84,7 @@ class Mounting:
         control = recent_control(context) if options.pin else None
         located = resolve(context, options.ref)
         files = read_through_moves(context, located, self._images_in) if options.writable else {}
+        file_name = os.fsdecode(located.snapshot.file_name)
         record = MountRecord(
             directory=options.directory,
             kind="images" if files else "tree" if options.writable else "read-only",
@@ -93,6 +93,7 @@ class Mounting:
             snapshot=located.snapshot.id,
             pin=pins.new_pin_id() if options.pin else None,
             images=list(files),
+            only_image=os.path.join(options.directory, file_name) if file_name else None,
         )
         made = self._make_directory()
         try:

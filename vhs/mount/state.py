@@ -32,6 +32,7 @@ class MountRecord(Value):
     pid: int = 0
     saved: str | None = None  # The snapshot that it was last saved as.
     images: list[int] | None = None  # Their node numbers.
+    only_image: str | None = None  # Its path, if the snapshot is one file.
     clean: str | None = None  # The survey of a tree's upper layer when it last had nothing to save.
 
     @property

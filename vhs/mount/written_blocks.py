@@ -146,9 +146,6 @@ class WrittenBlocks:
         """Every change also makes the attributes dirty."""
         return os.pread(self._map, 1, _OWN_STATE) in UNSAVED
 
-    def changed_during_save(self) -> bool:
-        return os.pread(self._map, 1, _OWN_STATE) == DIRTY
-
     def begin_save(self) -> None:
         self._turn(DIRTY, SAVING)
 
@@ -156,16 +153,21 @@ class WrittenBlocks:
         self._turn(SAVING, SAVED)
 
     def ranges(self, states: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
-        """Yield the offset and length of each run of blocks in any of some states, within the image."""
-        stop = self.size() if stop is None else stop
+        """Yield the half-open range of bytes of each run of blocks in any of some states.
+
+        Some may lie past the end of the image, which can grow over them again at any moment.
+        """
+        stop = self._mapped_blocks() * BLOCK if stop is None else stop
         for first, piece in self._pieces(*_blocks(start, stop - start)):
             for run in re.finditer(b"[%b]+" % states, piece):
-                low = max(start, (first + run.start()) * BLOCK)
-                yield low, min(stop, (first + run.end()) * BLOCK) - low
+                yield max(start, (first + run.start()) * BLOCK), min(stop, (first + run.end()) * BLOCK)
+
+    def _mapped_blocks(self) -> int:
+        return max(0, os.fstat(self._map).st_size - _FIRST_STATE)
 
     def _turn(self, old: bytes, new: bytes) -> None:
         with self._locked():
-            for first, piece in self._pieces(0, max(0, os.fstat(self._map).st_size - _FIRST_STATE)):
+            for first, piece in self._pieces(0, self._mapped_blocks()):
                 if old in piece:
                     self._set_states(first, piece.replace(old, new))
             if os.pread(self._map, 1, _OWN_STATE) == old:

@@ -8,7 +8,7 @@ import os
 import stat
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from vhs.context import Context
@@ -52,7 +52,7 @@ class Freeze:
 
 
 @contextmanager
-def frozen(context: Context, point: bytes) -> Iterator[Freeze]:
+def frozen(context: Context, point: bytes, also_written: Iterable[tuple[str, str]] = ()) -> Iterator[Freeze]:
     refusal = f"cannot freeze {printable(point)}"
     with ExitStack() as stack:
         try:
@@ -61,7 +61,7 @@ def frozen(context: Context, point: bytes) -> Iterator[Freeze]:
             mount = mount_holding(directory)
             if mount is None or mount.point != os.path.realpath(point):
                 raise UsageError(f"{refusal}: it is not a mount point; give the place where one is mounted")
-            for what, place in _written_while_saving(context):
+            for what, place in (*_written_while_saving(context), *also_written):
                 if _depends_on(mount_holding(place), mount.device):
                     raise UsageError(
                         f"{refusal}: {what} is on it, so the save would hang; move that elsewhere"

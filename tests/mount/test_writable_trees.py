@@ -1,0 +1,225 @@
+import mmap
+import os
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import vhs
+from benchmarks.compare import fingerprint
+from tests.support.mounts import mounts_under
+from tests.support.needs import need_program
+from tests.support.trees import assert_same_tree, noise, write_tree
+
+
+@pytest.fixture
+def base(repo, source):
+    write_tree(source, {"a/one": "1", "a/deep/two": "2", "b/three": "3", "big": noise(2 << 20)})
+    for name in ("b/one", "a/deep/one"):
+        os.link(source / "a/one", source / name)
+    os.setxattr(source, "user.top", b"value")
+    os.chown(source, 12, 34)
+    source.chmod(0o751)
+    return repo.pack(source, name="work")
+
+
+def test_each_save_reads_only_what_was_written_since_the_last(mounts, repo, base, source):
+    shown = mounts("work", writable=True)
+    assert_same_tree(source, shown)
+    (shown / "new").write_bytes(noise(5000))
+    (shown / "a").rename(shown / "b/moved")
+    (shown / "big").rename(shown / "renamed")
+    (shown / "renamed").chmod(0o600)
+    first = mounts.save_and_compare(shown)
+    (shown / "b/three").write_text("three")
+    second = mounts.save_and_compare(shown)
+    (shown / "new").unlink()
+    third = mounts.save_and_compare(shown, parent=repo.pack(shown / "b/moved/deep"))
+
+    assert [saved.bytes_read for saved in (first, second, third)] == [5000, 5, 0]
+    assert (first.parent, second.parent) == (base.id, first.id)
+    repo.unmount(shown)
+
+
+def test_hard_links_stay_linked(mounts, repo, base):
+    shown = mounts("work", writable=True)
+    (shown / "a").rename(shown / "moved")
+    (shown / "b/one").write_text("changed")
+    (shown / "b/one").unlink()
+    mounts.kill(mounts.last.pid)
+    mounts("work", shown, writable=True)
+
+    restored = mounts.restored(repo.pack(shown))
+
+    assert (restored / "moved/deep/one").read_text() == "changed"
+    assert (restored / "moved/one").samefile(restored / "moved/deep/one")
+    assert_same_tree(shown, restored)
+
+
+def test_overlay_xattrs_in_a_snapshot_are_not_obeyed(mounts, repo, base, source):
+    os.setxattr(source / "b", "trusted.overlay.redirect", b"/a")
+    os.setxattr(source / "big", "trusted.overlay.metacopy", b"")
+    shown = mounts(repo.pack(source), writable=True)
+    assert_same_tree(source, shown)
+    (shown / "b/new").touch()
+    mounts.save_and_compare(shown)
+
+
+def test_forks_share_one_lower_mount(mounts, repo, base, tmp_path):
+    repo.fork("work", ["left", "right"])
+    left, first = mounts("left", writable=True), mounts.last
+    right, second = mounts("right", writable=True), mounts.last
+    (left / "b/three").write_text("left")
+
+    assert first.pid == second.pid
+    assert sorted(kind for _, kind in mounts_under(tmp_path)) == ["fuse.vhs", "overlay", "overlay"]
+    repo.unmount(left, discard=True)
+    assert (right / "b/three").read_text() == "3"
+    assert (right / "big").read_bytes() == noise(2 << 20)
+    repo.unmount(right)
+    assert mounts.has_ended(first.pid)
+    assert not (mounts_under(tmp_path) or repo.pin_list() or list(tmp_path.glob("state*/*/*")))
+
+
+@pytest.mark.parametrize("mishap", ["killed daemon", "reboot"])
+def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mishap):
+    other = mounts("work", writable=True)
+    shown = mounts("work", writable=True)
+    (shown / "saved").write_text("saved")
+    repo.pack(shown, name="work")
+    repo.forget(base)
+    (shown / "unsaved").write_text("unsaved")
+    (shown / "a").rename(shown / "moved")
+    expected = fingerprint(shown)
+    mounts.kill(mounts.last.pid)
+    for point, _ in mounts_under(tmp_path) if mishap == "reboot" else ():
+        subprocess.run(["umount", "--no-canonicalize", point], check=True)
+    repo.gc(grace=0)
+
+    with pytest.raises(vhs.SourceError, match="has stopped"):
+        repo.pack(shown, name="work")
+    with pytest.raises(vhs.ConflictError, match="unsaved writes"):
+        repo.unmount(shown)
+    for ref, writable in (("work", False), (repo.pack(source / "b"), True)):
+        with pytest.raises(vhs.ConflictError, match=f"vhs mount {base.id[:12]}"):
+            repo.mount(ref, shown, writable=writable)
+    mounts("work", shown, writable=True)
+
+    assert mounts.last.recovered
+    assert_same_tree(expected, shown)
+    assert_same_tree(source, mounts(base.id, other, writable=True))
+    with pytest.raises(vhs.ConflictError):
+        repo.unmount(shown)
+    mounts.save_and_compare(shown, name="work")
+    repo.unmount(shown)
+
+
+def test_a_second_write_through_a_mapping_is_unsaved(mounts, repo, base):
+    shown = mounts("work", writable=True)
+    with (shown / "big").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[0:1] = b"1"
+        repo.pack(shown)
+        mapped[0:1] = b"2"
+    with pytest.raises(vhs.ConflictError):
+        repo.unmount(shown)
+    assert repo.cat(repo.pack(shown), "big")[:1] == b"2"
+
+
+def test_a_failed_save_leaves_the_writes_unsaved(mounts, repo, base):
+    shown = mounts("work", writable=True)
+    (shown / "new").write_text("text")
+    with pytest.raises(vhs.ConflictError):
+        repo.pack(shown, name="work", if_current="0" * 12)
+    with pytest.raises(vhs.UsageError, match="--idmap"):
+        repo.pack(shown, idmap="0:1000:1")
+    with pytest.raises(vhs.ConflictError, match="unsaved writes"):
+        repo.unmount(shown)
+    repo.unmount(shown, discard=True)
+    assert not (mounts("work", shown, writable=True) / "new").exists()
+
+
+def test_a_save_to_another_repository_reads_everything(mounts, base, tmp_path):
+    shown = mounts("work", writable=True)
+    (shown / "new").write_text("text")
+    with vhs.Repository.open(tmp_path / "other", create=True) as other:
+        other.restore(other.pack(shown), tmp_path / "copy")
+    assert_same_tree(shown, tmp_path / "copy")
+
+
+def test_real_programs(mounts, repo, source):
+    need_program("git")
+    write_tree(source, {"package/__init__.py": "answer = 42\n"})
+    shutil.copy(shutil.which("true"), source / "program")
+    git = "git -c user.name=Test -c user.email=test@example.com -c maintenance.auto=false"
+    subprocess.run(f"git init -q && git add . && {git} commit -qm one", shell=True, cwd=source, check=True)
+    shown = mounts(repo.pack(source), writable=True)
+    script = f"""./program && {sys.executable} -c 'import package' && git mv package renamed &&
+        {git} commit -qam two && git gc -q && git fsck"""
+    subprocess.run(script, shell=True, cwd=shown, check=True)
+    mounts.save_and_compare(shown)
+
+
+def random_operation(chooser, plain):
+    """A function that does the same to any tree."""
+    paths = sorted(path.relative_to(plain) for path in plain.rglob("*"))
+    folders = [path for path in paths if (plain / path).is_dir() and not (plain / path).is_symlink()]
+    new = chooser.choice([*folders, plain.relative_to(plain)]) / chooser.choice("abcde")
+    old, folder = chooser.choice(paths or [new]), chooser.choice(folders or [new])
+    data, offset = chooser.randbytes(chooser.choice([1, 5000, 90_000])), chooser.randrange(200_000)
+
+    def write(path):
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW)
+        os.pwrite(file, data, offset)
+        os.close(file)
+
+    operations = [
+        lambda top: write(top / new),
+        lambda top: write(top / old),
+        lambda top: os.truncate(top / old, offset),
+        lambda top: os.mkdir(top / new),
+        lambda top: os.mkdir(top / new),
+        lambda top: os.rename(top / old, top / new),
+        lambda top: os.rename(top / folder, top / new),
+        lambda top: os.link(top / old, top / new, follow_symlinks=False),
+        lambda top: os.symlink("nowhere", top / new),
+        lambda top: os.unlink(top / old),
+        lambda top: shutil.rmtree(top / folder) if offset % 3 == 0 else os.rmdir(top / folder),
+        lambda top: os.chmod(top / old, offset % 0o1000),
+        lambda top: os.lchown(top / old, offset, 7),
+        lambda top: os.setxattr(top / old, "user.mark", data[:9]),
+    ]
+    return chooser.choice(operations)
+
+
+def outcome(operation, top):
+    try:
+        return operation(top)
+    except OSError as error:
+        return error.errno
+
+
+def timeless(top):
+    return {path: {**vars(entry), "mtime_ns": None} for path, entry in fingerprint(top).items()}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("VHS_TEST_SEEDS", 3))))
+def test_random_operations_agree_with_a_plain_directory(mounts, repo, source, seed):
+    chooser = random.Random(seed)
+    for _ in range(150):
+        outcome(random_operation(chooser, source), source)
+    repo.pack(source, name="work")
+    shown = mounts("work", writable=True)
+    for _ in range(7):
+        for _ in range(20):
+            operation = random_operation(chooser, source)
+            assert outcome(operation, shown) == outcome(operation, source)
+        if chooser.random() < 0.2:
+            mounts.kill(mounts.last.pid)
+            mounts("work", shown, writable=True)
+        mounts.save_and_compare(shown, name="work")
+        assert timeless(shown) == timeless(source)
+        if chooser.random() < 0.2:
+            repo.unmount(shown)
+            mounts("work", shown, writable=True)
