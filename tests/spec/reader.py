@@ -146,6 +146,8 @@ class Snapshot:
         self.ignore_files = identity.list_of(lambda: (identity.string(), identity.string()))
         self.entries = []
         self.levels = self._read_page(Reference.read(Bytes(identity.string()), placement))[0]
+        self.slack = placement.unsigned(8)
+        must(not placement, "length of the placement")
         keys = [entry.key for entry in self.entries]
         must(self.levels and keys[0] == b"" and keys == sorted(set(keys)), "order of keys")
 
