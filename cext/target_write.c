@@ -5,7 +5,7 @@
 
 /* Zeros are left unwritten a file system block at a time, so every hole comes back. */
 enum { HOLE = 4096 };
-enum { LARGE_FILE = 8 << 20 };
+enum { LARGE_FILE = 8 << 20, FRAMES_A_SHED = 64 };
 
 static bool is_missing(const struct target *target, uint32_t extent) {
     return target_slot(target, table_extent(target->wanted, extent)->entry)->unwritten &&
@@ -203,6 +203,6 @@ bool target_write(struct target *target, uint32_t frame, const uint8_t *plain, s
         write_file(target, index, run, plain, batch, failure);
     }
     cursor_close(&batch->cursor);
-    array_shed();
+    if (frame % FRAMES_A_SHED == 0) array_shed();
     return !failure->code;
 }
