@@ -134,6 +134,10 @@ def test_targets(repo, source, tmp_path):
         repo.export(packed, tmp_path / "fifo")
         assert fifo.read() == (tmp_path / "private.tar").read_bytes()
 
+    with open(tmp_path / "open.tar", "w+b") as file:
+        repo.export(packed, f"/dev/fd/{file.fileno()}")
+        assert file.read() == (tmp_path / "private.tar").read_bytes()
+
     shutil.rmtree(source)
     for target, options, error, message in [
         (source / "a.tar", {}, vhs.TargetError, "No such file"),

@@ -184,6 +184,11 @@ BAD = {
     "top is a file": ([member(".")], "not a directory"),
     "long name": ([member("n" * 256)], "over 255 bytes"),
     "long path": ([member("d/" * 40_000 + "x")], "over 65,536 bytes"),
+    "many deep paths": (
+        [member(f"{n}/" + "d/" * 30_000 + "x") for n in range(9)],
+        "paths and attributes take",
+    ),
+    "global": ([member("g", b"20000 c=" + b"x" * 19_991 + b"\n", tarfile.XGLTYPE)], "over 16 KiB"),
     "nul": ([member("x", pax_headers={"path": "a\0b"})], "NUL"),
     "no target": ([symlink("s", "")], "target is empty"),
     "owner": ([member("x", uid=1 << 32)], "owner is out of range"),

@@ -15,6 +15,8 @@ from vhs.errors import NoSpaceError, TargetError, UsageError
 from vhs.format.paths import AnyPath
 from vhs.runtime.messages import printable
 
+_DESCRIPTORS = (b"/dev/stdout", b"/dev/fd/", b"/proc/")
+
 
 class Output:
     def __init__(self, file: BinaryIO, name: str) -> None:
@@ -59,11 +61,12 @@ def open_output(target: AnyPath | BinaryIO) -> Iterator[Output]:
     name, mode = printable(path), None
     with _explained(name), suppress(FileNotFoundError):
         mode = os.stat(path).st_mode
-    if (mode is None and not path.endswith(b"/")) or (mode is not None and stat.S_ISREG(mode)):
+    is_file = not path.endswith(b"/") if mode is None else stat.S_ISREG(mode)
+    if is_file and not path.startswith(_DESCRIPTORS):
         with _replacing(os.path.realpath(path), mode, name) as file:
             yield Output(file, name)
         return
-    with _explained(name):  # A device or a FIFO is written to, never replaced.
+    with _explained(name):  # A device, a FIFO or an open descriptor is written to, never replaced.
         file = open(path, "wb", buffering=0)  # noqa: SIM115
     with file:
         yield Output(file, name)

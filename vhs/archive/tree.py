@@ -52,7 +52,8 @@ class Tree:
 
     def apply_layer(self, members: list[Member]) -> None:
         """Whiteouts hide only what lower layers hold, wherever they stand in theirs, so they go first."""
-        added, whiteouts = [], []
+        added: list[Member] = []
+        whiteouts: list[Member] = []
         for member in members:
             is_marker = member.path.startswith(WHITEOUT) or b"/" + WHITEOUT in member.path
             (whiteouts if is_marker else added).append(member)
@@ -103,6 +104,7 @@ class Tree:
         for name in folder.split(b"/") if folder else ():
             if name not in trail[-1].children:
                 self._limits.count_entry()
+                self._limits.count_metadata(len(folder))
                 trail[-1].children[name] = _Directory()
             if not self._enter(trail, name, self._seen):
                 raise BadArchiveError(
@@ -131,6 +133,7 @@ class Tree:
                 trail.append(found)
             elif found and found.target and found.path not in unfollowed and followed < _MAX_SYMLINKS:
                 followed += 1
+                self._limits.count_metadata(len(found.target))
                 ahead += found.target.split(b"/")[::-1]
                 if found.target.startswith(b"/"):
                     del trail[1:]

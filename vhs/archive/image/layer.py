@@ -14,6 +14,8 @@ from vhs.archive.streams import Reader
 from vhs.archive.tar.reader import TarReader
 from vhs.archive.tree import OPAQUE, WHITEOUT
 
+_DEEPEST_COVER = 64  # Looking further would let very deep paths take quadratic time.
+
 Wanted = Callable[[bytes], bool]
 
 
@@ -77,8 +79,9 @@ class Cover:
     def shows(self, path: bytes) -> bool:
         if path in self._files:
             return False
-        while path and self._folders:
-            path = path.rpartition(b"/")[0]
-            if path in self._folders:
+        folder = b""
+        for name in path.split(b"/", _DEEPEST_COVER):
+            if folder in self._folders:
                 return False
+            folder = folder + b"/" + name if folder else name
         return True

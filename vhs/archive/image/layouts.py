@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import stat
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -50,14 +51,14 @@ class Layout(Protocol):
         """A file that is there. It may have more of its data stored than is wanted."""
 
 
-class _Seekable:
+class _Seekable(ABC):
     def __init__(self, source: Source, ingest: Ingest, limits: Limits) -> None:
         self._source = source
         self._ingest = ingest
         self._limits = limits
 
-    def _blocks(self, path: bytes) -> Iterator[bytes]:
-        raise NotImplementedError
+    @abstractmethod
+    def _blocks(self, path: bytes) -> Iterator[bytes]: ...
 
     def document(self, path: bytes) -> bytes:
         return Reader(self._source.counted(self._blocks(path))).peek(MAX_DOCUMENT)

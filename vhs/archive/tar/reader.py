@@ -27,7 +27,7 @@ from vhs.format.xattrs import encode_xattrs
 MAX_EXTENDED_HEADER = 16 << 20
 
 _ZEROS = bytes(BLOCK)
-_MAX_GLOBAL_RECORDS = 256  # Every member pays for them.
+_MAX_GLOBAL_RECORDS = 16 << 10  # In bytes. Every member pays for them.
 _OLD_SPARSE, _DUMPED_DIRECTORY, _VOLUME_LABEL, _SOLARIS_PAX = b"S", b"D", b"V", b"X"
 _LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
 _EXTENSIONS = {PAX_LOCAL, PAX_GLOBAL, _SOLARIS_PAX, _VOLUME_LABEL, *_LONG_NAMES}
@@ -98,8 +98,8 @@ class TarReader:
             records[_LONG_NAMES[kind]] = text(data)
         elif kind == PAX_GLOBAL:
             self._global.update(pax.decode_records(data))
-            if len(self._global) > _MAX_GLOBAL_RECORDS:
-                raise ValueError(f"it brings the global pax records to over {_MAX_GLOBAL_RECORDS}")
+            if len(pax.encode_records(self._global)) > _MAX_GLOBAL_RECORDS:
+                raise ValueError(f"it brings the global pax records to over {_MAX_GLOBAL_RECORDS >> 10} KiB")
         elif kind != _VOLUME_LABEL:
             repeated = []
             for key, value in pax.decode_records(data):
