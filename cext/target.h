@@ -38,10 +38,17 @@ struct slot {
     _Atomic uint32_t unwritten;
     uint8_t action;
     bool same_data; /* Known without reading. */
+    bool has_donor; /* A file to create, which is compared with its donor, and then cloned from it. */
     bool on_disk;   /* A file that is to be written exists. */
     bool relinked;  /* A leader whose ctime new links have moved. */
     _Atomic bool data_differs, metadata_differs, data_in_holes, unusable, has_writer;
     _Atomic bool open_for_changes; /* A directory, which then needs its metadata set again. */
+};
+
+struct donor {
+    uint32_t entry;
+    int fd; /* Borrowed. */
+    int64_t ctime;
 };
 
 struct removal {
@@ -68,7 +75,7 @@ struct target {
 
     struct array slots;
     struct array present; /* A byte for each extent: whether the file has it already. */
-    struct array removals, removal_keys;
+    struct array removals, removal_keys, donors;
 
     struct array by_frame;     /* The missing extents' indices. */
     struct array frame_starts; /* Where each frame's are in `by_frame`, and then its length. */
@@ -116,7 +123,19 @@ bool target_close(struct target *target, struct batch *batch, bool *more, struct
 bool target_finish(struct target *target, struct batch *batch, struct failure *failure);
 void target_free(struct target *target);
 
+enum { SKETCH_SIZE = 24 };
+/* The least hashes of an image's chunks and their places. Similar images share most. Returns the count. */
+size_t image_sketch(const struct table *table, const struct entry *entry, uint32_t sketch[SKETCH_SIZE]);
+/* Before `target_compare`, offers a file from which to clone a regular file that is to be created. */
+bool target_set_donor(struct target *target, uint32_t index, int fd);
+/* How much of a file's data did not have to be written. */
+uint64_t target_present_bytes(const struct target *target, uint32_t index, uint64_t *total);
+
 /* Shared by the stages. */
+
+const struct donor *target_donor(const struct target *target, uint32_t index);
+/* Makes the empty `fd` what the donor was when it was compared. If this fails, `fd` may hold anything. */
+bool target_clone(struct target *target, uint32_t index, int fd);
 
 #define REPLACED_MEANWHILE "another process replaced it during the restore"
 

@@ -34,6 +34,12 @@ static void compare_gap(struct target *target, struct slot *slot, int fd, uint64
     if (differs || (!target->onto_device && end - start >= CHUNK_BLOCK)) slot->data_in_holes = true;
 }
 
+/* Whether two extents are of one chunk, lying at the same place in their file. */
+static bool same_placed_chunk(const struct extent *a, const struct extent *b) {
+    return a->offset - a->skip == b->offset - b->skip && a->chunk_length == b->chunk_length &&
+           !memcmp(a->id, b->id, CHUNK_ID_SIZE);
+}
+
 static void read_extents(struct target *target, struct position from, uint32_t until, int fd,
                          struct batch *batch) {
     const struct entry *entry = table_entry(target->wanted, from.entry);
@@ -42,19 +48,25 @@ static void read_extents(struct target *target, struct position from, uint32_t u
     if (!writers_are_absent(fd, entry->flags & ENTRY_ALIGNED ? TRUST_NEVER : target->origin->trust))
         slot->has_writer = true;
     uint64_t end = from.extent ? extents[from.extent - 1].offset + extents[from.extent - 1].length : 0;
+    const struct extent *sliced = NULL;
     for (uint32_t index = from.extent; index < until; index++) {
         const struct extent *extent = extents + index;
         compare_gap(target, slot, fd, end, extent->offset, batch);
         end = extent->offset + extent->length;
-        /* A slice cannot be told from its chunk's ID, so it is simply written again. */
-        if (extent->length != extent->chunk_length ||
-            read_fully(fd, batch->buffer + batch->used, extent->length, extent->offset) != extent->length) {
+        /* A slice cannot be told from its chunk's ID, so it is simply written again. But a donor is likely to
+         * predate the slicing, and to have the whole chunk. */
+        bool is_slice = extent->length != extent->chunk_length;
+        if (is_slice && sliced && same_placed_chunk(sliced, extent)) continue;
+        if ((is_slice && (!slot->has_donor || extent->skip > extent->offset)) ||
+            read_fully(fd, batch->buffer + batch->used, extent->chunk_length,
+                       extent->offset - extent->skip) != extent->chunk_length) {
             slot->data_differs = true;
             continue;
         }
-        struct span span = {extent->offset, batch->used, extent->length, entry->first_extent + index};
+        if (is_slice) sliced = extent;
+        struct span span = {extent->offset, batch->used, extent->chunk_length, entry->first_extent + index};
         array_append(&batch->spans, &span, sizeof span);
-        batch->used += extent->length;
+        batch->used += extent->chunk_length;
     }
     if (until == entry->extent_count) compare_gap(target, slot, fd, end, entry->size, batch);
 }
@@ -86,6 +98,10 @@ static void compare_metadata(struct target *target, uint32_t index, struct inode
 static bool compare_entry(struct target *target, struct position from, uint32_t until, struct batch *batch) {
     const struct entry *entry = table_entry(target->wanted, from.entry);
     struct slot *slot = target_slot(target, from.entry);
+    if (slot->has_donor) {
+        read_extents(target, from, until, target_donor(target, from.entry)->fd, batch);
+        return true;
+    }
     const struct node *found = listing_node(&target->walk->found, slot->found);
     bool path_only = !S_ISREG(entry->mode) && !S_ISDIR(entry->mode);
     int fd = target_open(target, from.entry, &batch->cursor, path_only ? O_PATH : O_RDONLY);
@@ -104,11 +120,11 @@ static bool compare_entry(struct target *target, struct position from, uint32_t 
     return true;
 }
 
+static bool is_compared(const struct slot *slot) { return slot->action == ACTION_UPDATE || slot->has_donor; }
+
 static uint32_t extents_to_compare(const struct target *target, uint32_t index) {
     const struct slot *slot = target_slot(target, index);
-    return slot->action == ACTION_UPDATE && !slot->same_data
-               ? table_entry(target->wanted, index)->extent_count
-               : 0;
+    return is_compared(slot) && !slot->same_data ? table_entry(target->wanted, index)->extent_count : 0;
 }
 
 /* Moves the shared position on by a batch's worth. The caller holds the lock. */
@@ -117,7 +133,8 @@ static void advance(struct target *target) {
     for (; target->next < table_count(target->wanted) && entries < ENTRIES_A_STEP; target->next++) {
         const struct entry *entry = table_entry(target->wanted, target->next);
         for (; target->next_extent < extents_to_compare(target, target->next); target->next_extent++)
-            if ((bytes += table_extent(target->wanted, entry->first_extent + target->next_extent)->length) >
+            if ((bytes +=
+                 table_extent(target->wanted, entry->first_extent + target->next_extent)->chunk_length) >
                 ROOM)
                 return;
         target->next_extent = 0;
@@ -134,7 +151,7 @@ bool target_compare(struct target *target, struct batch *batch, bool *more, stru
     pthread_mutex_unlock(&target->lock);
     *more = end.entry < table_count(target->wanted);
     for (; !failure->code && at.entry < end.entry + (end.extent > 0); at.entry++, at.extent = 0) {
-        if (target_slot(target, at.entry)->action != ACTION_UPDATE) continue;
+        if (!is_compared(target_slot(target, at.entry))) continue;
         if (!compare_entry(target, at,
                            at.entry == end.entry ? end.extent : extents_to_compare(target, at.entry), batch))
             fail_at_key(failure, errno, "read", target_key(target, at.entry));
@@ -144,6 +161,17 @@ bool target_compare(struct target *target, struct batch *batch, bool *more, stru
     return !failure->code && (!batch->spans.failed || fail_memory(failure));
 }
 
+/* Marks an extent whose chunk has matched, and the later slices of that chunk. */
+static void mark_present(struct target *target, uint32_t item) {
+    const struct extent *first = table_extent(target->wanted, item);
+    const struct entry *entry = table_entry(target->wanted, first->entry);
+    for (; item < entry->first_extent + entry->extent_count; item++) {
+        const struct extent *extent = table_extent(target->wanted, item);
+        if (extent->offset >= first->offset - first->skip + first->chunk_length) break;
+        if (same_placed_chunk(first, extent)) target->present.data[item] = true;
+    }
+}
+
 void target_note_compared(struct target *target, const struct batch *batch) {
     for (size_t index = 0; index < batch_count(batch); index++) {
         uint32_t item = batch_span(batch, index)->item;
@@ -151,7 +179,7 @@ void target_note_compared(struct target *target, const struct batch *batch) {
         if (memcmp(extent->id, batch_id(batch, index), CHUNK_ID_SIZE))
             target_slot(target, extent->entry)->data_differs = true;
         else
-            target->present.data[item] = true;
+            mark_present(target, item);
     }
     array_shed();
 }

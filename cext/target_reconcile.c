@@ -245,6 +245,7 @@ void target_free(struct target *target) {
     listing_free(&target->result);
     array_free(&target->slots);
     array_free(&target->present);
+    array_free(&target->donors);
     array_free(&target->removals);
     array_free(&target->removal_keys);
     array_free(&target->by_frame);

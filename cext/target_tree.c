@@ -101,9 +101,52 @@ static bool hand_over_file(struct target *target, uint32_t index, int fd, struct
     return slot->on_disk = true;
 }
 
+static int clear_gaps(const struct target *target, const struct entry *entry, int fd) {
+    uint64_t start = 0;
+    for (uint32_t at = 0; at <= entry->extent_count; at++) {
+        const struct extent *next =
+            at < entry->extent_count ? table_extent(target->wanted, entry->first_extent + at) : NULL;
+        uint64_t end = next ? next->offset : entry->size;
+        int error = range_has_data(fd, start, end, NULL, 0) ? zero_range(fd, start, end - start) : 0;
+        if (error) return error;
+        if (next) start = next->offset + next->length;
+        array_shed_sometimes(at);
+    }
+    return 0;
+}
+
+static uint32_t missing_extents(const struct target *target, const struct entry *entry) {
+    uint32_t missing = 0;
+    for (uint32_t at = 0; at < entry->extent_count; at++)
+        missing += !target->present.data[entry->first_extent + at];
+    return missing;
+}
+
+static bool clone_file(struct target *target, uint32_t index, struct batch *batch, struct failure *failure) {
+    const struct entry *entry = table_entry(target->wanted, index);
+    struct slot *slot = target_slot(target, index);
+    int parent = make_way(target, index, &batch->cursor, failure);
+    if (parent < 0) return false;
+    int fd = openat(parent, batch->cursor.name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0) return fail_on(target, index, "create", failure);
+    int error = 0;
+    if (!target_clone(target, index, fd)) {
+        memset(target->present.data + entry->first_extent, false, entry->extent_count);
+        if (ftruncate(fd, 0)) error = errno;
+    }
+    if (!error && ftruncate(fd, entry->size)) error = errno;
+    if (!error && slot->data_in_holes) error = clear_gaps(target, entry, fd);
+    slot->unwritten = missing_extents(target, entry);
+    bool done = error ? fail_at_key(failure, error, "write", target_key(target, index))
+                      : hand_over_file(target, index, fd, batch, failure);
+    close(fd);
+    return done;
+}
+
 static bool create_file(struct target *target, uint32_t index, struct batch *batch, struct failure *failure) {
     const struct entry *entry = table_entry(target->wanted, index);
     struct slot *slot = target_slot(target, index);
+    if (slot->has_donor) return clone_file(target, index, batch, failure);
     memset(target->present.data + entry->first_extent, false, entry->extent_count);
     slot->unwritten = entry->extent_count;
     /* Most files lie in one frame, and are made when it is written, with a single open. */
@@ -131,20 +174,6 @@ static bool is_as_found(const struct target *target, uint32_t index, int fd) {
            (status.stx_mode & S_IFMT) == (found->mode & S_IFMT) && status.stx_nlink <= found->links;
 }
 
-static int clear_gaps(const struct target *target, const struct entry *entry, int fd) {
-    uint64_t start = 0;
-    for (uint32_t at = 0; at <= entry->extent_count; at++) {
-        const struct extent *next =
-            at < entry->extent_count ? table_extent(target->wanted, entry->first_extent + at) : NULL;
-        uint64_t end = next ? next->offset : entry->size;
-        int error = range_has_data(fd, start, end, NULL, 0) ? zero_range(fd, start, end - start) : 0;
-        if (error) return error;
-        if (next) start = next->offset + next->length;
-        array_shed_sometimes(at);
-    }
-    return 0;
-}
-
 static bool update_file(struct target *target, uint32_t index, struct batch *batch, struct failure *failure) {
     const struct entry *entry = table_entry(target->wanted, index);
     struct slot *slot = target_slot(target, index);
@@ -157,10 +186,7 @@ static bool update_file(struct target *target, uint32_t index, struct batch *bat
         slot->action = ACTION_CREATE;
         return create_file(target, index, batch, failure);
     }
-    uint32_t unwritten = 0;
-    for (uint32_t at = 0; at < entry->extent_count; at++)
-        unwritten += !target->present.data[entry->first_extent + at];
-    slot->unwritten = unwritten;
+    slot->unwritten = missing_extents(target, entry);
     int error = slot->data_differs && !target->onto_device && ftruncate(fd, entry->size) ? errno : 0;
     if (!error && slot->data_in_holes) error = clear_gaps(target, entry, fd);
     bool done = error ? fail_at_key(failure, error, "write", target_key(target, index))

@@ -176,7 +176,7 @@ static bool write_file(struct target *target, uint32_t index, struct extent_run 
                        struct batch *batch, struct failure *failure) {
     struct slot *slot = target_slot(target, index);
     struct output output = {open_for_writing(target, index, &batch->cursor, failure),
-                            slot->action == ACTION_CREATE, is_shared(target, index), 0};
+                            slot->action == ACTION_CREATE && !slot->has_donor, is_shared(target, index), 0};
     if (output.fd < 0) return false;
     uint64_t size = table_entry(target->wanted, index)->size;
     int error = write_extents(target, &output, run, plain);

@@ -47,6 +47,47 @@ static PyObject *reconcile(TargetObject *self, PyObject *arguments) {
     return none_or_raise(&failure);
 }
 
+static PyObject *new_images(TargetObject *self, PyObject *arguments) {
+    unsigned long long least;
+    if (!PyArg_ParseTuple(arguments, "K", &least)) return NULL;
+    const struct target *target = &self->target;
+    PyObject *list = PyList_New(0);
+    for (uint32_t index = 1; list && index <= listing_node(&target->result, 0)->child_count; index++) {
+        const struct entry *entry = table_entry(target->wanted, index);
+        if (!(entry->flags & ENTRY_ALIGNED) || entry->size < least || !entry->extent_count ||
+            target_slot(target, index)->action != ACTION_CREATE)
+            continue;
+        uint32_t sketch[SKETCH_SIZE];
+        struct bytes values = bytes_of(sketch, image_sketch(target->wanted, entry, sketch) * sizeof *sketch);
+        if (!append_new(list, Py_BuildValue("INN", index, from_bytes(key_name(target_key(target, index))),
+                                            from_bytes(values))))
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static bool check_new_file(const struct target *target, unsigned index) {
+    return (index < table_count(target->wanted) && S_ISREG(table_entry(target->wanted, index)->mode) &&
+            target_slot(target, index)->action == ACTION_CREATE) ||
+           PyErr_Format(PyExc_IndexError, "no such new file");
+}
+
+static PyObject *set_donor(TargetObject *self, PyObject *arguments) {
+    unsigned index;
+    int fd;
+    if (!PyArg_ParseTuple(arguments, "Ii", &index, &fd) || !check_new_file(&self->target, index)) return NULL;
+    bool taken;
+    WITHOUT_GIL(taken = target_set_donor(&self->target, index, fd));
+    return PyBool_FromLong(taken);
+}
+
+static PyObject *present_bytes(TargetObject *self, PyObject *arguments) {
+    unsigned index;
+    if (!PyArg_ParseTuple(arguments, "I", &index) || !check_new_file(&self->target, index)) return NULL;
+    uint64_t total, present = target_present_bytes(&self->target, index, &total);
+    return Py_BuildValue("KK", (unsigned long long)present, (unsigned long long)total);
+}
+
 static PyObject *compare(TargetObject *self, PyObject *arguments) {
     BatchObject *batch;
     PyObject *hasher;
@@ -228,6 +269,9 @@ static PyObject *listing(TargetObject *self, NO_ARGUMENTS) {
 
 static PyMethodDef methods[] = {
     METHOD("reconcile", reconcile),
+    METHOD("new_images", new_images),
+    METHOD("set_donor", set_donor),
+    METHOD("present_bytes", present_bytes),
     METHOD("compare", compare),
     METHOD("settle", settle),
     METHOD("changes", changes),

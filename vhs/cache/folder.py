@@ -27,6 +27,11 @@ def footprint(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
+def footprint_of(status: os.stat_result) -> int:
+    """An image's holes take no room."""
+    return footprint(min(status.st_size, status.st_blocks * 512))
+
+
 class CacheFolder:
     """Files are named by relative paths. No method raises for a cache that is missing, full or broken.
 
@@ -136,11 +141,11 @@ class CacheFolder:
     def _unlink(self, name: str) -> int:
         path = f"{self.path}/{name}"
         try:
-            size = os.lstat(path).st_size
+            size = footprint_of(os.lstat(path))
             os.unlink(path)
         except OSError:
             return 0
-        return footprint(size)
+        return size
 
     @contextmanager
     def locked(self, name: str) -> Iterator[int | None]:
@@ -184,7 +189,7 @@ class CacheFolder:
                 with suppress(OSError):
                     if not name.endswith(_LOCK_SUFFIX):
                         status = os.lstat(path := f"{folder}/{name}")
-                        yield status.st_mtime_ns, footprint(status.st_size), path[len(self.path) + 1 :]
+                        yield status.st_mtime_ns, footprint_of(status), path[len(self.path) + 1 :]
 
     def clear(self) -> int:
         """Delete everything, and return the bytes that it took."""

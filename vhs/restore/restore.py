@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from vhs import _core
 from vhs.cache.index import HostIndex
@@ -25,6 +25,8 @@ from vhs.results import Change, Restored
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.messages import printable, warn
 from vhs.value import Value
+
+_LEAST_CLONED = 8 << 20  # A smaller image is decoded about as quickly.
 
 
 class RestoreOptions(Value):
@@ -77,12 +79,15 @@ class _Restore:
         if options.dry_run and not exists:
             return self._all_new()
         size = Record(*self._wanted.entry(1)).size if self._is_file else None
-        with open_destination(options.target, size, exists, unlock=not options.dry_run) as destination:
+        with (
+            open_destination(options.target, size, exists, unlock=not options.dry_run) as destination,
+            ExitStack() as held,
+        ):
             if self._is_file:
                 self._wanted.rename_last(paths.key_of([destination.file_name]))
                 target = _core.Target(self._wanted, self._partial, True)
             try:
-                return self._bring_in_line(target, destination)
+                return self._bring_in_line(target, destination, held)
             except _core.Failure as failure:
                 code, what, path = failure.args
                 if code == _core.FAILURE_REFUSED:
@@ -93,7 +98,7 @@ class _Restore:
         target = self._options.target
         return os.path.join(target, path) if path and not self._is_file else target
 
-    def _bring_in_line(self, target: _core.Target, destination: Destination) -> Restored:
+    def _bring_in_line(self, target: _core.Target, destination: Destination, held: ExitStack) -> Restored:
         context, options = self._context, self._options
         origins = [
             (
@@ -103,7 +108,13 @@ class _Restore:
             )
         ]
         stats = StatCache(context.cache, context.scope, context.protection, origins, options.idmap)
-        self._decide(target, origins, CachedTree() if options.rehash else stats.load())
+        self._reconcile(target, origins, CachedTree() if options.rehash else stats.load())
+        bases = None
+        if not options.dry_run and (images := target.new_images(_LEAST_CLONED)):
+            from vhs.restore.base_images import BaseImages
+
+            bases = BaseImages(context, target, images, destination.directory, held)
+        self._compare(target)
         created, updated, removed = target.count_changes()
         changes = None
         if options.dry_run:
@@ -114,6 +125,8 @@ class _Restore:
             with Tasks(self._job) as caching:
                 caching.start(context.cpu, self._index_chunks)
                 self._materialise(target)
+            if bases:
+                bases.remember()
             if not self._partial:
                 stats.store(self._snapshot, target.listing())
             if options.sync:
@@ -134,7 +147,7 @@ class _Restore:
             changes=None if changes is None else tuple(sorted(changes, key=lambda change: change.path)),
         )
 
-    def _decide(
+    def _reconcile(
         self, target: _core.Target, origins: list[tuple[bytes, int, int]], cached: CachedTree
     ) -> None:
         context, job, exclusions = self._context, self._job, self._snapshot.exclusions
@@ -153,6 +166,9 @@ class _Restore:
         job.phase("scan", "entries", lambda: (walk.count(), None))
         job.repeat(context.cpu, walk.step)
         target.reconcile(walk, self._entries_of(cached) if walk.count() > 1 else _core.Table())
+
+    def _compare(self, target: _core.Target) -> None:
+        context, job = self._context, self._job
         job.phase("compare", "bytes", lambda: (target.counts()[0], None))
         job.repeat(context.cpu, lambda: target.compare(context.batch(), context.protection.hasher))
         target.settle()
