@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import ExitStack
 
 from vhs.cache.folder import CacheFolder
+from vhs.catalog.key_file import KeyChoice
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, counted, size
 from vhs.repository import Repository
@@ -29,7 +30,7 @@ def run_copy(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as source, ExitStack() as opened:
         destination = arguments.to  # The source's key is not read twice, since it may come from a pipe.
         if arguments.to_plain or arguments.to_key_file is not None:
-            key = False if arguments.to_plain else None
+            key: KeyChoice = False if arguments.to_plain else None
             destination = opened.enter_context(
                 Repository._unopened(
                     arguments.to,
