@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import read_control, read_root
 from vhs.catalog.switching import switch_placement
-from vhs.content.chunk_sets import stored_share
 from vhs.content.occupancy import Occupancy
 from vhs.content.pack_writer import PackWriter
 from vhs.context import Context
@@ -30,7 +29,8 @@ def gather(context: Context, job: Job, snapshot: SnapshotRecord, keys: Sequence[
         return 0
     slack: Counter[bytes] = Counter()
     for frame, chunks in occupancy.needs.items():
-        slack[frame.pack] += frame.stored - stored_share(frame, chunks)
+        used = sum(stop - start for ranges in chunks.values() for start, stop in ranges)
+        slack[frame.pack] += frame.stored * max(0, frame.plain - used) // frame.plain
     # Whole packs go, or later saves would find chunks in their old frames again.
     small = small_packs(usage)
     leaving = set(small) if len(small) > MAX_SMALL_PACKS // 2 else set()
@@ -43,7 +43,8 @@ def gather(context: Context, job: Job, snapshot: SnapshotRecord, keys: Sequence[
     with Reservation(context) as reservation:
         with Tasks(job) as uploads:
             packs = PackWriter(context, uploads, reservation.writer, DEFAULT_LEVEL, reservation.hold)
-            now = occupancy.evacuate(leaving, packs)
+            # The overwritten parts of sliced chunks compress to nothing once they are redacted.
+            now = occupancy.evacuate(leaving, packs, redact=True)
             packs.flush()
         placed = snapshot.replace(manifest=now.get(snapshot.manifest, snapshot.manifest), slack=left)
         job.map(

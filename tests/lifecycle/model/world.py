@@ -86,9 +86,12 @@ class World:
             context.cpu = context.io = InlinePool()
         return repository
 
+    def repository(self, host, where):
+        return self._hosts[host][where]
+
     def start(self, host, where, operation, *arguments):
         """An actor that has not yet run. `operation` is one of the methods below."""
-        repository = self._hosts[host][where]
+        repository = self.repository(host, where)
         actor = Actor(lambda: getattr(self, operation)(repository, where, *arguments), host)
         self.actors.append(actor)
         return actor
