@@ -16,7 +16,7 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 
 @pytest.fixture
 def base(repo, source):
-    write_tree(source, {"a/one": "1", "a/deep/two": "2", "b/three": "3", "big": noise(2 << 20)})
+    write_tree(source, {"a/one": "1", "a/deep/two": "2", "b/three": "3", "big": noise(5 << 20)})
     for name in ("b/one", "a/deep/one"):
         os.link(source / "a/one", source / name)
     os.setxattr(source, "user.top", b"value")
@@ -77,7 +77,7 @@ def test_forks_share_one_lower_mount(mounts, repo, base, tmp_path):
     assert sorted(kind for _, kind in mounts_under(tmp_path)) == ["fuse.vhs", "overlay", "overlay"]
     repo.unmount(left, discard=True)
     assert (right / "b/three").read_text() == "3"
-    assert (right / "big").read_bytes() == noise(2 << 20)
+    assert (right / "big").read_bytes() == noise(5 << 20)
     repo.unmount(right)
     assert mounts.has_ended(first.pid)
     assert not (mounts_under(tmp_path) or repo.pin_list() or list(tmp_path.glob("state*/*/*")))
@@ -92,6 +92,7 @@ def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mi
     repo.forget(base)
     (shown / "unsaved").write_text("unsaved")
     (shown / "a").rename(shown / "moved")
+    (shown / "b/three").rename(shown / "renamed")
     expected = fingerprint(shown)
     mounts.kill(mounts.last.pid)
     for point, _ in mounts_under(tmp_path) if mishap == "reboot" else ():
@@ -108,6 +109,7 @@ def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mi
     mounts("work", shown, writable=True)
 
     assert mounts.last.recovered
+    assert [(shown / "renamed").stat().st_size for _ in range(2)] == [1, 1]  # Before any listing.
     assert_same_tree(expected, shown)
     assert_same_tree(source, mounts(base.id, other, writable=True))
     with pytest.raises(vhs.ConflictError):

@@ -19,13 +19,13 @@ Handler = Callable[[int, memoryview], Reply]
 _MAX_TRANSFER = 1 << 20
 _BUFFER_SIZE = _MAX_TRANSFER + 4096
 _BACKGROUND_REQUESTS = 32
+# Not file handles of uncached nodes: overlayfs would open them, and then find what it got stale.
 _FEATURES = (
     protocol.ASYNC_READ
     | protocol.ASYNC_DIO
     | protocol.BIG_WRITES
     | protocol.CACHE_SYMLINKS
     | protocol.DO_READDIRPLUS
-    | protocol.EXPORT_SUPPORT
     | protocol.MAX_PAGES
     | protocol.PARALLEL_DIROPS
 )

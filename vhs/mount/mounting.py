@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import partial
 
 from vhs.catalog.refs import Located, read_through_moves, resolve
 from vhs.catalog.roots import key_of_name, recent_control
@@ -14,7 +15,7 @@ from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, Vh
 from vhs.format import layout
 from vhs.format.control import Control
 from vhs.format.records import Record
-from vhs.mount import images, pins, system, trees
+from vhs.mount import images, pins, system, trees, upper
 from vhs.mount.launch import Launch, Orders
 from vhs.mount.places import state_folder
 from vhs.mount.results import Mount
@@ -165,7 +166,8 @@ class Mounting:
             return self._launch.serve(self._orders(state, served, located), self._job.check)
 
         if record.kind == "tree":
-            record = trees.attach(self._state, record, serve, self._job.check)
+            find = partial(upper.find_nodes, self._context, self._job, located)
+            record = trees.attach(self._state, record, serve, find, self._job.check)
         else:
             record = record.replace(pid=serve(self._state, record))
         self._state.write(record)

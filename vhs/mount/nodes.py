@@ -1,7 +1,7 @@
 """A manifest's entries by node number, reading only the pages on the way to each.
 
 A node's number is its entry's place in the manifest, counted from 1, or else comes from its hard link
-group. So nothing has to be remembered for the kernel, and a new daemon gives the same numbers, which
+group. So next to nothing is remembered for the kernel, and a new daemon gives the same numbers, which
 overlayfs depends on: it stores them in the upper layer.
 """
 
@@ -67,12 +67,18 @@ class Nodes:
         self.reader = lru_cache(_KEPT_FILES)(self._reader)
         self.record = lru_cache(_KEPT_FILES)(self._record)
 
+    def moved_to(self, root: PageRef) -> Nodes:
+        """The same nodes, in a new placement of the manifest."""
+        moved = Nodes(self.manifest.frames, root)
+        moved._places_of_links = self._places_of_links
+        return moved
+
     def find(self, key: bytes) -> Node | None:
         place, table, row = self._seek(key)
         return self._node(place, table, row) if row < len(table) and table.key(row) == key else None
 
     def get(self, number: int) -> Node:
-        return next(self.starting_at(self._place_of_link(number) if number & LINKED else number - 1))
+        return next(self.starting_at(self._places_of_links[number] if number & LINKED else number - 1))
 
     def place_of(self, key: bytes) -> int:
         """That of the first entry whose key is not less."""
@@ -138,19 +144,11 @@ class Nodes:
 
     def _node(self, place: int, table: _core.Table, row: int) -> Node:
         record = Record._make(table.entry(row))
-        number = place + 1
+        number = number_of(place, record)
         if record.link_group:
-            number = number_of_group(record.link_group)
             self._places_of_links[number] = place
         return Node(number, place, record, table, row)
 
-    def _place_of_link(self, number: int) -> int:
-        if number not in self._places_of_links:  # The kernel has it from an earlier daemon.
-            for node in self.starting_at(0):
-                if node.number == number:
-                    break
-        return self._places_of_links[number]
 
-
-def number_of_group(link_group: int) -> int:
-    return LINKED | link_group % LINKED
+def number_of(place: int, record: Record) -> int:
+    return LINKED | record.link_group % LINKED if record.link_group else place + 1

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 
 from vhs.catalog.refs import Located, find_by_id, read_through_moves, resolve
@@ -92,11 +91,12 @@ class MountSave:
 
         return save(context, self._job, options, produce_with_lineage)
 
-    def _mounted_records(self, context: Context, keep: Callable[[Record], object]) -> list[Record]:
-        def read(located: Located) -> list[Record]:
-            return list(filter(keep, manifest_of(context, self._job, located).records()))
-
-        return read_through_moves(context, self._mounted(context), read)
+    def _mounted_images(self, context: Context) -> dict[int, Record]:
+        return read_through_moves(
+            context,
+            self._mounted(context),
+            lambda now: images.images_in(manifest_of(context, self._job, now)),
+        )
 
     def _save_tree(self, context: Context, options: SaveOptions, scan: Scan) -> SavedSnapshot:
         from vhs.pack.overlay import Overlay
@@ -104,14 +104,14 @@ class MountSave:
         state, record = self._state, self._record
         surveyed = None
 
-        def hard_links() -> list[Record]:
-            return self._mounted_records(context, lambda entry: entry.link_group)
+        def find(numbers: Container[int]) -> list[tuple[int, bytes]]:
+            return upper.find_nodes(context, self._job, self._mounted(context), numbers)
 
         def produce(attempt: Attempt) -> Content:
             nonlocal surveyed
-            upper.link_up(state, hard_links)
+            upper.link_up(state, find)
             surveyed = upper.survey(state.upper, record.clean or "")
-            upper.link_up(state, hard_links)  # For a link that was first written to between those two.
+            upper.link_up(state, find)  # For a link that was first written to between those two.
             return overlay.produce(attempt)
 
         with open_sources(state.upper, None) as sources:
@@ -134,9 +134,7 @@ class MountSave:
         from vhs.pack.patches import Patch, pack_ranges
 
         state = self._state
-        files = dict(
-            zip(written, self._mounted_records(context, lambda e: stat.S_ISREG(e.mode)), strict=True)
-        )
+        files = self._mounted_images(context)
         names = {number: os.fsdecode(file.key[1:]) for number, file in files.items()}
         with open_sources(None, {name: f"{state.directory}/{name}" for name in names.values()}) as shown:
             if not scan.sources.file_name:  # Or the caller has already.

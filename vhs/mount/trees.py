@@ -38,6 +38,7 @@ def attach(
     state: MountState,
     record: MountRecord,
     serve: Callable[[MountState, MountRecord], int],
+    find: upper.FindNodes,
     check: Callable[[], None],
 ) -> MountRecord:
     lower = lower_of(record)
@@ -53,12 +54,12 @@ def attach(
             os.makedirs(lower.directory, exist_ok=True)
             shared = record.replace(directory=lower.directory, kind="lower", pin=None, saved=None, clean=None)
             lower.write(shared := shared.replace(pid=serve(lower, shared)))
-    was_clean = not os.path.exists(state.upper) or not has_unsaved(state, record)
     if not os.path.exists(state.upper):
         upper.create(state, lower.directory)
-    _mount_overlay(state, lower.directory)
-    # Overlayfs marks the upper directory as it mounts it.
-    return record.replace(pid=shared.pid, clean=upper.survey(state.upper) if was_clean else record.clean)
+        record = record.replace(clean=upper.survey(state.upper))
+    with upper.originals_cached(state, lower.directory, find):
+        _mount_overlay(state, lower.directory)
+    return record.replace(pid=shared.pid)
 
 
 def _mount_overlay(state: MountState, lower: str) -> None:

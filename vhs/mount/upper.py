@@ -6,23 +6,44 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from xxhash import xxh3_128_intdigest
 
 from vhs import _core
+from vhs.catalog.refs import Located, read_through_moves
+from vhs.content.browsing import manifest_of
+from vhs.context import Context
 from vhs.format.paths import names_of
-from vhs.format.records import Record
 from vhs.mount import system
-from vhs.mount.nodes import LINKED, number_of_group
+from vhs.mount.nodes import LINKED, number_of
 from vhs.mount.state import MountState
+from vhs.runtime.job import Job
+
+# Gives each key of some nodes of the mounted snapshot, with the node's number. It reads the whole manifest.
+FindNodes = Callable[[Container[int]], Iterable[tuple[int, bytes]]]
 
 _COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which files are stamped with.
 _TICK_NS = 10**7
 _HARMLESS_SIGNAL = 23  # SIGURG, for when somebody's open breaks a lease.
 _FLUSHED_SINGLY = 1000
+_PASSING_MARKS = {f"trusted.overlay.{name}" for name in ("impure", "origin", "uuid")}
 _NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
+
+
+def find_nodes(
+    context: Context, job: Job, located: Located, numbers: Container[int]
+) -> list[tuple[int, bytes]]:
+    def read(located: Located) -> list[tuple[int, bytes]]:
+        records = enumerate(manifest_of(context, job, located).records())
+        return [
+            (number, record.key)
+            for place, record in records
+            if (number := number_of(place, record)) in numbers
+        ]
+
+    return read_through_moves(context, located, read)
 
 
 def create(state: MountState, lower: str) -> None:
@@ -54,7 +75,7 @@ def _statuses(upper: str) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def survey(upper: str, earlier: str | None = None) -> str | None:
-    """A digest of every entry's stat, then the newest ctime. None means that the layer would not hold still.
+    """A digest of all entries, then the newest file's ctime. None means that the layer would not hold still.
 
     Given an `earlier` one, it also makes sure that any write from now on will change the result.
     """
@@ -63,9 +84,9 @@ def survey(upper: str, earlier: str | None = None) -> str | None:
     recent = []
     try:
         for path, status in _statuses(upper):
-            stamp = b"%d %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            digest += xxh3_128_intdigest(stamp)
-            newest = max(newest, status.st_ctime_ns)
+            digest += xxh3_128_intdigest(repr(_signs_of_change(path, status)).encode())
+            if not stat.S_ISDIR(status.st_mode):
+                newest = max(newest, status.st_ctime_ns)
             if status.st_ctime_ns > since and stat.S_ISREG(status.st_mode):
                 recent.append(path)
         if earlier is not None:
@@ -75,6 +96,15 @@ def survey(upper: str, earlier: str | None = None) -> str | None:
     while earlier is not None and 0 <= newest - time.clock_gettime_ns(_COARSE_CLOCK) < 2 * _TICK_NS:
         time.sleep(0.001)
     return f"{digest:x}-{newest}"
+
+
+def _signs_of_change(path: str, status: os.stat_result) -> tuple[object, ...]:
+    if not stat.S_ISDIR(status.st_mode):
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # Not the ctime: overlayfs changes its marks on a directory that is merely listed or mounted.
+    names = (name for name in os.listxattr(path, follow_symlinks=False) if name not in _PASSING_MARKS)
+    xattrs = sorted((name, os.getxattr(path, name, follow_symlinks=False)) for name in names)
+    return path, status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, xattrs
 
 
 def _flush_mappings(upper: str, paths: list[str]) -> None:
@@ -100,36 +130,60 @@ def _may_have_writer(file: int) -> bool:
     return False
 
 
-def link_up(state: MountState, lower_records: Callable[[], Iterable[Record]]) -> None:
+@contextmanager
+def originals_cached(state: MountState, lower: str, find: FindNodes) -> Iterator[None]:
+    """Mount the overlay within this. It ties a hard link's names together through the file's original.
+
+    It can only find one that the kernel has cached, and otherwise even deletes a copy that has no name yet.
+    """
+    copies = dict(_copied_links(state))
+    for path, status in _statuses(state.upper):
+        linked = status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
+        if linked and (origin := _mark(os.fsencode(path), "origin")):
+            copies[_node_in(origin)] = os.fsencode(path)
+    with ExitStack() as stack:
+        for number, key in dict(find(copies) if copies else ()).items():
+            original = b"/".join([os.fsencode(lower), *names_of(key)])
+            os.lstat(original)
+            if os.lstat(copies[number]).st_nlink == 1:
+                stack.callback(os.close, os.open(original, os.O_PATH | os.O_NOFOLLOW))
+        yield
+
+
+def link_up(state: MountState, find: FindNodes) -> None:
     """Bring every name of a changed hard link into the upper layer, so that it alone says what has changed.
 
     Overlayfs shows a change under all of a file's names, but only adds those that were themselves used.
     """
-    numbers = set(_partly_linked(f"{state.work}/index"))
+    # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
+    numbers = {number for number, copy in _copied_links(state) if _mark(copy, "nlink") != b"U-1"}
     if not numbers:
         return
     merged = os.fsencode(state.directory)
     device = os.stat(merged).st_dev
     shown_at = _where_lower_folders_show(os.fsencode(state.upper))
-    for record in lower_records():
-        if record.link_group and (number := number_of_group(record.link_group)) in numbers:
-            names = names_of(record.key)
-            for depth in range(len(names)):
-                if (folder := shown_at.get(tuple(names[:depth]))) is not None:
-                    path = b"/".join([merged, *folder, *names[depth:]])
-                    with suppress(FileNotFoundError, NotADirectoryError):
-                        status = os.lstat(path)
-                        if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
-                            system.touch_access_time(path)
+    for number, key in find(numbers):
+        names = names_of(key)
+        for depth in range(len(names)):
+            if (folder := shown_at.get(tuple(names[:depth]))) is not None:
+                path = b"/".join([merged, *folder, *names[depth:]])
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    status = os.lstat(path)
+                    if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
+                        system.touch_access_time(path)
 
 
-def _partly_linked(index: str) -> Iterator[int]:
-    """The node numbers of the lower files that have been copied up, and have names that were not."""
+def _copied_links(state: MountState) -> Iterator[tuple[int, bytes]]:
+    """The node number of each hard link that has been copied up, and the copy's path in overlayfs's index."""
+    index = f"{state.work}/index"
     for name in os.listdir(index) if os.path.isdir(index) else ():
-        # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
-        if not name.startswith("#") and _mark(os.fsencode(f"{index}/{name}"), "nlink") not in (b"U-1", None):
-            high, low = memoryview(bytes.fromhex(name)[_NODE_IN_HANDLE]).cast("I")
-            yield high << 32 | low
+        if not name.startswith("#"):  # Those are temporary.
+            yield _node_in(bytes.fromhex(name)), os.fsencode(f"{index}/{name}")
+
+
+def _node_in(handle: bytes) -> int:
+    high, low = memoryview(handle[_NODE_IN_HANDLE]).cast("I")
+    return high << 32 | low
 
 
 def _mark(path: bytes, name: str) -> bytes | None:

@@ -16,7 +16,7 @@ from vhs.format.xattrs import decode_xattrs
 from vhs.mount import protocol
 from vhs.mount.connection import Handler, Reply
 from vhs.mount.fetching import MountFrames, ReadAhead
-from vhs.mount.nodes import LINKED, Node, Nodes
+from vhs.mount.nodes import Node, Nodes
 from vhs.mount.prefetch import ReadHistory
 from vhs.mount.protocol import BODY
 from vhs.runtime.messages import printable
@@ -94,7 +94,7 @@ class SnapshotView:
     def _through_moves(self, handler: Handler) -> Callable[[int, memoryview], Reply]:
         def follow(located: Located, number: int, request: memoryview) -> Reply:
             if located.snapshot.manifest != self.nodes.manifest.root:
-                self._located, self.nodes = located, Nodes(self.frames, located.snapshot.manifest)
+                self._located, self.nodes = located, self.nodes.moved_to(located.snapshot.manifest)
             return handler(number, request)
 
         def handle(number: int, request: memoryview) -> Reply:
@@ -120,11 +120,7 @@ class SnapshotView:
         name = _name_at(request, BODY)
         if len(name) > paths.MAX_NAME:
             return errno.ENAMETOOLONG
-        if name == b".":  # This and ".." come when a file handle is opened.
-            known = number & LINKED or number <= self.nodes.manifest.root.entries
-            return self._entry(self.nodes.get(number)) if known else errno.ESTALE
-        key = self.nodes.record(number).key
-        node = self._parent(key) if name == b".." else self.nodes.find(_folder_key(key) + name)
+        node = self.nodes.find(_folder_key(self.nodes.record(number).key) + name)
         return self._entry(node) if node else _NO_ENTRY
 
     def _get_attributes(self, number: int, request: memoryview) -> Reply:
