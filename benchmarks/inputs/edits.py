@@ -17,7 +17,11 @@ def edit_tree(tree: Path, turn: int) -> int:
     writable = [file for file in regular_files(tree) if os.stat(file).st_mode & stat.S_IWUSR]
     if not writable:
         raise BenchmarkError(f"{tree} has no writable file to edit")
-    chosen = random.Random(turn).sample(writable, min(FILES_AN_EDIT, len(writable)))
+    return append_to_some(writable, turn)
+
+
+def append_to_some(files: list[str], turn: int) -> int:
+    chosen = random.Random(turn).sample(files, min(FILES_AN_EDIT, len(files)))
     for number, file in enumerate(chosen):
         with open(file, "a") as output:
             output.write(f"\n// edit {number} of turn {turn}\n")

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.errors import UnavailableError
 from benchmarks.inputs.disk import build_debian_root, build_disk, build_package
 from benchmarks.inputs.memory import build_memory
-from benchmarks.inputs.workspace import build_workspace
+from benchmarks.inputs.workspace import build_copies, build_workspace
 from benchmarks.progress import announce
 
 
@@ -23,6 +24,11 @@ class InputShelf:
 
     def workspace(self) -> Path:
         return self.own_workspace or self._built("workspace", build_workspace)
+
+    def tenfold_workspace(self) -> Path:
+        if self.own_workspace:
+            raise UnavailableError("only the standard workspace comes at ten times the size")
+        return self._built("workspace-10x", lambda path: build_copies(path, self.workspace(), 10))
 
     def debian_root(self) -> Path:
         return self._built("debian-root", lambda path: build_debian_root(path, self.debian_mirror))

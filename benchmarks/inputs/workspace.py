@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks.programs import find_program, run_program
+from benchmarks.programs import copy_exactly, find_program, run_program
 
 NPM_PACKAGES = {
     "next": "15",
@@ -28,3 +28,10 @@ def build_workspace(directory: Path) -> None:
     run_program([npm, "install", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=directory)
     run_program([sys.executable, "-m", "venv", directory / "venv"])
     run_program([directory / "venv/bin/python", "-m", "pip", "install", *PYTHON_PACKAGES])
+
+
+def build_copies(directory: Path, tree: Path, count: int) -> None:
+    """Tools that deduplicate store the bytes once, but still have every entry to list and to restore."""
+    directory.mkdir()
+    for number in range(count):
+        copy_exactly(tree, directory / f"copy-{number}")
