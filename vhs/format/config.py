@@ -43,7 +43,9 @@ class Config(Value):
 
         master_key = unwrap_master_key(self.wrapped_key, key, self.id)
         if master_key is None:
-            raise EncryptionKeyError(f"this is not the key of {where}; check VHS_KEY_FILE, or the key given for it")
+            raise EncryptionKeyError(
+                f"this is not the key of {where}; check VHS_KEY_FILE, or the key given for it"
+            )
         return Encryption(master_key, self.id)
 
     def encode(self) -> bytes:
