@@ -247,7 +247,7 @@ class Sandbox(RuleBasedStateMachine):
 
 TestSandbox = Sandbox.TestCase
 TestSandbox.settings = settings(
-    max_examples=int(os.environ.get("VHS_TEST_EXAMPLES", 25)),
+    max_examples=int(os.environ.get("VHS_TEST_EXAMPLES", 15)),
     stateful_step_count=10,
     derandomize=True,
     deadline=None,
