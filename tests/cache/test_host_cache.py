@@ -52,7 +52,8 @@ def test_damaged_files_are_rebuilt_silently(repo, tree, tmp_path, caplog, harm, 
         HARMS[harm](path)
     rewrite(tree / "0/0", b"edit")
     saved = repo.pack(tree, name="work", rehash=which == "segments")
-    assert saved.bytes_stored < 20_000  # The parent's data is never stored again.
+    # A flipped hint is only a miss, so its chunk is stored again. Any other harm is noticed beforehand.
+    assert harm == "flipped" or saved.bytes_stored < 20_000
     assert_restores(repo, saved, tree)
     assert repo.pack(tree, name="work").bytes_read == 0
     assert caplog.messages == []
