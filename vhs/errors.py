@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vhs.results import Verification
+    from vhs.results import Restored, Verification
 
 
 class VhsError(Exception):
@@ -66,9 +66,13 @@ class UnsupportedError(VhsError):
 
 
 class DamagedError(VhsError):
-    """Stored data is missing or fails its check. From `verify`, `verification` has all that it found."""
+    """Stored data is missing or fails its check.
+
+    From `verify`, `verification` has all that it found. From a salvage, `restored` has what is missing.
+    """
 
     verification: Verification | None = None
+    restored: Restored | None = None
 
 
 class SourceError(VhsError):

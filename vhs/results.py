@@ -109,6 +109,20 @@ class Change(Value):
     action: Literal["create", "update", "remove"]
 
 
+class Missing(Value):
+    """Something that a salvage could not restore.
+
+    "data": these byte `ranges` of a file, whose rest is at `kept_as`, if any is left. "metadata": that of a
+    directory. "entries": any that the manifest held from `path` to `until`, or else to its end.
+    """
+
+    path: str
+    what: Literal["data", "metadata", "entries"]
+    ranges: tuple[tuple[int, int], ...] = ()  # Half-open.
+    kept_as: str | None = None
+    until: str | None = None
+
+
 class Restored(Value):
     """What a restore did or, in a dry run, would do."""
 
@@ -121,6 +135,7 @@ class Restored(Value):
     bytes_written: int
     not_restored: tuple[tuple[str, int], ...]  # Kinds of metadata that were refused, with counts.
     changes: tuple[Change, ...] | None  # Only in a dry run.
+    missing: tuple[Missing, ...] = ()  # Only after a salvage.
 
 
 class Damage(Value):

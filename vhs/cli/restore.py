@@ -7,6 +7,8 @@ from argparse import Namespace
 from vhs.catalog.spelling import short
 from vhs.cli.options import Parser, add_idmap_option, open_holder
 from vhs.cli.output import Console, size
+from vhs.errors import DamagedError
+from vhs.results import Missing, Restored
 from vhs.runtime.messages import printable
 
 
@@ -25,16 +27,18 @@ def configure_restore(parser: Parser) -> None:
     parser.add_switch("--dry-run", "list what would change, and change nothing")
     parser.add_switch("--rehash", "compare every file in TARGET by reading it")
     parser.add_switch("--sync", "return only once everything is on disk")
+    parser.add_switch("--salvage", "restore all that damage has spared, and list what is missing")
     parser.examples(
         "vhs restore agent-1 /srv/agent-1",
         "vhs restore 3f9a1c /srv/agent-1 --overwrite --keep '*.log'",
         "vhs restore agent-1 /tmp/look --path src --path README.md",
+        "vhs restore agent-1 /srv/rescued --salvage",
     )
 
 
-def run_restore(arguments: Namespace, console: Console) -> None:
+def _restore(arguments: Namespace, console: Console) -> Restored:
     with open_holder(arguments) as (repository, ref):
-        done = repository.restore(
+        return repository.restore(
             ref,
             arguments.target,
             overwrite=arguments.overwrite,
@@ -44,8 +48,30 @@ def run_restore(arguments: Namespace, console: Console) -> None:
             dry_run=arguments.dry_run,
             rehash=arguments.rehash,
             sync=arguments.sync,
+            salvage=arguments.salvage,
             progress=console.progress(),
         )
+
+
+def _missing_line(missing: Missing) -> str:
+    path = printable(missing.path)
+    if missing.what == "entries":
+        return f"missing  entries from {path} to {printable(missing.until or 'the end')}"
+    if missing.what == "metadata":
+        return f"missing  owner, mode and time of {path}"
+    if missing.kept_as is None:
+        return f"missing  {path}"
+    lost = size(sum(stop - start for start, stop in missing.ranges))
+    return f"missing  {lost} of {path}; the rest is in {printable(missing.kept_as)}"
+
+
+def run_restore(arguments: Namespace, console: Console) -> None:
+    try:
+        done = _restore(arguments, console)
+    except DamagedError as error:
+        if error.restored:
+            console.result(error.restored, map(_missing_line, error.restored.missing))
+        raise
     console.result(done, (f"{change.action}  {printable(change.path)}" for change in done.changes or ()))
     what = f"{short(done.id)} to {printable(done.target)}"
     counts = f"{done.created:,} created, {done.updated:,} updated, {done.removed:,} removed"

@@ -26,6 +26,7 @@ class Restoring(RepositoryBase):
         dry_run: bool = False,
         rehash: bool = False,
         sync: bool = False,
+        salvage: bool = False,
         progress: OnProgress = None,
         cancel: threading.Event | None = None,
     ) -> Restored:
@@ -33,6 +34,9 @@ class Restoring(RepositoryBase):
 
         `overwrite` makes the target equal to the snapshot, touching only what differs. It never removes
         a path that the snapshot excluded or that `keep` names.
+
+        `salvage` restores all that damage has spared. If anything is missing, it then raises a
+        `DamagedError` whose `restored` lists it.
         """
         from vhs.restore.restore import RestoreOptions, restore
 
@@ -46,6 +50,7 @@ class Restoring(RepositoryBase):
             dry_run=dry_run,
             rehash=rehash,
             sync=sync,
+            salvage=salvage,
         )
         with self._call() as context:
             return restore(context, Job(progress, cancel), ref_text(ref), options)

@@ -8,13 +8,14 @@ from contextlib import ExitStack, suppress
 from vhs import _core
 from vhs.cache.index import HostIndex
 from vhs.cache.stats import CachedTree, IdRanges, StatCache, trust_of
-from vhs.catalog.refs import Located, find_by_id, read_through_moves, resolve
+from vhs.catalog.refs import Located, find_by_id, read_through_moves, relocate, resolve
 from vhs.catalog.roots import recent_control
+from vhs.catalog.spelling import short
 from vhs.content.browsing import manifest_of
 from vhs.content.frame_reader import FrameError, FrameReader
 from vhs.content.manifest import malformed
 from vhs.context import Context
-from vhs.errors import DamagedError, TargetError
+from vhs.errors import DamagedError, TargetError, UsageError
 from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.records import Frame, Record
@@ -23,7 +24,7 @@ from vhs.restore.destination import Destination, check_target, explain, open_des
 from vhs.restore.selection import select
 from vhs.results import Change, Restored
 from vhs.runtime.job import Job, Tasks
-from vhs.runtime.messages import printable, warn
+from vhs.runtime.messages import printable, some_of, warn
 from vhs.value import Value
 
 _LEAST_CLONED = 8 << 20  # A smaller image is decoded about as quickly.
@@ -38,10 +39,13 @@ class RestoreOptions(Value):
     dry_run: bool
     rehash: bool
     sync: bool
+    salvage: bool = False
 
 
 def restore(context: Context, job: Job, ref: str, options: RestoreOptions) -> Restored:
     job.check()
+    if options.salvage:
+        return _salvage(context, job, ref, options)
     stamp = 0
     with suppress(DamagedError):  # Only the host index needs it.
         stamp = recent_control(context).epoch
@@ -52,22 +56,84 @@ def restore(context: Context, job: Job, ref: str, options: RestoreOptions) -> Re
         nonlocal overwrite
         exists = check_target(context, options.target, bool(located.snapshot.file_name), overwrite)
         overwrite = True  # A second attempt finds what the first has written.
-        return _Restore(context, job, located, options, stamp).run(exists)
+        wanted, partial = select(manifest_of(context, job, located), located, options.paths)
+        return _Restore(context, job, located, options, wanted, partial, stamp).run(exists)
 
-    return read_through_moves(context, located, attempt)
+    try:
+        return read_through_moves(context, located, attempt)
+    except DamagedError as error:
+        raise DamagedError(f"{error}, and --salvage restores the rest to a new target") from error
+
+
+def _salvage(context: Context, job: Job, ref: str, options: RestoreOptions) -> Restored:
+    from vhs.restore.salvage import SUFFIX, Salvage
+
+    if options.overwrite:
+        raise UsageError(
+            "--salvage cannot go with --overwrite, since the target may hold the only good copy of "
+            "what is lost; choose a missing or empty target"
+        )
+    located = resolve(context, ref)
+    is_file = bool(located.snapshot.file_name)
+    check_target(context, options.target, is_file, overwrite=False)
+    found = Salvage(context, job, located, options.paths)
+    while found.missing and (moved := relocate(context, located)):  # What gc has moved is not lost.
+        located, found = moved, Salvage(context, job, moved, options.paths)
+
+    missing = tuple(found.missing)
+    if is_file and missing and missing[0].kept_as:
+        options = options.replace(target=options.target.rstrip(b"/") + SUFFIX)
+        missing = (missing[0].replace(kept_as=os.fsdecode(os.path.basename(options.target))),)
+    exists = check_target(context, options.target, is_file, overwrite=False)
+    writer = _Restore(context, job, located, options, found.table, [b""] if is_file else [], None)
+    if is_file and len(found.table) < 2:
+        done = _nothing_done(located.snapshot.id, options.target)
+    else:
+        done = writer.run(exists)
+    if not missing:
+        return done
+    error = DamagedError(
+        f"snapshot {short(done.id)} is damaged, so {printable(done.target)} "
+        f"{'would lack' if options.dry_run else 'lacks'} all or part of "
+        f"{some_of(list(dict.fromkeys(item.path for item in missing)))}"
+    )
+    error.restored = done.replace(missing=missing)
+    raise error
+
+
+def _nothing_done(snapshot_id: str, target: bytes) -> Restored:
+    return Restored(
+        id=snapshot_id,
+        target=os.fsdecode(target),
+        created=0,
+        updated=0,
+        removed=0,
+        bytes_read=0,
+        bytes_written=0,
+        not_restored=(),
+        changes=None,
+    )
 
 
 class _Restore:
     def __init__(
-        self, context: Context, job: Job, located: Located, options: RestoreOptions, stamp: int
+        self,
+        context: Context,
+        job: Job,
+        located: Located,
+        options: RestoreOptions,
+        wanted: _core.Table,
+        partial: list[bytes],
+        stamp: int | None,
     ) -> None:
+        """With no `stamp`, `wanted` is not what the snapshot holds, so no cache is asked or told."""
         self._context = context
         self._job = job
         self._snapshot = located.snapshot
         self._options = options
         self._stamp = stamp
         self._is_file = bool(self._snapshot.file_name)
-        self._wanted, self._partial = select(manifest_of(context, job, located), located, options.paths)
+        self._wanted, self._partial = wanted, partial
         self._wanted.shift_ids(options.idmap)
 
     def run(self, exists: bool) -> Restored:
@@ -108,7 +174,9 @@ class _Restore:
             )
         ]
         stats = StatCache(context.cache, context.scope, context.protection, origins, options.idmap)
-        self._reconcile(target, origins, CachedTree() if options.rehash else stats.load())
+        self._reconcile(
+            target, origins, CachedTree() if options.rehash or self._stamp is None else stats.load()
+        )
         bases = None
         if not options.dry_run and (images := target.new_images(_LEAST_CLONED)):
             from vhs.restore.base_images import BaseImages
@@ -127,7 +195,7 @@ class _Restore:
                 self._materialise(target)
             if bases:
                 bases.remember()
-            if not self._partial:
+            if not self._partial and self._stamp is not None:
                 stats.store(self._snapshot, target.listing())
             if options.sync:
                 _sync(destination, options.target)
@@ -221,7 +289,7 @@ class _Restore:
     def _index_chunks(self) -> None:
         manifest = self._snapshot.manifest
         with HostIndex(self._context.cache, self._context.scope) as index:
-            if not index.covers(manifest):
+            if self._stamp is not None and not index.covers(manifest):
                 index.add(self._wanted, self._stamp, [manifest] if self._is_file or not self._partial else [])
 
     def _all_new(self) -> Restored:
@@ -229,15 +297,8 @@ class _Restore:
         keys = [self._wanted.key(index) for index in range(len(self._wanted))]
         if self._is_file:
             keys = [paths.key_of([os.path.basename(self._options.target.rstrip(b"/"))])]
-        return Restored(
-            id=self._snapshot.id,
-            target=os.fsdecode(self._options.target),
+        return _nothing_done(self._snapshot.id, self._options.target).replace(
             created=len(keys),
-            updated=0,
-            removed=0,
-            bytes_read=0,
-            bytes_written=0,
-            not_restored=(),
             changes=tuple(Change(path=path, action="create") for path in sorted(map(paths.path_of, keys))),
         )
 

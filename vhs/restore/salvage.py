@@ -1,0 +1,167 @@
+"""Turning a damaged snapshot into entries that can all be restored, and a list of what is missing."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+
+from vhs import _core
+from vhs.catalog.refs import Located
+from vhs.content.browsing import no_such_path
+from vhs.content.frame_reader import FrameReader, ranges
+from vhs.context import Context
+from vhs.format import paths, redaction
+from vhs.format.records import Extent, Frame, Record
+from vhs.format.redaction import Use
+from vhs.restore.remains import Gap, Remains, signs_of_loss
+from vhs.results import Missing
+from vhs.runtime.job import Job
+
+SUFFIX = b".vhs-damaged"
+
+_RANGE_BYTES = 4 << 20
+
+
+class Salvage:
+    """A file that lacks anything gets another name, so whatever is at a path of the snapshot is right.
+
+    A snapshot of one file keeps its entry's name: there it is the target that has to take the suffix.
+    """
+
+    def __init__(self, context: Context, job: Job, located: Located, chosen: list[list[bytes]]) -> None:
+        self._context = context
+        self._job = job
+        self._frames = FrameReader(context, job)
+        self._is_file = bool(located.snapshot.file_name)
+        self._chosen = [] if self._is_file or [] in chosen else chosen
+        self._found = _core.Table()
+        self._incomplete: dict[bytes, list[tuple[int, int]]] = {}
+        self._uses: dict[Frame, set[Use]] = defaultdict(set)
+        self._folders: set[bytes] = {b""}  # The keys of those that must exist.
+        self._edits: dict[bytes, tuple[Record, list[Extent]]] = {}
+        self.missing: list[Missing] = []
+
+        gaps = self._read_manifest(Remains(self._frames, located.snapshot.manifest))
+        for names in chosen:
+            if not gaps and not self._has(paths.key_of(names)):
+                raise no_such_path(located, names)
+        self._set_aside_damaged_files(self._find_bad_uses())
+        self._stand_in_for_folders()
+        if not (self._is_file and self.missing):
+            self.missing += map(_lost_entries, filter(self._may_hold_chosen, gaps))
+        edits = _core.Table()
+        for _, (record, extents) in sorted(self._edits.items()):
+            edits.append(record, extents)
+        self.table = self._found.edited(edits, 0, len(edits))
+
+    def _read_manifest(self, remains: Remains) -> list[Gap]:
+        for record, extents, lost in remains.entries():
+            names = paths.names_of(record.key)
+            if not self._is_wanted(names):
+                continue
+            if lost:
+                self._incomplete[record.key] = lost
+            self._found.append(record._replace(flags=record.flags & ~_core.ENTRY_PARTIAL), extents)
+            for extent in extents:
+                self._uses[Frame(*extent.frame)].add(_use(extent))
+            while names and (folder := paths.key_of(names := names[:-1])) not in self._folders:
+                self._folders.add(folder)
+        return remains.gaps
+
+    def _is_wanted(self, names: list[bytes]) -> bool:
+        """Whether a path is chosen, inside one that is, or above one."""
+        return not self._chosen or any(names[: len(one)] == one[: len(names)] for one in self._chosen)
+
+    def _may_hold_chosen(self, gap: Gap) -> bool:
+        return not self._chosen or any(
+            (stop is None or gap.start[0] < stop) and (gap.stop is None or (start, 0) < gap.stop)
+            for names in self._chosen
+            for start, stop in (paths.own_range(paths.key_of(names)), paths.descendants_range(names))
+        )
+
+    def _has(self, key: bytes) -> bool:
+        index = self._found.lower_bound(key)
+        return index < len(self._found) and self._found.key(index) == key
+
+    def _find_bad_uses(self) -> dict[Frame, set[Use]]:
+        checked: list[Frame] = []
+        bad: dict[Frame, set[Use]] = {}
+
+        def check(run: list[Frame]) -> None:
+            if self._unserved(run):
+                for frame in run:  # Each by itself, and not from a cache, which may be what is wrong.
+                    if self._unserved([frame]):
+                        self._frames.evict(frame)
+                        bad.update(self._unserved([frame]))
+            checked.extend(run)
+
+        self._job.phase("verify", "objects", lambda: (len(checked), len(self._uses)))
+        self._job.map(self._context.io, check, ranges(sorted(self._uses), _RANGE_BYTES))
+        return bad
+
+    def _unserved(self, run: Sequence[Frame]) -> dict[Frame, set[Use]]:
+        unserved = {frame: self._uses[frame] for frame in run}
+        protection = self._context.protection
+        with suppress(*signs_of_loss(self._frames)):
+            for frame, stored in self._frames.fetch(run).items():
+                plain = self._frames.decode(frame, stored)
+                unserved[frame] = {
+                    use for use in self._uses[frame] if not redaction.serves(protection, plain, [use])
+                }
+        return {frame: uses for frame, uses in unserved.items() if uses}
+
+    def _set_aside_damaged_files(self, bad: dict[Frame, set[Use]]) -> None:
+        for index in range(len(self._found) if bad or self._incomplete else 0):
+            self._job.check()
+            record = Record(*self._found.entry(index))
+            kept, lost = [], list(self._incomplete.get(record.key, ()))
+            for extent in (Extent(*item) for item in self._found.extents(index)):
+                if _use(extent) in bad.get(Frame(*extent.frame), ()):
+                    lost.append((extent.offset, extent.offset + extent.length))
+                else:
+                    kept.append(extent)
+            if lost:
+                self._set_aside(record, kept, lost)
+
+    def _set_aside(self, record: Record, kept: list[Extent], lost: list[tuple[int, int]]) -> None:
+        self._edits[record.key] = record._replace(flags=_core.ENTRY_DELETE), []
+        key = None
+        if kept:
+            key = record.key if self._is_file else self._free_key(record.key)
+            # What is left of a program must not run, least of all with its privileges.
+            mode = stat.S_IFREG | record.mode & 0o600
+            self._edits[key] = record._replace(key=key, mode=mode, xattrs=b""), kept
+        self.missing.append(
+            Missing(
+                path=paths.path_of(record.key),
+                what="data",
+                ranges=redaction.merged(lost),
+                kept_as=None if key is None else paths.path_of(key),
+            )
+        )
+
+    def _free_key(self, key: bytes) -> bytes:
+        *folder, name = paths.names_of(key)
+        suffixes = (b".%d%s" % (number, SUFFIX) if number else SUFFIX for number in count())
+        keys = (paths.key_of([*folder, name[: paths.MAX_NAME - len(end)] + end]) for end in suffixes)
+        return next(new for new in keys if not (self._has(new) or new in self._edits or new in self._folders))
+
+    def _stand_in_for_folders(self) -> None:
+        for key in sorted(self._folders):
+            if not self._has(key):
+                self._edits[key] = Record(key, stat.S_IFDIR | 0o700, os.geteuid(), os.getegid()), []
+                if not self._is_file:
+                    self.missing.append(Missing(path=paths.path_of(key), what="metadata"))
+
+
+def _use(extent: Extent) -> Use:
+    return extent.frame_offset, extent.chunk_length, extent.chunk_id, extent.skip, extent.length
+
+
+def _lost_entries(gap: Gap) -> Missing:
+    until = None if gap.stop is None else paths.path_of(gap.stop[0])
+    return Missing(path=paths.path_of(gap.start[0]), what="entries", until=until)
