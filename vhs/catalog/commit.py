@@ -50,6 +50,7 @@ class Commit:
         self._intent = Intent(writer=writer, time_ns=time.time_ns(), packs=frozenset(packs))
         self._stamp = stamp
         self._declared: dict[str, StoredRoot] = {}
+        self._published: dict[str, StoredRoot] = {}
         self.was_fenced = False  # If so, gc may have taken this writer for dead and cleared up after it.
 
     def __enter__(self) -> Self:
@@ -69,6 +70,7 @@ class Commit:
                 return root  # Our own write, whose reply was lost.
             return root.replace(intents=(*self._withdrawn(root).intents[1 - _MAX_INTENTS :], self._intent))
 
+        self._published.pop(seen.key, None)
         self._declared[seen.key] = update_root(self._context, seen, add_intent)
 
     def confirm(self) -> Control:
@@ -93,6 +95,7 @@ class Commit:
         """W5, once the packs are durable. `change` makes the root's other changes, or raises to refuse.
 
         Given its own result, with the snapshot in place, `change` must return an equal root.
+        So a call that was interrupted may be made again.
         """
 
         def make_live(root: Root) -> Root:
@@ -103,16 +106,15 @@ class Commit:
                 return root  # Our own write, whose reply was lost.
             raise _FencedError
 
-        while True:
+        while key not in self._published:
             try:
-                published = update_root(self._context, self._declared[key], make_live)
+                self._published[key] = update_root(self._context, self._declared[key], make_live)
             except _FencedError:
                 self.was_fenced = True
                 self.declare(read_root(self._context, key))
                 self.confirm()
-            else:
-                del self._declared[key]
-                return published
+        self._declared.pop(key, None)
+        return self._published[key]
 
     def _withdrawn(self, root: Root) -> Root:
         others = tuple(intent for intent in root.intents if intent.writer != self._intent.writer)

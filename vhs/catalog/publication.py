@@ -16,6 +16,7 @@ from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
 from vhs.runtime.job import Job, Tasks
+from vhs.runtime.patience import see_through
 from vhs.value import Value
 
 
@@ -73,6 +74,9 @@ class Publisher:
 
     def finish(self) -> StoredRoot:
         """W5. Return the snapshot's root, which stands even if the name then raises `ConflictError`."""
+        return see_through(self._publish)
+
+    def _publish(self) -> StoredRoot:
         own = self._commit.publish(
             layout.snapshot_key(self._snapshot.id), self._snapshot, self._fill_own_root
         )

@@ -17,6 +17,7 @@ from vhs.context import Context
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.format.roots import Intent, Root
+from vhs.runtime.patience import for_this_call
 
 HEARTBEAT_SECONDS = 2.5
 
@@ -51,7 +52,9 @@ class Reservation:
             self._packs = self._packs.union(packs)
             self._write()
             if not self._heart:
-                self._heart = threading.Thread(target=self._beat, name="vhs-reservation", daemon=True)
+                self._heart = threading.Thread(
+                    target=for_this_call(self._beat), name="vhs-reservation", daemon=True
+                )
                 self._heart.start()
 
     def _beat(self) -> None:

@@ -66,6 +66,13 @@ def create_control(context: Context) -> None:
 
 def read_control(context: Context) -> tuple[Control, str]:
     """The `gc` object and its version."""
+    try:
+        return _read_control(context)
+    except DamagedError as error:
+        raise DamagedError(f"{error}; run `vhs gc`, which rebuilds it") from error
+
+
+def _read_control(context: Context) -> tuple[Control, str]:
     stored = context.store.read(layout.CONTROL)
     if stored is None:
         # Every writer reads it first, so with nothing written yet, the creator has just not got this far.

@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import NoReturn
 
 import vhs
+from vhs.cli.interrupts import enforce_interrupts
 from vhs.cli.options import Parser, add_common_options
 from vhs.cli.output import Console
 from vhs.errors import CancelledError, ConflictError, UsageError, VhsError
@@ -131,6 +132,7 @@ def _report(console: Console, error: VhsError) -> int:
 def run() -> NoReturn:
     """The entry point. A command is short and makes few cycles, so it does without two slow chores."""
     gc.set_threshold(100_000)
+    enforce_interrupts()
     status = main()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, AttributeError):

@@ -16,8 +16,9 @@ from vhs.context import Context
 from vhs.errors import UsageError
 from vhs.results import Snapshot
 from vhs.runtime.arguments import whole_number
-from vhs.runtime.job import Progress
+from vhs.runtime.job import Progress, ambient_cancel
 from vhs.runtime.messages import note, printable
+from vhs.runtime.patience import one_call
 from vhs.store import Store, open_store
 
 Ref = str | Snapshot
@@ -139,7 +140,13 @@ class RepositoryBase:
         return f"Repository({self.location!r})"
 
     @contextmanager
-    def _call(self) -> Iterator[Context]:
+    def _call(self, cancel: threading.Event | None = None) -> Iterator[Context]:
+        """`cancel` need only be given by a call that uses the store before it makes its `Job`."""
+        with one_call(filter(None, (cancel, ambient_cancel.get()))), self._counted() as context:
+            yield context
+
+    @contextmanager
+    def _counted(self) -> Iterator[Context]:
         with self._state:
             if self._closed:
                 raise UsageError(f"the repository {printable(self.location)} has been closed")

@@ -32,7 +32,7 @@ class Upkeep(RepositoryBase):
         wanted = [ref_text(ref) for given in refs for ref in one_or_many(given)]
         if to is None:  # To `open`, that would mean the default repository.
             raise UsageError("say which repository to copy to")
-        with self._call() as source, ExitStack() as opened:
+        with self._call(cancel) as source, ExitStack() as opened:
             found = resolve_all(source, wanted)
             if not isinstance(to, RepositoryBase):
                 other = self._unopened(to, True, self._threads, self._cache, self._key or False)
@@ -54,8 +54,11 @@ class Upkeep(RepositoryBase):
         grace, and returns only if no byte that only forgotten snapshots held is left.
         """
         from vhs.lifecycle.gc.collecting import Collection
+        from vhs.lifecycle.gc.rebuilding import rebuild_control_if_lost
 
         grace_ns = parse_duration(grace, "the grace")
-        with self._call() as context:
+        with self._call(cancel) as context:
+            if not dry_run:
+                rebuild_control_if_lost(context)
             collection = Collection(context, Job(progress, cancel), grace_ns, thorough)
             return collection.rehearse() if dry_run else collection.run()

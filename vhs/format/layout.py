@@ -13,6 +13,7 @@ MARKERS = "log/"
 PREFETCH = "prefetch/"  # Followed by the key of the root that was mounted.
 WRITERS = "writers/"
 RECEIPTS = "receipts/"
+REBUILDS = "rebuilds/"
 
 PACK_ID_SIZE = 16
 WRITER_ID_SIZE = 12

@@ -27,6 +27,7 @@ from vhs.lifecycle.rekeying import Rekeying, find_rekeyed, find_rekeyed_parent
 from vhs.lifecycle.resumption import Receipts
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.messages import printable
+from vhs.runtime.patience import see_through
 from vhs.upkeep_results import Copied, CopiedSnapshot
 
 _ATTEMPTS = 8
@@ -177,11 +178,15 @@ class _Copy:
             uploads.start(destination.io, partial(destination.store.put, key, []))
         commit.confirm()
         uploads.wait()
-        for root in roots:
-            change = self._fill_own_root if root.key == own_key else partial(self._move_name, snapshot)
-            commit.publish(root.key, snapshot, change)
-            for key in markers if commit.was_fenced else ():
-                destination.store.put(key, [])
+
+        def publish() -> None:
+            for root in roots:
+                change = self._fill_own_root if root.key == own_key else partial(self._move_name, snapshot)
+                commit.publish(root.key, snapshot, change)
+                for key in markers if commit.was_fenced else ():
+                    destination.store.put(key, [])
+
+        see_through(publish)
 
     def _fill_own_root(self, root: Root) -> Root:
         if root.snapshot:

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Generic, Literal, Self, TypeVar
 
 from vhs.errors import CancelledError
+from vhs.runtime.patience import for_this_call, heed, note_error
 from vhs.runtime.pool import Pool
 from vhs.value import Value
 
@@ -39,6 +40,7 @@ class Job:
     ) -> None:
         self._progress = progress
         self._cancels = [event for event in (cancel, ambient_cancel.get()) if event is not None]
+        heed(self._cancels)
         self._thread = threading.get_ident()
         self._phase: tuple[str, Unit, Callable[[], tuple[int, int | None]]] | None = None
         self._reported: Progress | None = None
@@ -147,7 +149,7 @@ class Tasks:
         try:
             with self._changed:
                 self._unfinished.add(outcome)
-            pool.submit(run)
+            pool.submit(for_this_call(run))
         except BaseException as error:
             # An interrupt, or no thread to be had. If the task was queued after all, it will do nothing.
             self._error = self._error or error
@@ -187,6 +189,7 @@ class Tasks:
                 self._changed.notify_all()
 
     def _stop(self, error: BaseException) -> None:
+        note_error(error)
         self._error = self._error or error
         with self._changed:
             self._changed.wait_for(lambda: not self._unfinished)

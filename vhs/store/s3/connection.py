@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 from botocore import exceptions
 
 from vhs.errors import AccessDeniedError, CancelledError, UsageError
+from vhs.runtime.patience import within_patience
 from vhs.store.s3.address import Address, parse_endpoint
 from vhs.store.s3.clients import Clients
 from vhs.store.s3.failures import REQUEST_ERRORS, Cause, Failure, classify, explain
@@ -41,6 +42,7 @@ class Attempts:
 
     def __init__(self) -> None:
         self.last_failure: Failure | None = None
+        self.is_abandoned = False  # The exception: set by a thread that has stopped waiting for the call.
         self.note_progress()
 
     def note_progress(self) -> None:
@@ -91,10 +93,21 @@ class Connection:
         A heavy request is one that a healthy server may be silent about for many seconds.
         """
         attempts = attempts or Attempts()
+        try:
+            return within_patience(lambda: self._keep_trying(request, attempts, is_heavy))
+        except (CancelledError, KeyboardInterrupt):
+            attempts.is_abandoned = True
+            raise
+
+    def _keep_trying(
+        self, request: Callable[[S3Client], _Result], attempts: Attempts, is_heavy: bool
+    ) -> _Result:
         # Patience is only for an endpoint that has shown life, or a dead one would take a minute to fail.
         is_patient = is_heavy and self._answered_at is not None
         while True:
             self.check_open()
+            if attempts.is_abandoned:
+                raise CancelledError("the call was cancelled")
             try:
                 result = request(self._clients.patient if is_patient else self._clients.quick)
             except REQUEST_ERRORS as error:

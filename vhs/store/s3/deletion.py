@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from vhs.runtime.patience import for_this_call, note_error
 from vhs.store.s3.connection import Connection
 from vhs.store.s3.failures import Cause, Failure
 
@@ -56,7 +57,12 @@ class Deleter:
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(_THREADS, "vhs-s3-delete") as pool:
-                list(pool.map(self._delete_one, keys))  # The first error cancels those not yet started.
+                try:
+                    # The first error cancels those not yet started.
+                    list(pool.map(for_this_call(self._delete_one), keys))
+                except BaseException as error:
+                    note_error(error)
+                    raise
 
     def _delete_one(self, key: str) -> None:
         with self._connection.explaining("delete", key):

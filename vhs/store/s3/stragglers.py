@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from vhs.runtime.patience import check_patience
 from vhs.store.protocol import Versioned
 from vhs.store.s3.download import Download
 
@@ -40,16 +41,18 @@ class StragglerGuard:
     def run(self, make_download: Callable[[], Download]) -> Versioned | None:
         with self._lock:
             self._credit = min(_MOST_CREDIT, self._credit + 1)
+        check_patience()
         outcomes: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
         downloads = [make_download()]
         try:
             _launch(downloads[0], outcomes)
             while True:
                 try:
-                    outcome = outcomes.get(timeout=SHORTEST_STALL / 4 if len(downloads) == 1 else None)
+                    outcome = outcomes.get(timeout=SHORTEST_STALL / 4)
                     break
                 except queue.Empty:
-                    if self._may_duplicate(downloads[0]):
+                    check_patience()
+                    if len(downloads) == 1 and self._may_duplicate(downloads[0]):
                         downloads.append(make_download())
                         _launch(downloads[1], outcomes)
         finally:
