@@ -28,7 +28,8 @@ Input = Callable[[Trial], Path]
 @contextmanager
 def new_place(trial: Trial, tool: Tool) -> Iterator[tuple[Resumer, Path]]:
     """The tool on a new host, and where it is to resume."""
-    assert isinstance(host := trial.on_new_host(tool), Resumer)
+    host = trial.on_new_host(tool)
+    assert isinstance(host, Resumer)
     directory = trial.session.scratch.new_path("resumed")
     level_page_cache(tool.setting.folder)
     try:

@@ -7,6 +7,7 @@ from argparse import Namespace
 from vhs.catalog.spelling import short
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, columns, local_time
+from vhs.mount import launch
 from vhs.runtime.messages import printable
 
 
@@ -25,6 +26,7 @@ def configure_mount(parser: Parser) -> None:
 
 
 def run_mount(arguments: Namespace, console: Console) -> None:
+    launch.may_fork = True
     with open_repository(arguments) as repository:
         mount = repository.mount(
             arguments.ref,

@@ -6,8 +6,10 @@ import marshal
 import os
 import select
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, Self
 
 import vhs
@@ -18,6 +20,10 @@ from vhs.value import Value
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from vhs.mount.daemon import main; main()"
 _POLL_MILLISECONDS = 50
 _KILL = 9
+
+# A fork is ready sooner than a new interpreter. Only the CLI sets this: a library's caller may have memory,
+# locks and secrets that a daemon should not keep.
+may_fork = False
 
 
 class Access(Value):
@@ -63,6 +69,31 @@ def receive(pipe: int) -> Any:
     return marshal.loads(exactly(int.from_bytes(exactly(4), "little")))
 
 
+def _spawn(streams: tuple[int, ...]) -> int:
+    path = [*map(os.path.abspath, sys.path), os.path.dirname(vhs.__path__[0])]
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-S", "-c", _PROGRAM, *path],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, pipe, number) for number, pipe in enumerate(streams)],
+        setsid=True,
+    )
+
+
+def _fork(streams: tuple[int, ...]) -> int:
+    if child := os.fork():
+        return child
+    try:
+        os.setsid()
+        for number, pipe in enumerate(streams):
+            os.dup2(pipe, number)
+        import_module("vhs.mount.daemon").main()
+    except BaseException as error:
+        os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(1)  # Never back into the caller's code.
+
+
 class Launch:
     """A daemon that starts up while its caller finds the snapshot. If it never serves, it is killed."""
 
@@ -72,15 +103,8 @@ class Launch:
         )
         theirs = (input_, output, error)
         self._serving = False
-        path = [*map(os.path.abspath, sys.path), os.path.dirname(vhs.__path__[0])]
         try:
-            self._child = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-S", "-c", _PROGRAM, *path],
-                os.environ,
-                file_actions=[(os.POSIX_SPAWN_DUP2, pipe, number) for number, pipe in enumerate(theirs)],
-                setsid=True,
-            )
+            self._child = (_fork if may_fork and threading.active_count() == 1 else _spawn)(theirs)
         except OSError as failure:
             self._close_pipes()
             raise errors.VhsError(f"cannot start the mount's daemon: {failure}") from None
@@ -95,8 +119,9 @@ class Launch:
 
     def __exit__(self, *error: object) -> None:
         if not self._serving:
-            with suppress(ProcessLookupError):
-                os.killpg(self._child, _KILL)
+            for kill in (os.kill, os.killpg):  # It may not have its own group yet.
+                with suppress(ProcessLookupError):
+                    kill(self._child, _KILL)
         with suppress(ChildProcessError):
             os.waitpid(self._child, 0)  # The daemon is this child's child, so nobody need wait for that.
         self._close_pipes()

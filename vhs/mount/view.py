@@ -135,9 +135,10 @@ class SnapshotView:
             nonlocal offset
             offset += 1
             entry += protocol.DIRENT.pack(inode, offset, len(name), mode >> 12) + name + bytes(-len(name) % 8)
-            if fits := len(reply) + len(entry) <= room:
-                reply.extend(entry)
-            return fits
+            if len(reply) + len(entry) > room:
+                return False
+            reply.extend(entry)
+            return True
 
         if offset == 0:
             add(_NO_ENTRY, number, b".", stat.S_IFDIR)
