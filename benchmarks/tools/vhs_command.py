@@ -31,7 +31,14 @@ class VhsCommand(Tool):
         self._vhs("init")
 
     def save(self, source: Path) -> Figures:
-        measured = self._vhs("pack", source, "--name", SNAPSHOT_NAME, "--json")
+        return self._pack(source)
+
+    def save_diff(self, name: str, diff: Path) -> Figures:
+        """Lay a sparse diff over the last save's file `name`."""
+        return self._pack("--sparse-diff", f"{name}={diff}")
+
+    def _pack(self, *sources: str | Path) -> Figures:
+        measured = self._vhs("pack", *sources, "--name", SNAPSHOT_NAME, "--json")
         try:
             summary = json.loads(measured.output)
             reported = {Metric.SOURCE_READ: summary["bytes_read"], Metric.STORED: summary["bytes_stored"]}

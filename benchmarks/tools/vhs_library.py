@@ -18,6 +18,12 @@ class VhsLibrary(VhsCommand):
     _worker: "subprocess.Popen[str] | None" = None
 
     def save(self, source: Path) -> Figures:
+        return self._call({"source": str(source)})
+
+    def save_diff(self, name: str, diff: Path) -> Figures:
+        return self._call({"sparse_diffs": {name: str(diff)}})
+
+    def _call(self, arguments: dict[str, object]) -> Figures:
         log = self.setting.folder / "worker.log"
         if self._worker is None:
             with log.open("w") as errors:
@@ -32,7 +38,7 @@ class VhsLibrary(VhsCommand):
         assert self._worker.stdin is not None and self._worker.stdout is not None
         # A worker that has died is reported below, with its log.
         with contextlib.suppress(BrokenPipeError):
-            print(json.dumps(str(source)), file=self._worker.stdin, flush=True)
+            print(json.dumps(arguments), file=self._worker.stdin, flush=True)
         if not (answer := self._worker.stdout.readline()):
             raise command_failure(self._worker_command(), self._worker.wait(), log.read_text())
         return {Metric.SECONDS: float(answer)}

@@ -1,6 +1,6 @@
 """Keep one `vhs.Repository` open, as a sandbox backend does: `vhs_library_worker.py REPOSITORY NAME`.
 
-For each path that arrives as a line of JSON, it packs the path and prints the seconds that the call took.
+For each line of JSON, it calls `pack` with those arguments and prints the seconds that the call took.
 """
 
 import json
@@ -13,9 +13,9 @@ import vhs
 def main(location: str, name: str) -> None:
     with vhs.Repository.open(location, create=True) as repository:
         for line in sys.stdin:
-            source = json.loads(line)
+            arguments = json.loads(line)
             started = time.perf_counter()
-            repository.pack(source, name=name)
+            repository.pack(**arguments, name=name)
             print(time.perf_counter() - started, flush=True)
 
 

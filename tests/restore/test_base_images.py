@@ -59,7 +59,8 @@ def test_a_child_is_the_base_plus_its_changed_chunks(host, repo, image):
     assert restored(repo, image, host / "again") == 0
     write(image, {MIB: bytes(PAGE), 2 * MIB: bytes(MIB // 2), 50 * MIB: b"new"}, size=101 * MIB - 1000)
     assert restored(repo, image, host / "child") == 2 * (64 << 10)
-    assert (host / "child").stat().st_blocks * 512 < DATA - MIB // 4
+    with open(host / "child", "rb") as file:
+        assert os.lseek(file.fileno(), 2 * MIB, os.SEEK_HOLE) == 2 * MIB
     assert len(cached(host)) == 1
 
 
