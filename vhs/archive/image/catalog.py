@@ -45,10 +45,10 @@ class Blob(NamedTuple):
             )
         return size
 
-    def check_digest(self, found: str, expected: str | None) -> None:
-        if expected not in (None, found):
+    def check_digest(self, found: str) -> None:
+        if self.digest not in (None, found):
             raise BadArchiveError(
-                f"{shown(self.path)} has the digest {found} instead of {expected}; fetch or make it again"
+                f"{shown(self.path)} has the digest {found} instead of {self.digest}; fetch or make it again"
             )
 
 
@@ -87,7 +87,7 @@ def _load(layout: Layout, blob: Blob) -> Any:
     if blob.check_size(layout) > MAX_DOCUMENT:
         raise BadArchiveError(f"{shown(blob.path)} is over {MAX_DOCUMENT >> 20} MiB")
     data, algorithm = layout.document(blob.path), algorithm_of(blob.digest)
-    blob.check_digest(f"{algorithm}:{hashlib.new(algorithm, data).hexdigest()}", blob.digest)
+    blob.check_digest(f"{algorithm}:{hashlib.new(algorithm, data).hexdigest()}")
     try:
         return json.loads(data)
     except (ValueError, RecursionError):

@@ -37,8 +37,12 @@ def unpack(layout: Layout, image: Image, tree: Tree) -> None:
 def _read(layout: Layout, blob: Blob, diff_id: str, wanted: Wanted) -> list[Member]:
     with _blaming(blob):
         layer = layout.layer(blob.path, (algorithm_of(blob.digest), algorithm_of(diff_id)), wanted)
-    blob.check_digest(layer.digest, blob.digest)
-    blob.check_digest(layer.diff_id, diff_id)
+    blob.check_digest(layer.digest)
+    if layer.diff_id != diff_id:
+        raise BadArchiveError(
+            f"the tar in {shown(blob.path)} has the digest {layer.diff_id} instead of {diff_id}, "
+            "which the image's config gives; fetch or make it again"
+        )
     return layer.members
 
 
