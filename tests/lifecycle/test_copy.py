@@ -170,3 +170,15 @@ def test_bad_input_creates_nothing(cli, repo, source, tmp_path):
     cli("copy", "no good", "--to", tmp_path / "far", status=2)
     assert not (tmp_path / "far").exists()
     assert "both the source and" in cli("copy", "a", "--to", repo.location, status=2).stderr
+
+
+def test_a_manifest_of_several_levels_is_copied_and_compacted(repo, source, tmp_path):
+    first = repo.pack(write_tree(source, {f"d{n % 9}/{n}": str(n) for n in range(12_000)}), name="a")
+    second = repo.pack(write_tree(source, {"d4/new": "new"}), name="a")
+    whole, child = repo.copy(first, "a", to=tmp_path / "far").items
+    assert child.id == second.id and child.bytes_stored < whole.bytes_stored / 20
+    with cold(tmp_path / "far", tmp_path) as far:
+        far.forget(first)
+        assert far.gc(thorough=True).packs_compacted
+        assert far.verify(read_data=True).snapshots == 1
+        assert far.show("a").open("d4/new").read() == b"new"

@@ -274,7 +274,6 @@ def test_100_generations_of_scattered_writes_stay_cheap_to_restore(repo, tmp_pat
             assert (target / "disk").read_bytes() == image.read_bytes()
             (target / "disk").unlink()
             worst = max(worst[0], sum(fetched)), max(worst[1], len(fetched))
-    print(worst[0] / size, worst[1], pack_bytes(repo) / size)
     assert worst[0] < 2 * size and worst[1] < 80
 
 
