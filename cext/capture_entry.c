@@ -146,6 +146,13 @@ void stream_close(struct stream *stream) {
     stream->fd = -1;
 }
 
+/* An overlay's upper can have very many of these, each one hole. No other small file is worth the seek. */
+static bool is_empty_metacopy(int fd, const struct array *xattrs) {
+    static const char name[] = ".overlay.metacopy";
+    return xattrs->size && memmem(xattrs->data, xattrs->size, name, sizeof name) &&
+           lseek(fd, 0, SEEK_DATA) < 0 && errno == ENXIO;
+}
+
 static bool begin_stream(struct capture *capture, struct stream *stream, const struct statx *status,
                          struct batch *batch, struct failure *failure) {
     struct entry *entry = table_entry(capture->edits, stream->edit);
@@ -154,9 +161,13 @@ static bool begin_stream(struct capture *capture, struct stream *stream, const s
     set_metadata(entry, status);
     stream->before = *node;
     if (node->flags & NODE_IMAGE) entry->flags |= ENTRY_ALIGNED;
-    if (!S_ISBLK(status->stx_mode))
-        return read_blob(capture, stream->edit, inode_of(stream->fd, false), bytes_of(NULL, 0), batch,
-                         failure);
+    if (!S_ISBLK(status->stx_mode)) {
+        if (!read_blob(capture, stream->edit, inode_of(stream->fd, false), bytes_of(NULL, 0), batch, failure))
+            return false;
+        if (is_empty_metacopy(stream->fd, &batch->xattrs))
+            capture->bytes_passed += stream->position = entry->size;
+        return true;
+    }
     off_t size = lseek(stream->fd, 0, SEEK_END);
     entry->mode = S_IFREG | 0600;
     entry->size = size;
@@ -317,7 +328,7 @@ bool capture_entry(struct capture *capture, uint32_t edit, struct batch *batch, 
         struct stream stream;
         if (!stream_open(capture, edit, batch, &stream, failure)) return false;
         if (stream.fd < 0) return true;
-        bool unread = entry->flags & ENTRY_SAME_DATA;
+        bool unread = entry->flags & ENTRY_SAME_DATA || stream.position;
         *too_large = !unread && entry->size > BATCH_SIZE - used;
         if (*too_large || !(unread || read_piece(capture, &stream, entry->size, batch, failure))) {
             stream_close(&stream);

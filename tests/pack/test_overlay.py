@@ -247,7 +247,7 @@ def test_marks_that_are_invisible_are_not_taken_for_absent(box, tree, cli):
 
 
 def test_the_command_line(box, tree, cli):
-    shell(box.start(tree), "rm eight; mv a z")
+    shell(box.start(tree), "rm eight; chmod 600 a/large; mv a z")
     assert stat.S_ISCHR((box.upper / "eight").lstat().st_mode)
     saved = cli.json("pack", box.upper, "--overlay", "--parent", box.lower.id, "--name", "box")
     assert (saved["parent"], saved["bytes_read"]) == (box.lower.id, 0)

@@ -105,6 +105,17 @@ def test_many_generations(repo, memory, tmp_path):
     repo.verify("vm", read_data=True)
 
 
+def test_a_child_outlives_its_parent(encrypted, repo, memory, tmp_path):
+    parent = repo.show("vm").id
+    diff = write_diff(tmp_path / "diff", memory, {PAGE: noise(PAGE, 9)})
+    repo.pack(sparse_diffs={"memory": diff}, name="vm")
+    repo.forget(parent)
+    repo.gc(grace=0, thorough=True)
+    repo.pack(sparse_diffs={"memory": write_diff(diff, memory, {3 * PAGE: noise(PAGE, 8)})}, name="vm")
+    repo.restore("vm", tmp_path / "out")
+    assert (tmp_path / "out/memory").read_bytes() == memory
+
+
 def test_beside_a_tree_that_is_saved_again(repo, source, tmp_path):
     memory = bytearray(noise(SIZE + 100))
     write_tree(source, {"memory": bytes(memory), "files/a": "a", "files/b": "b"})
