@@ -137,8 +137,10 @@ static bool read_ignore_file(struct scan *scan, struct bytes directory, struct i
         order = compare_name(&name, listing_node(&scan->children, index), &scan->children);
     if (scan->walk->find_rules && !ask_for_rules(scan, directory, !order, file)) return false;
     struct statx status;
-    if (*file || order || stat_at(scan->fd, IGNORE_FILE, &status) || !S_ISREG(status.stx_mode)) return true;
+    if (*file || order) return true;
     if (!enter_name(scan, name)) return false;
+    if (stat_at(scan->fd, IGNORE_FILE, &status)) return is_gone(errno) || fail_here(scan, errno, "examine");
+    if (!S_ISREG(status.stx_mode)) return true;
     int fd = openat(scan->fd, IGNORE_FILE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0) return is_gone(errno) || fail_here(scan, errno, "read");
     struct array text = {0};

@@ -70,7 +70,8 @@ class Context:
         """Those folders and the key file, which a rollback must not delete nor a snapshot pass on."""
         inodes = []
         for path in filter(None, [*self.own_folders(), self.key_file]):
-            with suppress(OSError):
+            # Any other failure stops the call, which could not tell these from the user's files.
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 status = os.stat(path)
                 inodes.append((status.st_dev, status.st_ino))
         return inodes

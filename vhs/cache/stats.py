@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 
 from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
@@ -32,10 +33,13 @@ IdRanges = list[tuple[int, int, int]]
 
 def trust_of(directory: int) -> int:
     """How far an unchanged stat can be believed under this directory."""
-    kind = _core.file_system_type(directory)
-    if kind in _DEPENDABLE:
-        return _core.TRUST_LEASE
-    return _core.TRUST_FLUSH if kind == _OVERLAY and _overlay_flushes(directory) else _core.TRUST_NEVER
+    with suppress(OSError):
+        kind = _core.file_system_type(directory)
+        if kind in _DEPENDABLE:
+            return _core.TRUST_LEASE
+        if kind == _OVERLAY and _overlay_flushes(directory):
+            return _core.TRUST_FLUSH
+    return _core.TRUST_NEVER
 
 
 def _read(path: str) -> bytes:

@@ -19,6 +19,7 @@ from vhs.runtime.arguments import whole_number
 from vhs.runtime.job import Progress, ambient_cancel
 from vhs.runtime.messages import note, printable
 from vhs.runtime.patience import one_call
+from vhs.runtime.stray_errors import explain_stray, is_our_own
 from vhs.store import Store, open_store
 
 Ref = str | Snapshot
@@ -143,7 +144,12 @@ class RepositoryBase:
     def _call(self, cancel: threading.Event | None = None) -> Iterator[Context]:
         """`cancel` need only be given by a call that uses the store before it makes its `Job`."""
         with one_call(filter(None, (cancel, ambient_cancel.get()))), self._counted() as context:
-            yield context
+            try:
+                yield context
+            except OSError as error:
+                if is_our_own(error):
+                    raise explain_stray(error) from error
+                raise
 
     @contextmanager
     def _counted(self) -> Iterator[Context]:

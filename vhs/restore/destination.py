@@ -83,18 +83,26 @@ def open_destination(path: bytes, file_size: int | None, exists: bool, unlock: b
         try:
             if not exists:
                 _make_way(path, is_file=file_size is not None)
-            destination = (
-                _open_tree(path, unlock, stack) if file_size is None else _open_file(path, file_size, stack)
-            )
+            if file_size is not None:
+                destination = _open_file(path, file_size, stack)
+            elif exists:
+                destination = _open_tree(path, unlock, stack)
+            else:  # A symlink in the place of what was just made is another process's doing.
+                flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+                destination = Destination(directory=_hold(_bare(path), flags, stack))
         except OSError as error:
             raise explain(error.errno or 0, "restore to", path) from error
         yield destination
 
 
-def _make_way(given: bytes, is_file: bool) -> None:
-    path = given
+def _bare(path: bytes) -> bytes:
     while path.endswith((b"/", b"/.")):
         path = path[:-1]
+    return path
+
+
+def _make_way(given: bytes, is_file: bool) -> None:
+    path = _bare(given)
     os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
     if os.path.lexists(given):
         (os.rmdir if is_file else os.unlink)(path)
