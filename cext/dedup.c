@@ -101,7 +101,10 @@ bool dedup_claim(struct dedup *dedup, const struct reuse *reuse, struct batch *b
         match->reuse = reuse;
         match->length = batch_span(batch, index)->length;
         for (size_t segment = reuse->segment_count; segment-- > 0 && !match->live;)
-            segment_find(reuse->segments + segment, batch_id(batch, index), consider, match);
+            if (!segment_find(reuse->segments + segment, batch_id(batch, index), consider, match, failure)) {
+                free(matches);
+                return false;
+            }
     }
     pthread_mutex_lock(dedup->lock);
     bool done = make_room(dedup, count);

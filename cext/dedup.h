@@ -33,7 +33,8 @@ struct new_frame {
 };
 
 /* Gives an ID and a frame to the extent that each span's `item` names. Moves the new chunks together in
- * the buffer, and appends a `new_frame` to `frames` for each run of them. */
+ * the buffer, and appends a `new_frame` to `frames` for each run of them.
+ * After FAILURE_MALFORMED, which means a damaged segment, nothing has changed and it may be called again. */
 bool dedup_claim(struct dedup *dedup, const struct reuse *reuse, struct batch *batch, struct array *frames,
                  struct failure *failure);
 void dedup_free(struct dedup *dedup);

@@ -21,6 +21,13 @@ static uint64_t checksum(const struct hint *hint) {
     return bytes_hash(bytes_of(hint, offsetof(struct hint, checksum))) | 1;
 }
 
+static const struct hint VACANT = {.stamp = UINT64_MAX};
+
+static bool check_slot(const struct hint *slot, struct failure *failure) {
+    bool whole = slot->checksum ? slot->checksum == checksum(slot) : !memcmp(slot, &VACANT, sizeof VACANT);
+    return whole || fail(failure, FAILURE_MALFORMED, "a slot of the host index is damaged");
+}
+
 static uint32_t id_prefix(const uint8_t *id) { return __builtin_bswap32(load_u32(id)); }
 
 static uint64_t home_slot(const struct segment *segment, const uint8_t *id) {
@@ -33,18 +40,19 @@ static size_t read_slots(int fd, struct hint *slots, size_t count, uint64_t firs
     return got < 0 ? 0 : got / sizeof *slots;
 }
 
-void segment_find(const struct segment *segment, const uint8_t *id,
-                  bool (*found)(void *, const struct hint *), void *context) {
+bool segment_find(const struct segment *segment, const uint8_t *id,
+                  bool (*found)(void *, const struct hint *), void *context, struct failure *failure) {
     struct hint slots[PROBE];
     size_t count = PROBE;
     for (uint64_t first = home_slot(segment, id); count == PROBE; first += PROBE) {
         count = read_slots(segment->fd, slots, PROBE, first);
         for (const struct hint *hint = slots; hint < slots + count; hint++) {
+            if (!check_slot(hint, failure)) return false;
             int order = memcmp(hint->id, id, CHUNK_ID_SIZE);
-            if (!hint->checksum || order > 0) return;
-            if (!order && hint->checksum == checksum(hint) && found(context, hint)) return;
+            if (!hint->checksum || order > 0 || (!order && found(context, hint))) return true;
         }
     }
+    return true;
 }
 
 /* One chunk may be in several packs, of which some may die, so the pack is part of a hint's identity. */
@@ -64,19 +72,19 @@ static void flush(struct writer *writer) {
     size_t size = (writer->next - writer->first) * sizeof(struct hint);
     ssize_t written = pwrite(writer->segment->fd, writer->block, size, writer->first * sizeof(struct hint));
     if (written != (ssize_t)size) writer->error = written < 0 ? errno : ENOSPC;
-    memset(writer->block, 0, size);
+    writer->first = writer->next;
+}
+
+static void append(struct writer *writer, const struct hint *slot) {
+    if (writer->next == writer->first + BLOCK) flush(writer);
+    writer->block[writer->next++ - writer->first] = *slot;
 }
 
 static void put(struct writer *writer, const struct hint *hint) {
     if (writer->next && compare_hints(&writer->last, hint) >= 0) return;
-    uint64_t slot = home_slot(writer->segment, hint->id);
-    if (slot < writer->next) slot = writer->next;
-    if (slot >= writer->first + BLOCK) {
-        flush(writer);
-        writer->first = slot;
-    }
-    writer->block[slot - writer->first] = writer->last = *hint;
-    writer->next = slot + 1;
+    for (uint64_t home = home_slot(writer->segment, hint->id); writer->next < home;) append(writer, &VACANT);
+    append(writer, hint);
+    writer->last = *hint;
 }
 
 static bool finish(struct writer *writer, struct failure *failure) {
@@ -138,6 +146,7 @@ bool segment_write(struct segment *out, const struct table *table, uint32_t star
 struct reader {
     int fd;
     struct bytes dead;
+    struct failure *failure;
     uint64_t first;
     size_t at, count;
     struct hint block[BLOCK];
@@ -151,16 +160,16 @@ static const struct hint *next_hint(struct reader *reader) {
             if (!(reader->count = read_slots(reader->fd, reader->block, BLOCK, reader->first))) return NULL;
         }
         const struct hint *hint = reader->block + reader->at++;
-        if (hint->checksum && hint->checksum == checksum(hint) &&
-            !packs_contain(reader->dead, hint->frame.pack))
-            return hint;
+        if (!check_slot(hint, reader->failure)) return NULL;
+        if (hint->checksum && !packs_contain(reader->dead, hint->frame.pack)) return hint;
     }
 }
 
 /* Counts the merged hints, and writes them if there is a writer. */
 static uint64_t merge(const struct segment *a, const struct segment *b, struct bytes dead,
-                      struct writer *writer) {
-    struct reader left = {.fd = a->fd, .dead = dead}, right = {.fd = b->fd, .dead = dead};
+                      struct writer *writer, struct failure *failure) {
+    struct reader left = {.fd = a->fd, .dead = dead, .failure = failure};
+    struct reader right = {.fd = b->fd, .dead = dead, .failure = failure};
     uint64_t count = 0;
     for (const struct hint *x = next_hint(&left), *y = next_hint(&right); x || y; count++) {
         int order = !x ? 1 : !y ? -1 : compare_hints(x, y);
@@ -173,8 +182,8 @@ static uint64_t merge(const struct segment *a, const struct segment *b, struct b
 
 bool segment_merge(struct segment *out, const struct segment *a, const struct segment *b, struct bytes dead,
                    struct failure *failure) {
-    out->hints = merge(a, b, dead, NULL);
+    out->hints = merge(a, b, dead, NULL, failure);
     struct writer writer = {.segment = out};
-    merge(a, b, dead, &writer);
-    return finish(&writer, failure);
+    if (!failure->code) merge(a, b, dead, &writer, failure);
+    return !failure->code && finish(&writer, failure);
 }

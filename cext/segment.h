@@ -1,8 +1,8 @@
 /* Segments of the host index: immutable files that say where chunks were last seen.
  *
  * A segment is an array of slots. Records lie in order of chunk ID, each at or just after the slot that
- * its ID scales to, so one small read finds it. Every record has its own checksum and the files are read
- * rather than mapped, so damage at any moment only causes misses.
+ * its ID scales to, so one small read finds it. Every record has its own checksum, a vacant slot is not all
+ * zeros, and the files are read rather than mapped, so damage at any moment is noticed and does no harm.
  */
 #ifndef VHS_SEGMENT_H
 #define VHS_SEGMENT_H
@@ -25,15 +25,15 @@ struct segment {
 /* A sorted array of pack IDs. */
 bool packs_contain(struct bytes packs, const uint8_t *pack);
 
-/* Calls `found` with each hint for `id` until it returns true. */
-void segment_find(const struct segment *segment, const uint8_t *id,
-                  bool (*found)(void *, const struct hint *), void *context);
+/* Calls `found` with each hint for `id` until it returns true. A damaged slot is FAILURE_MALFORMED. */
+bool segment_find(const struct segment *segment, const uint8_t *id,
+                  bool (*found)(void *, const struct hint *), void *context, struct failure *failure);
 
 /* Writes hints for the table's extents [start, stop) to the empty file `out->fd`, and sets `out->hints`.
  * Slices are left out: the rest of their chunk need not be stored. */
 bool segment_write(struct segment *out, const struct table *table, uint32_t start, uint32_t stop,
                    uint64_t stamp, struct failure *failure);
-/* Writes the hints of both, less those in `dead` packs, in the same way. */
+/* Writes the hints of both, less those in `dead` packs, in the same way. It too fails on damage. */
 bool segment_merge(struct segment *out, const struct segment *a, const struct segment *b, struct bytes dead,
                    struct failure *failure);
 

@@ -15,7 +15,8 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 
 def flip_some(path):
     data = bytearray(path.read_bytes())
-    for at in random.Random(0).sample(range(len(data)), len(data) // 60):
+    # A segment's last bytes are checked when it is opened, which would hide the other flips.
+    for at in random.Random(0).sample(range(max(0, len(data) - 16)), len(data) // 60):
         data[at] ^= 0x10
     path.write_bytes(data)
 
@@ -25,6 +26,7 @@ HARMS = {
     "zeroed": lambda path: path.write_bytes(bytes(path.stat().st_size)),
     "halved": lambda path: os.truncate(path, path.stat().st_size // 2),
     "flipped": flip_some,
+    "hollowed": lambda path: path.write_bytes(path.read_bytes()[-16:].rjust(path.stat().st_size, b"\0")),
     "deleted": os.unlink,
 }
 
@@ -52,11 +54,20 @@ def test_damaged_files_are_rebuilt_silently(repo, tree, tmp_path, caplog, harm, 
         HARMS[harm](path)
     rewrite(tree / "0/0", b"edit")
     saved = repo.pack(tree, name="work", rehash=which == "segments")
-    # A flipped hint is only a miss, so its chunk is stored again. Any other harm is noticed beforehand.
-    assert harm == "flipped" or saved.bytes_stored < 20_000
+    assert saved.bytes_stored < 20_000  # The parent's data is never stored again.
     assert_restores(repo, saved, tree)
     assert repo.pack(tree, name="work").bytes_read == 0
     assert caplog.messages == []
+
+
+def test_damage_that_only_a_merge_meets_is_not_handed_down(repo, tree, tmp_path):
+    repo.pack(tree, name="work")
+    (segment,) = (path for path in cache_files() if path.parent.name == "index" and len(path.name) == 32)
+    with vhs.Repository.open(repo.location, cache_dir=tmp_path / "other-cache") as other:
+        other.pack(write_tree(tmp_path / "other", {str(n): str(n) for n in range(100)}), name="other")
+    flip_some(segment)
+    repo.restore("other", tmp_path / "target")
+    assert repo.pack(tree, name="work", rehash=True).bytes_stored == 0
 
 
 @pytest.mark.parametrize("phase", ["scan", "read", "commit", "compare", "write"])

@@ -59,8 +59,9 @@ def test_a_merge_keeps_the_newer_stamp_and_drops_dead_packs(new_file):
     )
 
 
-def test_a_merge_drops_a_damaged_hint(new_file):
+def test_a_merge_reports_a_damaged_hint(new_file):
     rows, damaged, merged = random_rows(50), new_file(), new_file()
-    first, *rest = hints_in(damaged, write(damaged, rows, 1))
+    first = hints_in(damaged, write(damaged, rows, 1))[0]
     os.pwrite(damaged, b"wrong", os.pread(damaged, 1 << 30, 0).index(first[0]) + 40)
-    assert hints_in(merged, _core.merge_segments(merged, damaged, new_file(), b"")) == rest
+    with pytest.raises(_core.Failure, match="damaged"):
+        _core.merge_segments(merged, damaged, new_file(), b"")

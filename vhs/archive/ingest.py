@@ -14,7 +14,6 @@ from vhs.runtime.job import Tasks
 
 _PIECE = 1 << 20
 _BLOCK = 64 << 10  # The chunker's: pieces end at its multiples.
-_NEVER = (1 << 64) - 1
 
 
 class Ingest:
@@ -24,9 +23,8 @@ class Ingest:
         self._context = attempt.context
         self._packs = attempt.packs
         self._tasks = tasks
-        segments, live, banned, horizon = attempt.reuse.lookup_arguments()
-        self._lookup = segments, live, banned, _NEVER if only_live else horizon
         self._intake = _core.Intake(self._context.protection.hasher, self._context.protection.gear)
+        self._claim = attempt.reuse.claimer(self._intake, only_live=only_live)
         self._extents = 0
         self._idle: list[_core.Batch] = []  # The pool's threads append; only the calling thread pops.
         self._batch = _core.Batch()
@@ -98,7 +96,7 @@ class Ingest:
         batch, budget = self._batch, self._context.downloads
 
         def claim() -> None:
-            for index, plain in self._intake.claim(batch, *self._lookup):
+            for index, plain in self._claim(batch):
                 pack, offset, stored, _ = self._packs.add(plain, DATA)
                 self._intake.place_frame(index, pack, offset, stored)
             self._idle.append(batch)

@@ -62,10 +62,14 @@ class HostIndex:
     ) -> None:
         """Remember a table's chunks, which with those already here are all of the manifests `completes`."""
         marks = [_mark(manifest) for manifest in completes]
-        with self._folder.locked(self._prefix + "state") as lock, suppress(OSError, _core.Failure):
-            if lock is not None:
-                self._add_shared(table, stamp, marks, b"".join(sorted(dead)))
-                return
+        with self._folder.locked(self._prefix + "state") as lock, suppress(OSError):
+            try:
+                if lock is not None:
+                    self._add_shared(table, stamp, marks, b"".join(sorted(dead)))
+                    return
+            except _core.Failure as failure:
+                if failure.args[0] == _core.FAILURE_MALFORMED:
+                    self._delete_files()  # This view keeps them open, since its caller counts on `covers`.
         for start, stop in _runs(table):
             segment = _Segment(b"", self._own(os.memfd_create("vhs-index")))
             try:
@@ -75,10 +79,13 @@ class HostIndex:
             self._private.append(segment)
 
     def reset(self) -> None:
-        """Forget everything, because something here has proved wrong."""
+        """Forget everything, because something here has proved wrong. `segments` given out stay open."""
+        self._delete_files()
+        self._shared, self._covered = [], []
+
+    def _delete_files(self) -> None:
         self._folder.delete(self._prefix + "state")
         self._drop(self._shared)
-        self._shared, self._covered = [], []
 
     def _add_shared(self, table: _core.Table, stamp: int, marks: list[bytes], dead: bytes) -> None:
         segments, covered = self._load()

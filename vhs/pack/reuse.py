@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -31,6 +32,8 @@ _LEARNED_SNAPSHOTS = 16
 _LEARNED_PAGE_BYTES = 32 << 20
 _NO_HINTS = (1 << 63) - 1  # A horizon that every stamp is older than.
 
+Claim = Callable[[_core.Batch], list[tuple[int, memoryview]]]
+
 
 class Reuse:
     """Snapshots are admitted on the calling thread, before any chunk is looked up.
@@ -53,6 +56,7 @@ class Reuse:
         self._index = index
         self._writer = writer
         self._admitted: dict[str, Manifest | None] = {}
+        self._sources: dict[str, tuple[Located, Manifest]] = {}  # From which the index can be made again.
         self._unindexed: dict[str, tuple[Located, Manifest]] = {}
         self.banned = control.unusable().union(banned)
         self.live: set[bytes] = set()
@@ -72,6 +76,7 @@ class Reuse:
             except DamagedError as error:
                 if whole:
                     raise self.lost(located, error) from error
+            self._sources[snapshot.id] = located, manifest
             if not self._index.covers(snapshot.manifest):
                 self._unindexed[snapshot.id] = located, manifest
             self.live |= packs - self.banned
@@ -156,11 +161,41 @@ class Reuse:
                 continue
             self.live |= packs
 
-    def lookup_arguments(
-        self, bytes_to_read: int | None = None
-    ) -> tuple[list[tuple[int, int]], bytes, bytes, int]:
-        """What `Capture.claim` takes after the batch. `bytes_to_read` is as for `index_admitted`."""
+    def claimer(
+        self,
+        claimant: _core.Capture | _core.Intake,
+        bytes_to_read: int | None = None,
+        only_live: bool = False,
+    ) -> Claim:
+        """`claimant.claim`, for any threads but those of the I/O pool.
+
+        `bytes_to_read` is as for `index_admitted`. With `only_live`, hints into other packs are ignored.
+        """
         self.index_admitted(bytes_to_read)
         # Relatives' packs are preferred, or an older copy of a chunk would scatter a gathered snapshot again.
         live, banned = (b"".join(sorted(packs)) for packs in (self.related or self.live, self.banned))
-        return self._index.segments(), live, banned, _NO_HINTS if self.only_related else self._control.horizon
+        horizon = _NO_HINTS if only_live or self.only_related else self._control.horizon
+        first = current = self._index.segments()
+        repairing = threading.Lock()
+
+        def claim(batch: _core.Batch) -> list[tuple[int, memoryview]]:
+            nonlocal current
+            while True:
+                segments = current
+                try:
+                    return claimant.claim(batch, segments, live, banned, horizon)
+                except _core.Failure as failure:
+                    if failure.args[0] != _core.FAILURE_MALFORMED:
+                        raise
+                # In place, since a stream cannot be read again. If it happens twice, the save does without.
+                with repairing:
+                    if current is segments:
+                        current = self._rebuild_index(bytes_to_read) if segments is first else []
+
+        return claim
+
+    def _rebuild_index(self, bytes_to_read: int | None) -> list[tuple[int, int]]:
+        self._index.reset()
+        self._unindexed = self._sources.copy()
+        self.index_admitted(bytes_to_read)
+        return self._index.segments()

@@ -172,12 +172,12 @@ def store_changes(attempt: Attempt, capture: _core.Capture, unread: int | None =
     context, bytes_to_read = attempt.context, capture.counts()[2] - (unread or 0)
     if bytes_to_read >= LEARNING_THRESHOLD:
         attempt.reuse.learn_from_newest()
-    lookup = attempt.reuse.lookup_arguments(None if unread is None else bytes_to_read)
+    claim = attempt.reuse.claimer(capture, None if unread is None else bytes_to_read)
 
     def step() -> bool:
         batch = context.batch()
         more = capture.fill(batch)
-        for index, plain in capture.claim(batch, *lookup):
+        for index, plain in claim(batch):
             pack, offset, stored, _ = attempt.packs.add(plain, DATA)
             capture.place_frame(index, pack, offset, stored)
         return more
