@@ -64,6 +64,7 @@ enum omission { OMITTED_OWNER, OMITTED_XATTRS, OMITTED_DEVICE, OMITTED_MODE, OMI
 struct target {
     const struct table *wanted; /* Borrowed, like `walk`. */
     bool single_file;           /* The top directory is somebody else's: only its one child is ours. */
+    bool spares_holders;        /* So are the directories that exist and are marked NODE_PARTIAL. */
     struct listing result;      /* Node i is entry i. */
     struct walk *walk;
     struct origin *origin;
@@ -90,6 +91,10 @@ struct target {
 static inline struct slot *target_slot(const struct target *target, size_t index) {
     return ARRAY_ITEMS(target->slots, struct slot) + index;
 }
+/* Whether its directory is left as it is, and so may hand down a default ACL. */
+static inline bool target_may_inherit(const struct target *target, size_t index) {
+    return target_slot(target, target_slot(target, index)->parent)->action == ACTION_SKIP;
+}
 static inline struct bytes target_key(const struct target *target, size_t index) {
     return entry_key(target->wanted, table_entry(target->wanted, index));
 }
@@ -97,7 +102,7 @@ static inline struct bytes removal_key(const struct target *target, const struct
     return bytes_of(target->removal_keys.data + removal->key, removal->key_length);
 }
 
-/* `target` is zeroed but for its first two fields. */
+/* `target` is zeroed but for its first three fields. */
 bool target_start(struct target *target, struct failure *failure);
 /* `had` is the manifest that the walk's stat cache describes, or NULL. */
 bool target_reconcile(struct target *target, struct walk *walk, const struct table *had,

@@ -88,7 +88,7 @@ bool target_set_metadata(struct target *target, uint32_t index, struct inode ino
     const struct entry *entry = table_entry(target->wanted, index);
     struct change change = {.target = target, .entry = entry, .inode = inode, .exact = true};
     /* Only directories that are ours have had their default ACL taken off. */
-    int error = set_all(&change, fresh && !target->single_file, &batch->xattrs);
+    int error = set_all(&change, fresh && !target_may_inherit(target, index), &batch->xattrs);
     if (error) return fail_at_key(failure, error, "set the metadata of", target_key(target, index));
     struct node *node = listing_node(&target->result, index);
     node_set_stat(node, &change.status);

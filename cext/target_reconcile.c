@@ -83,6 +83,13 @@ static void choose_action(struct reconciler *reconciler, struct bytes key, uint3
     slot->action = same ? ACTION_KEEP : ACTION_UPDATE;
 }
 
+/* One that its owner must unlock to write in is not spared, so that the restore locks it again. */
+static bool is_spared_holder(const struct target *target, const struct node *wanted,
+                             const struct node *found) {
+    bool locked = target->user && found->uid == target->user && (found->mode & 0700) != 0700;
+    return target->spares_holders && wanted->flags & NODE_PARTIAL && S_ISDIR(wanted->mode) && !locked;
+}
+
 static bool reconcile_path(void *context, struct bytes key, struct node *wanted, struct node *found) {
     struct reconciler *reconciler = context;
     struct target *target = reconciler->target;
@@ -97,7 +104,8 @@ static bool reconcile_path(void *context, struct bytes key, struct node *wanted,
     struct slot *slot = target_slot(target, index);
     bool foreign = found->flags & (NODE_MOUNT | NODE_OWN);
     if ((foreign && compatible && S_ISDIR(wanted->mode) && !wanted->child_count) ||
-        (target->single_file && !index)) {
+        (target->single_file && !index) ||
+        (compatible && !foreign && is_spared_holder(target, wanted, found))) {
         slot->action = ACTION_SKIP;
         return true;
     }

@@ -27,7 +27,8 @@ static bool open_one_directory(struct target *target, uint32_t index, struct cur
         int parent = cursor_move(cursor, target->origin->fd, target_key(target, index));
         if (parent < 0 || (mkdirat(parent, cursor->name, 0700) && errno != EEXIST))
             return fail_on(target, index, "create", failure);
-    } else if (slot->action != ACTION_SKIP) {
+    }
+    if (slot->action == ACTION_CREATE ? target_may_inherit(target, index) : slot->action != ACTION_SKIP) {
         int fd = target_open(target, index, cursor, O_PATH);
         if (fd < 0) return fail_on(target, index, "open", failure);
         let_owner_write(fd);

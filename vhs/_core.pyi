@@ -131,7 +131,9 @@ class Intake:
 class Target:
     """The stages of a restore, as cext/target.h orders them. A boolean result says that more is left."""
 
-    def __new__(cls, wanted: Table, partial_keys: list[bytes], single_file: bool, /) -> Target: ...
+    def __new__(
+        cls, wanted: Table, partial_keys: list[bytes], single_file: bool, spares_holders: bool = False, /
+    ) -> Target: ...
     def reconcile(self, walk: Walk, had: Table, /) -> None: ...
     def new_images(self, least_size: int, /) -> list[tuple[int, bytes, bytes]]:
         """The index, name and sketch of each image that is to be created in the top directory."""

@@ -19,14 +19,16 @@ static bool mark_partial(struct target *target, PyObject *keys) {
 
 static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *wanted, *partial;
-    int single_file;
-    if (!PyArg_ParseTuple(arguments, "O!O!p", &TableType, &wanted, &PyList_Type, &partial, &single_file))
+    int single_file, spares_holders = false;
+    if (!PyArg_ParseTuple(arguments, "O!O!p|p", &TableType, &wanted, &PyList_Type, &partial, &single_file,
+                          &spares_holders))
         return NULL;
     TargetObject *self = (TargetObject *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->wanted = Py_NewRef(wanted);
     self->target.wanted = &((TableObject *)wanted)->table;
     self->target.single_file = single_file;
+    self->target.spares_holders = spares_holders;
     DECLARE_FAILURE(failure);
     WITHOUT_GIL(target_start(&self->target, &failure));
     if (!failure.code && mark_partial(&self->target, partial)) return (PyObject *)self;

@@ -6,6 +6,7 @@ import pytest
 
 import vhs
 from benchmarks.compare import fingerprint
+from tests.support.metadata import DEFAULT_ACL, acl
 from tests.support.saves import assert_restores
 from tests.support.trees import assert_same_tree, noise, write_tree
 
@@ -79,6 +80,29 @@ def test_rolling_back_a_path_leaves_the_rest_alone(repo, saved, source):
     assert files_in(source / "a") == ["b/one", "b/two", "bb", "extra"]
     assert [(source / name).read_text() for name in ("a/b/one", "link", "top")] == ["1", "edited", "edited"]
     assert_restores(repo, repo.pack(source), source)
+
+
+def test_the_directories_above_a_path_keep_their_metadata(repo, saved, source, tmp_path):
+    target = write_tree(tmp_path / "target", {"a/other": "x"})
+    for folder in (target, target / "a"):
+        folder.chmod(0o1777)
+        os.setxattr(folder, DEFAULT_ACL, acl([1234]))
+    paths = ["a/b", "a/bb", "top"]
+    repo.restore(saved, target, overwrite=True, paths=paths)
+    for folder in (target, target / "a"):
+        assert (folder.stat().st_mode & 0o7777, os.getxattr(folder, DEFAULT_ACL)) == (0o1777, acl([1234]))
+    assert_same_tree(source / "a/b", target / "a/b")
+    assert repo.restore(saved, target, overwrite=True, paths=paths, dry_run=True).changes == ()
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_missing_directories_above_a_path_get_the_snapshots_metadata(
+    repo, saved, source, tmp_path, overwrite
+):
+    repo.restore(saved, tmp_path / "target", overwrite=overwrite, paths="a/b/one")
+    for folder in (".", "a", "a/b"):
+        made, original = os.stat(tmp_path / "target" / folder), os.stat(source / folder)
+        assert (made.st_mode, made.st_mtime_ns) == (original.st_mode, original.st_mtime_ns)
 
 
 @pytest.mark.parametrize(("path", "error"), [("a/no", vhs.NotFoundError), ("../a", vhs.UsageError)])

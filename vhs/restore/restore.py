@@ -51,13 +51,14 @@ def restore(context: Context, job: Job, ref: str, options: RestoreOptions) -> Re
         stamp = recent_control(context).epoch
     located = resolve(context, ref)
     overwrite = options.overwrite
+    in_use = overwrite and os.path.isdir(options.target)
 
     def attempt(located: Located) -> Restored:
         nonlocal overwrite
         exists = check_target(context, options.target, bool(located.snapshot.file_name), overwrite)
         overwrite = True  # A second attempt finds what the first has written.
         wanted, partial = select(manifest_of(context, job, located), located, options.paths)
-        return _Restore(context, job, located, options, wanted, partial, stamp).run(exists)
+        return _Restore(context, job, located, options, wanted, partial, stamp).run(exists, in_use)
 
     try:
         return read_through_moves(context, located, attempt)
@@ -136,10 +137,11 @@ class _Restore:
         self._wanted, self._partial = wanted, partial
         self._wanted.shift_ids(options.idmap)
 
-    def run(self, exists: bool) -> Restored:
+    def run(self, exists: bool, in_use: bool = False) -> Restored:
+        """In a target that is `in_use`, existing directories above the chosen paths stay as they are."""
         options = self._options
         try:
-            target = _core.Target(self._wanted, self._partial, self._is_file)
+            target = _core.Target(self._wanted, self._partial, self._is_file, in_use)
         except _core.Failure as failure:
             raise malformed(failure) from None
         if options.dry_run and not exists:
