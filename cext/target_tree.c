@@ -227,8 +227,12 @@ static bool prepare_special(struct target *target, uint32_t index, struct batch 
     int fd = target_open(target, index, &batch->cursor, O_PATH);
     if (fd < 0) return fail_on(target, index, "open", failure);
     struct statx status;
-    bool ours = fresh ? !stat_at(fd, "", &status) && status.stx_nlink == 1 &&
-                            (status.stx_mode & S_IFMT) == (entry->mode & S_IFMT)
+    if (stat_at(fd, "", &status)) {
+        fail_on(target, index, "examine", failure);
+        close(fd);
+        return false;
+    }
+    bool ours = fresh ? status.stx_nlink == 1 && (status.stx_mode & S_IFMT) == (entry->mode & S_IFMT)
                       : is_as_found(target, index, fd);
     bool done = ours ? target_set_metadata(target, index, inode_of(fd, true), fresh, batch, failure)
                      : fail_at_key(failure, FAILURE_REFUSED, REPLACED_MEANWHILE, target_key(target, index));

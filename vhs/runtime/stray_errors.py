@@ -1,4 +1,4 @@
-"""The last resort for a system call that hardly ever fails, such as `fstat`, and has no handler of its own."""
+"""The last resort for a system call that hardly ever fails, such as `fstat`, and has no handler."""
 
 from __future__ import annotations
 
