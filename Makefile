@@ -8,7 +8,7 @@ demo: bytecode
 	$(BIN)/python -m benchmarks.demo
 
 test: bytecode
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	BIN=$(BIN) .ci/lint

@@ -1,6 +1,5 @@
 """A content-addressed snapshot engine for sandboxes. Start at `Repository`."""
 
-from vhs.archive_results import Exported
 from vhs.asynchronous import run
 from vhs.errors import (
     AccessDeniedError,
@@ -18,8 +17,6 @@ from vhs.errors import (
     UsageError,
     VhsError,
 )
-from vhs.mount.results import Mount, Pin
-from vhs.name_results import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
 from vhs.repository import Repository
 from vhs.results import (
     CacheInfo,
@@ -34,8 +31,11 @@ from vhs.results import (
     Verification,
     Warmed,
 )
+from vhs.results.archives import Exported
+from vhs.results.mounts import Mount, Pin
+from vhs.results.names import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
+from vhs.results.upkeep import Collected, Copied, CopiedSnapshot
 from vhs.runtime.job import Progress
-from vhs.upkeep_results import Collected, Copied, CopiedSnapshot
 
 __version__ = "0.1.0"
 

@@ -11,12 +11,12 @@ import zstandard
 from vhs.archive.output import Output, open_output
 from vhs.archive.streams import BLOCK_SIZE
 from vhs.archive.tar.writer import Part, TarWriter
-from vhs.archive_results import ExportFormat
 from vhs.catalog.refs import Located, read_through_moves
 from vhs.content.browsing import manifest_of
 from vhs.context import Context
 from vhs.errors import UsageError
 from vhs.format.paths import AnyPath
+from vhs.results.archives import ExportFormat
 from vhs.runtime.job import Job
 
 _ENDINGS: dict[str, ExportFormat] = {".tar": "tar", ".zst": "tar.zst", ".tzst": "tar.zst", ".vhs": "vhs"}

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from vhs.cli.options import Parser, add_idmap_option, open_repository
 from vhs.cli.output import Console, columns, size
-from vhs.name_results import Difference, Share, Usage
+from vhs.results.names import Difference, Share, Usage
 from vhs.runtime.messages import printable
 
 _DIFFERENT = 1

@@ -12,7 +12,7 @@ from vhs.cli.browse import add_paging_options, tags_text
 from vhs.cli.options import Parser, open_repository, pairs
 from vhs.cli.output import Console, columns, counted, local_time
 from vhs.errors import VhsError
-from vhs.name_results import Name
+from vhs.results.names import Name
 from vhs.runtime.messages import printable, some_of
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from vhs.catalog.spelling import short
 from vhs.cli.browse import tags_text
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, local_time
-from vhs.name_results import Relative
+from vhs.results.names import Relative
 from vhs.runtime.messages import printable, some_of
 
 

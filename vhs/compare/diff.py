@@ -17,9 +17,9 @@ from vhs.context import Context
 from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.paths import AnyPath
-from vhs.name_results import Difference
 from vhs.pack.sources import open_sources
 from vhs.results import Page
+from vhs.results.names import Difference
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 from vhs.value import Value

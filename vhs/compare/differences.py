@@ -14,7 +14,7 @@ from vhs.content.browsing import entry_of
 from vhs.content.manifest import KeyRange
 from vhs.format import paths
 from vhs.format.records import Record
-from vhs.name_results import Aspect, Difference
+from vhs.results.names import Aspect, Difference
 from vhs.runtime.job import Job
 
 _BLOCK = 4 << 20

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import BinaryIO, Literal
 
-from vhs.archive_results import Exported, ExportFormat
 from vhs.catalog.key_file import read_key
 from vhs.catalog.refs import resolve
 from vhs.errors import UsageError
@@ -16,6 +15,7 @@ from vhs.facade.leasing import Token, token_of
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.format.paths import AnyPath
 from vhs.results import SavedSnapshot, Snapshot
+from vhs.results.archives import Exported, ExportFormat
 from vhs.runtime.arguments import one_or_many, parse_size, whole_number
 from vhs.runtime.durations import Duration
 from vhs.runtime.job import Job

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
 from vhs.format.paths import AnyPath, split_path
-from vhs.name_results import Difference, Usage
 from vhs.results import Page, Snapshot
+from vhs.results.names import Difference, Usage
 from vhs.runtime.arguments import IdMap, one_or_many, parse_idmap
 from vhs.runtime.job import Job
 

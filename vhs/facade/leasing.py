@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from vhs.catalog.spelling import check_name, check_token
 from vhs.errors import ConflictError, VhsError
 from vhs.facade.base import RepositoryBase
-from vhs.name_results import Lease
+from vhs.results.names import Lease
 from vhs.runtime.durations import Duration, parse_duration
 from vhs.runtime.job import Job
 from vhs.runtime.messages import warn

@@ -12,8 +12,8 @@ from vhs.context import Context
 from vhs.errors import UsageError
 from vhs.facade.base import Ref, RepositoryBase, ref_text
 from vhs.format.paths import AnyPath
-from vhs.mount.results import Mount, Pin
 from vhs.results import Page
+from vhs.results.mounts import Mount, Pin
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 from vhs.store import open_store

@@ -10,8 +10,8 @@ from vhs.catalog.spelling import check_id_prefix, check_name
 from vhs.errors import UsageError
 from vhs.facade.base import Ref, RepositoryBase, ref_text
 from vhs.facade.leasing import Token, token_of
-from vhs.name_results import DeletedName, Forgotten, Fork, Name, Relative
 from vhs.results import Page, Snapshot
+from vhs.results.names import DeletedName, Forgotten, Fork, Name, Relative
 from vhs.runtime.arguments import one_or_many
 from vhs.runtime.durations import Duration
 from vhs.runtime.job import Job

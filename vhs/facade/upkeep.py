@@ -8,10 +8,10 @@ from contextlib import ExitStack
 
 from vhs.errors import UsageError
 from vhs.facade.base import Location, OnProgress, Ref, RepositoryBase, ref_text
+from vhs.results.upkeep import Collected, Copied
 from vhs.runtime.arguments import one_or_many
 from vhs.runtime.durations import Duration, parse_duration
 from vhs.runtime.job import Job
-from vhs.upkeep_results import Collected, Copied
 
 
 class Upkeep(RepositoryBase):

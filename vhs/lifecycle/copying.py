@@ -25,10 +25,10 @@ from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
 from vhs.lifecycle.rekeying import Rekeying, find_rekeyed, find_rekeyed_parent
 from vhs.lifecycle.resumption import Receipts
+from vhs.results.upkeep import Copied, CopiedSnapshot
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.messages import printable
 from vhs.runtime.patience import see_through
-from vhs.upkeep_results import Copied, CopiedSnapshot
 
 _ATTEMPTS = 8
 _NEWEST_OFFERED = 16

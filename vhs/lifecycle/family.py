@@ -11,8 +11,8 @@ from vhs.context import Context
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.lifecycle.lineage import Lineage
-from vhs.name_results import Relative
 from vhs.results import Page
+from vhs.results.names import Relative
 from vhs.runtime.job import Job
 
 

@@ -11,8 +11,8 @@ from vhs.catalog.roots import StoredRoot
 from vhs.context import Context
 from vhs.errors import DamagedError
 from vhs.format import layout
-from vhs.name_results import Forgotten
 from vhs.results import Page
+from vhs.results.names import Forgotten
 from vhs.runtime.job import Job
 
 

@@ -18,8 +18,8 @@ from vhs.format.roots import Root
 from vhs.lifecycle.names import describe_name
 from vhs.lifecycle.partial import partial_failure
 from vhs.lifecycle.settings import Settings
-from vhs.name_results import Fork
 from vhs.results import Page
+from vhs.results.names import Fork
 from vhs.runtime.job import Job
 
 

@@ -13,7 +13,7 @@ from vhs.catalog.roots import key_of_name, read_root, update_root
 from vhs.context import Context
 from vhs.errors import ConflictError, UsageError, VhsError
 from vhs.format.roots import TOKEN_SIZE, Grant, Root
-from vhs.name_results import Lease
+from vhs.results.names import Lease
 from vhs.runtime.durations import SECOND, Duration, parse_duration
 from vhs.runtime.job import Job
 from vhs.runtime.messages import note, warn

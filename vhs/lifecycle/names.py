@@ -19,8 +19,8 @@ from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.lifecycle.partial import partial_failure
 from vhs.lifecycle.settings import Settings
-from vhs.name_results import DeletedName, Name
 from vhs.results import Page
+from vhs.results.names import DeletedName, Name
 from vhs.runtime.arguments import whole_number
 from vhs.runtime.job import Job
 from vhs.store.keys import is_component

@@ -16,7 +16,7 @@ from vhs.format import layout
 from vhs.format.pages import PageRef
 from vhs.format.roots import Root
 from vhs.lifecycle.footprints import Footprints
-from vhs.name_results import Share, Usage
+from vhs.results.names import Share, Usage
 from vhs.runtime.job import Job
 
 _BY_NAME = "name"

@@ -15,7 +15,7 @@ from vhs.errors import AccessDeniedError, DamagedError, NotFoundError, UsageErro
 from vhs.format import layout
 from vhs.format.control import Control
 from vhs.format.roots import Root
-from vhs.mount.results import Pin
+from vhs.results.mounts import Pin
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 

@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager
 from vhs.context import Context
 from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
 from vhs.mount import images, pins, system, trees
-from vhs.mount.results import Mount
 from vhs.mount.state import MountRecord, MountState
+from vhs.results.mounts import Mount
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 

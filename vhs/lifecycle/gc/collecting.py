@@ -16,10 +16,10 @@ from vhs.lifecycle.gc.inventory import Inventory, list_packs, take_inventory
 from vhs.lifecycle.gc.reclaiming import reclaim
 from vhs.lifecycle.retention import Retention, apply_retention, plan_retention
 from vhs.lifecycle.tidying import tidy_catalog
+from vhs.results.upkeep import Collected
 from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 from vhs.store import ObjectInfo
-from vhs.upkeep_results import Collected
 
 _PACKS_A_PASS = 2048  # Bounds the memory that the chunks in use take.
 _THOROUGH_ROUNDS = 7

@@ -1,4 +1,4 @@
-"""What the library's calls return."""
+"""What calls return: here those that save, restore and browse, and in the submodules the rest."""
 
 from __future__ import annotations
 
