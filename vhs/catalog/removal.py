@@ -61,7 +61,9 @@ def clear_name(context: Context, seen: StoredRoot, may_go: Callable[[Root], bool
         unchanged = root.changed_ns == seen.root.changed_ns and _held_id(root) == _held_id(seen.root)
         return empty if root != empty and unchanged and may_go(root) else root
 
-    left = update_root(context, seen, cleared).root
+    # With nothing to clear there is no swap, which would have shown that the name has been made since.
+    is_empty = seen.root == Root(intents=seen.root.intents)
+    left = update_root(context, read_root(context, seen.key) if is_empty else seen, cleared).root
     return left == Root(intents=left.intents)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from vhs.catalog.commit import Commit, PacksLostError
 from vhs.catalog.roots import StoredRoot
 from vhs.context import Context
@@ -14,9 +16,18 @@ class _MovedOnError(Exception):
 
 
 def switch_placement(
-    context: Context, writer: bytes, stamp: int, seen: StoredRoot, placed: SnapshotRecord
+    context: Context,
+    writer: bytes,
+    stamp: int,
+    seen: StoredRoot,
+    placed: SnapshotRecord,
+    sources: Set[bytes] = frozenset(),
 ) -> bool:
-    """W2 to W5, once the new packs are durable. Return False if the root or gc has moved on meanwhile."""
+    """W2 to W5, once the new packs are durable. Return False if the root or gc has moved on meanwhile.
+
+    `sources` are the packs that other snapshots' data was copied from too. If one has been doomed, the new
+    packs may hold bytes that have been erased since, so they must not come into use.
+    """
 
     def unchanged(root: Root) -> Root:
         if root.snapshot not in (seen.root.snapshot, placed):
@@ -24,7 +35,7 @@ def switch_placement(
         return root
 
     try:
-        with Commit(context, writer, placed.packs(), stamp) as commit:
+        with Commit(context, writer, placed.packs().keys() | sources, stamp) as commit:
             commit.declare(seen)
             commit.confirm()
             commit.publish(seen.key, placed, unchanged)

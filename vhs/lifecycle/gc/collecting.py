@@ -55,15 +55,10 @@ class Collection:
             self._read_again()
         self._reclaim()
         self._sweep()
-        dirty = self._compact_all(self._due(list_packs(context)))
-        for number in range(_THOROUGH_ROUNDS):
-            # Saves that were under way may have pointed to the old packs once more.
-            if not (dirty := {pack for pack in dirty - self._stuck if pack not in self._deleted}):
-                break
-            time.sleep(_THOROUGH_PAUSE_SECONDS * 2**number)
-            self._read_again()
-            self._reclaim()
-            dirty = self._compact_all({p: item for p, item in list_packs(context).items() if p in dirty})
+        due = self._due(list_packs(context))
+        dirty = self._compact_all(due)
+        if self._thorough:
+            dirty = self._finish_erasing(dirty, examined=set(due))
         listed = list_packs(context)
         self._clear_hints(listed)
         try:
@@ -95,6 +90,27 @@ class Collection:
             self._written += compaction.bytes_to_move()
         return self._outcome(retention, stalled, listed, dry_run=True)
 
+    def _finish_erasing(self, dirty: set[bytes], examined: set[bytes]) -> set[bytes]:
+        """Go on until a round finds nothing to do, and return the packs that are still dirty.
+
+        Saves that were under way may have pointed to the old packs once more, and another collector may
+        have copied forgotten bytes out of them into packs that were not there to be examined.
+        """
+        for number in range(_THOROUGH_ROUNDS):
+            dirty -= self._stuck | self._deleted.keys()
+            if dirty:
+                time.sleep(_THOROUGH_PAUSE_SECONDS * 2**number)
+            self._read_again()
+            self._reclaim()
+            committed, listed = self._inventory.committed, list_packs(self._context)
+            suspects = dirty | {pack for pack in committed - examined if not self._is_own(pack)}
+            examined |= suspects
+            dirty = self._compact_all({pack: listed[pack] for pack in suspects & listed.keys()})
+            moved_meanwhile = (suspects & committed) - listed.keys()
+            if dirty <= self._stuck and not moved_meanwhile:
+                break
+        return dirty
+
     def _read_again(self) -> None:
         self._control, _ = read_control(self._context)
         self._inventory = take_inventory(self._context, self._job)
@@ -103,8 +119,11 @@ class Collection:
         # The store has its own clock, which must not keep anything from a gc with no grace.
         return not self._grace_ns or self._now_ns - item.modified * 1e9 >= self._grace_ns
 
+    def _is_own(self, pack: bytes) -> bool:
+        return pack[: layout.WRITER_ID_SIZE] in self._own_writers
+
     def _is_due(self, pack: bytes, item: ObjectInfo) -> bool:
-        return self._is_past_grace(item) or pack[: layout.WRITER_ID_SIZE] in self._own_writers
+        return self._is_past_grace(item) or self._is_own(pack)
 
     def _due(self, packs: Packs) -> Packs:
         busy = self._inventory.is_being_written
@@ -113,6 +132,8 @@ class Collection:
     def _reclaim(self) -> None:
         deleted, self._inventory = reclaim(self._context, self._job, self._inventory, self._is_due)
         self._deleted |= deleted
+        if read_control(self._context)[0].horizon > self._control.epoch:
+            self._read_again()  # Compaction could commit nothing under the old stamp.
 
     def _sweep(self) -> None:
         """A writer that loses a temporary file has to write it again, so those at work get a moment."""
@@ -182,6 +203,8 @@ class Collection:
             if pack and spent and not inventory.is_being_written(pack) and self._is_past_grace(item):
                 keys.append(item.key)
         live = {layout.PREFETCH + seen.key for seen in inventory.roots if seen.root.snapshot}
+        if self._thorough:  # Any list may have the paths of a snapshot that has been forgotten.
+            live.clear()
         store.delete([*keys, *(item.key for item in store.list(layout.PREFETCH) if item.key not in live)])
 
     def _insist(self, damaged: Set[bytes], busy: Set[bytes]) -> None:
@@ -192,8 +215,8 @@ class Collection:
             )
         if busy:
             raise ConflictError(
-                f"forgotten bytes remain in {layout.pack_key(min(busy))}, which a running save still uses; "
-                "run gc --thorough again once it has ended"
+                f"forgotten bytes remain in {layout.pack_key(min(busy))}, which a running save or gc "
+                "still uses; run gc --thorough again once it has ended"
             )
 
     def _outcome(self, retention: Retention, stalled: Set[bytes], listed: Packs, dry_run: bool) -> Collected:

@@ -78,7 +78,8 @@ class Compaction:
     def run(self, reservation: Reservation) -> int:
         """Return the bytes written. A root that has changed since the inventory is left as it is."""
         context, job = self._context, self._job
-        reservation.hold()
+        # While these stand, a thorough collector knows that their bytes may still be copied.
+        reservation.hold(self.leaving)
         with Tasks(job) as uploads:
             packs = PackWriter(context, uploads, reservation.writer, DEFAULT_LEVEL)
             try:
@@ -91,7 +92,7 @@ class Compaction:
             snapshot = seen.root.snapshot
             if snapshot and snapshot.manifest in now:
                 placed = snapshot.replace(manifest=now[snapshot.manifest])
-                switch_placement(context, reservation.writer, self._stamp, seen, placed)
+                switch_placement(context, reservation.writer, self._stamp, seen, placed, self.leaving)
 
         job.map(context.io, switch, self._roots)
         return packs.bytes_stored

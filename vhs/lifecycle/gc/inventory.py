@@ -24,9 +24,12 @@ class Inventory:
         self.writers = {intent.writer for intent in self.intents}
 
     @cached_property
+    def committed(self) -> set[bytes]:
+        return {pack for seen in self.roots if seen.root.snapshot for pack in seen.root.snapshot.packs()}
+
+    @cached_property
     def _used(self) -> set[bytes]:
-        used = {pack for seen in self.roots if seen.root.snapshot for pack in seen.root.snapshot.packs()}
-        return used.union(*(intent.packs for intent in self.intents))
+        return self.committed.union(*(intent.packs for intent in self.intents))
 
     def is_being_written(self, pack: bytes) -> bool:
         return pack[: layout.WRITER_ID_SIZE] in self.writers
