@@ -176,6 +176,19 @@ def test_reading_needs_no_right_to_write(new_host, workspace, relay, tmp_path):
     assert not any(request.fault for request in relay.requests)
 
 
+def test_only_gc_needs_the_right_to_delete(new_host, source, relay):
+    def refuse_deletes(request):
+        return Reply.error(403, "AccessDenied") if request.method in ("DELETE", "POST") else None
+
+    relay.rule = refuse_deletes
+    host = new_host()
+    first, second = (host.pack(write_tree(source, {"file": text}), name="agent") for text in "12")
+    host.forget(first.id)
+    assert [snapshot.id for snapshot in host.list()] == [second.id]
+    host.name_delete("agent")
+    assert len(host.list()) == 0
+
+
 def test_each_bad_setting_has_its_own_line_and_status(new_host, s3_url, relay, source):
     new_host()
     secret = os.environ["AWS_SECRET_ACCESS_KEY"]

@@ -40,7 +40,7 @@ def open_context(
     if stored is None and any(next(store.list(prefix), None) for prefix in (layout.SNAPSHOTS, layout.PACKS)):
         raise DamagedError(f"{where} holds snapshots, but its config is missing; put it back from a copy")
     if stored is None or is_foreign(stored.data):
-        raise NotFoundError(f"{where} is not a vhs repository, and is not empty; choose another --repo")
+        raise NotFoundError(f"{where} is not a vhs repository, and is not empty; choose another location")
     config = Config.decode(stored.data, f"the config of {where}")
     context = Context(store, config, config.unlock(key, where), cache, threads)
     if created:
@@ -60,7 +60,7 @@ def provide_key_file(store: Store, path: str) -> None:
             return
         raise EncryptionKeyError(
             f"{where} is not empty, and a new key in {printable(path)} would not open it; "
-            "set VHS_KEY_FILE to its key, or choose another --repo"
+            "set VHS_KEY_FILE to its key, or choose another location"
         )
     if write_new_key(path):
         warn(f"wrote a new key to {printable(path)}; keep a copy, since nothing can be restored without it")

@@ -6,12 +6,13 @@ Intents stay where they are, so a writer that is under way meets a conflict and 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from vhs.catalog.markers import id_at, marked_positions, marker_keys
 from vhs.catalog.roots import StoredRoot, read_root, update_root
 from vhs.context import Context
-from vhs.errors import DamagedError
+from vhs.errors import AccessDeniedError, DamagedError
 from vhs.format import layout
 from vhs.format.roots import Root, Stub
 from vhs.runtime.job import Job
@@ -33,9 +34,10 @@ def forget_snapshots(context: Context, job: Job, roots: Iterable[StoredRoot]) ->
         context.io, lambda pair: update_root(context, pair[0], partial(_forgotten, pair[0].root)), live
     )
     gone = [pair for pair, now in zip(live, left, strict=True) if now.root.snapshot is None]
-    context.store.delete(
-        key for own, snapshot in gone for key in marker_keys(context, snapshot, own.root.name)
-    )
+    with suppress(AccessDeniedError):  # The snapshots are gone, and gc clears markers that stay.
+        context.store.delete(
+            key for own, snapshot in gone for key in marker_keys(context, snapshot, own.root.name)
+        )
     return [snapshot.id for _, snapshot in gone]
 
 
