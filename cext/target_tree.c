@@ -35,7 +35,8 @@ static bool open_one_directory(struct target *target, uint32_t index, struct cur
         removexattr(inode_of(fd, true).path, XATTR_DEFAULT_ACL);
         close(fd);
     }
-    return slot->open_for_changes = true;
+    slot->open_for_changes = true;
+    return true;
 }
 
 static bool is_missing(const struct slot *slot) {

@@ -1,5 +1,6 @@
 /* Writing decoded frames into files. Each frame is decoded once, however many files use it. */
 #include <fcntl.h>
+#include <stdatomic.h>
 
 #include "target.h"
 
@@ -181,7 +182,7 @@ static bool write_file(struct target *target, uint32_t index, struct extent_run 
     uint64_t size = table_entry(target->wanted, index)->size;
     int error = write_extents(target, &output, run, plain);
     if (!error && !slot->on_disk && output.end < size && ftruncate(output.fd, size)) error = errno;
-    if (!error && !(slot->unwritten -= run.end - run.at))
+    if (!error && atomic_fetch_sub(&slot->unwritten, run.end - run.at) == run.end - run.at)
         target_set_metadata(target, index, inode_of(output.fd, false), output.fresh, batch, failure);
     if (close(output.fd) && !error) error = errno;
     return error ? fail_at_key(failure, error, "write", target_key(target, index)) : !failure->code;
