@@ -29,6 +29,7 @@ static const uint8_t *match_set(const uint8_t *at, const uint8_t *end, uint8_t c
     bool negated = at < end && (*at == '!' || *at == '^'), found = false, known = true;
     at += negated;
     int previous = -1;
+    const uint8_t *close = at; /* The next ']'. Searching afresh at each "[:" would take quadratic time. */
     for (const uint8_t *first = at; at < end && (*at != ']' || at == first); at++) {
         if (*at == '-' && previous >= 0 && at + 1 < end && at[1] != ']') {
             if (*++at == '\\' && ++at == end) return NULL;
@@ -37,8 +38,8 @@ static const uint8_t *match_set(const uint8_t *at, const uint8_t *end, uint8_t c
             continue;
         }
         if (*at == '[' && at + 1 < end && at[1] == ':') {
-            const uint8_t *close = memchr(at + 2, ']', end - at - 2);
-            if (close && close > at + 2 && close[-1] == ':') {
+            if (close < at + 2 && !(close = memchr(at + 2, ']', end - at - 2))) return NULL;
+            if (close > at + 2 && close[-1] == ':') {
                 found |= in_class(bytes_of(at + 2, close - at - 3), c, &known);
                 at = close;
                 previous = -1;
