@@ -113,18 +113,25 @@ static int compare_name(const void *name, const void *node, const struct listing
     return bytes_compare(*(const struct bytes *)name, node_name(listing, node));
 }
 
+static bool keep_ignore_file(struct scan *scan, struct bytes directory, const struct array *text,
+                             struct ignore_file **file) {
+    struct walk *walk = scan->walk;
+    pthread_mutex_lock(&walk->lock);
+    walk->ignore_bytes += directory.length + text->size + IGNORE_FILE_OVERHEAD;
+    bool fits = walk->ignore_bytes <= MAX_IGNORE_BYTES;
+    if (fits && !text->failed) *file = add_ignore_file(walk, directory, bytes_of(text->data, text->size));
+    pthread_mutex_unlock(&walk->lock);
+    if (!fits) return fail_here(scan, FAILURE_REFUSED, "the " IGNORE_FILE " files add up to over 16 MiB");
+    return *file || fail_memory(scan->failure);
+}
+
 static bool ask_for_rules(struct scan *scan, struct bytes directory, bool has_own,
                           struct ignore_file **file) {
     struct walk *walk = scan->walk;
     struct array text = {0};
     bool done = walk->find_rules(walk->rules_context, directory, scan->fd, has_own, &text) ||
                 fail_here(scan, ECANCELED, "list");
-    if (done && text.data) {
-        pthread_mutex_lock(&walk->lock);
-        *file = add_ignore_file(walk, directory, bytes_of(text.data, text.size));
-        pthread_mutex_unlock(&walk->lock);
-        done = *file || fail_memory(scan->failure);
-    }
+    if (done && text.data) done = keep_ignore_file(scan, directory, &text, file);
     array_free(&text);
     return done;
 }
@@ -148,14 +155,12 @@ static bool read_ignore_file(struct scan *scan, struct bytes directory, struct i
     while (text.size <= MAX_IGNORE_FILE && array_reserve(&text, 4096) &&
            (got = pread(fd, text.data + text.size, text.capacity - text.size, text.size)) > 0)
         text.size += got;
-    if (got < 0 || text.size > MAX_IGNORE_FILE) {
-        fail_here(scan, got < 0 ? errno : EFBIG, "read");
-    } else {
-        pthread_mutex_lock(&scan->walk->lock);
-        if (!text.failed) *file = add_ignore_file(scan->walk, directory, bytes_of(text.data, text.size));
-        pthread_mutex_unlock(&scan->walk->lock);
-        if (!*file) fail_memory(scan->failure);
-    }
+    if (got < 0)
+        fail_here(scan, errno, "read");
+    else if (text.size > MAX_IGNORE_FILE)
+        fail_here(scan, FAILURE_REFUSED, "an ignore file may have at most 1 MiB");
+    else
+        keep_ignore_file(scan, directory, &text, file);
     close(fd);
     array_free(&text);
     return *file;

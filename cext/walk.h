@@ -12,7 +12,9 @@
 #include "listing.h"
 #include "source.h"
 
-enum { MAX_IGNORE_FILE = 1 << 20 };
+/* A snapshot's root holds every ignore file. Each counts as its text, its directory's path and an overhead.
+ */
+enum { MAX_IGNORE_FILE = 1 << 20, MAX_IGNORE_BYTES = 16 << 20, IGNORE_FILE_OVERHEAD = 64 };
 
 struct ignore_file {
     struct array directory; /* Its path. */
@@ -43,6 +45,7 @@ struct walk {
     /* Results, complete once no step is running and one has reported the end. */
     struct listing found;
     struct array ignore_files; /* Owned pointers. */
+    size_t ignore_bytes;
     int64_t newest_ctime;
 
     int64_t started;

@@ -26,6 +26,8 @@ TRUST_FLUSH: int
 MAX_FRAME: int
 MAX_KEY: int
 MAX_CHUNK: int
+MAX_IGNORE_BYTES: int
+IGNORE_FILE_OVERHEAD: int
 
 class Failure(Exception):
     """An errno or FAILURE_ code; the verb that failed, or else the reason; and a relative path."""

@@ -13,6 +13,7 @@ from vhs.context import Context
 from vhs.errors import VhsError
 from vhs.format.control import Control
 from vhs.format.layout import WRITER_ID_SIZE
+from vhs.format.limits import MAX_INTENDED_PACKS
 from vhs.format.roots import Intent, Root
 from vhs.format.snapshots import SnapshotRecord
 
@@ -68,7 +69,10 @@ class Commit:
         def add_intent(root: Root) -> Root:
             if self._intent in root.intents:
                 return root  # Our own write, whose reply was lost.
-            return root.replace(intents=(*self._withdrawn(root).intents[1 - _MAX_INTENTS :], self._intent))
+            intents = (*self._withdrawn(root).intents[1 - _MAX_INTENTS :], self._intent)
+            while len(intents) > 1 and sum(len(intent.packs) for intent in intents) > MAX_INTENDED_PACKS:
+                intents = intents[1:]
+            return root.replace(intents=intents)
 
         self._published.pop(seen.key, None)
         self._declared[seen.key] = update_root(self._context, seen, add_intent)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from vhs import _core
 from vhs.content.frame_reader import FrameReader
 from vhs.errors import DamagedError
+from vhs.format import limits
 from vhs.format.pages import MAX_LEVEL, PageRef, decode_refs, unwrap_page
 from vhs.format.paths import own_range
 from vhs.format.records import Record
@@ -55,6 +56,7 @@ class Manifest:
         """The leaves that may hold anything in a half-open range, in order."""
         refs, level = [self.root], MAX_LEVEL + 1
         while level > 1 and refs:
+            limits.check_pages_to_read(refs, 1)
             self._read_interior([ref for ref in refs if ref not in self.interior])
             pages = [self.interior[ref] for ref in refs]
             if any(found != pages[0][0] or found >= level for found, _ in pages):
@@ -64,13 +66,19 @@ class Manifest:
                 if refs and position(refs[-1]) >= position(children[0]):
                     raise DamagedError("its manifest is malformed: its pages are out of order")
                 refs += overlapping(children, start, stop)
+        limits.check_pages_to_read(refs, 0)
         return refs
 
     def _read_interior(self, refs: list[PageRef]) -> None:
+        below: list[PageRef] = []
         for ref, level, content, placement in self.pages(refs):
             children = decode_refs(content, placement, ref.describe()) if level else []
-            if not children or position(children[0]) != position(ref):
+            entries = sum(child.entries for child in children)
+            if not children or position(children[0]) != position(ref) or entries != ref.entries:
                 raise DamagedError(f"{ref.describe()} is malformed: it does not fit its parent")
+            below += children
+            if len(below) > limits.MAX_PAGES:
+                limits.check_pages_to_read(below, level - 1)
             self.interior[ref] = level, children
 
     def pages(self, refs: Iterable[PageRef]) -> Iterator[tuple[PageRef, int, bytes, bytes]]:
@@ -126,7 +134,13 @@ class Manifest:
 def add_leaf(table: _core.Table, ref: PageRef, level: int, content: bytes, placement: bytes) -> None:
     if level:
         raise DamagedError(f"{ref.describe()} is malformed: it is not a leaf")
+    if ref.length > limits.MAX_LEAF:
+        raise DamagedError(f"{ref.describe()} is malformed: it has over {limits.MAX_LEAF:,} bytes")
+    before = len(table)
     try:
         table.add_page(content, placement, ref.first_key, ref.first_offset)
     except _core.Failure as failure:
         raise malformed(failure, ref.describe()) from None
+    # Limits go by the declared count. A continuation may add a partial entry, which that leaves out.
+    if len(table) - before - ref.entries not in (0, bool(ref.first_offset)):
+        raise DamagedError(f"{ref.describe()} is malformed: it does not fit its parent")

@@ -12,10 +12,9 @@ from vhs import _core
 from vhs.content.manifest import Manifest, add_leaf, malformed, position
 from vhs.content.pack_writer import PackWriter
 from vhs.context import Context
-from vhs.errors import UnsupportedError
-from vhs.format import wire
+from vhs.format import limits, wire
 from vhs.format.packs import METADATA
-from vhs.format.pages import Draft, PageRef, content_id, draft_interior, wrap_page
+from vhs.format.pages import USAGE_SIZE, Draft, PageRef, content_id, draft_interior, wrap_page
 from vhs.format.records import Frame, Record
 from vhs.runtime.job import Job
 
@@ -54,10 +53,12 @@ class ManifestWriter:
     def write_pages(self, leaves: Iterable[PageRef | Draft]) -> PageRef:
         """Store the leaves that are drafts and the pages above them all, and return the top one."""
         refs, level = self.place(leaves), 0
+        limits.check_pages_to_save(refs, level)
         while not level or len(refs) > 1:
             level += 1
             groups = _group(refs, level)
             refs = self.place(self._interior.get(group) or draft_interior(level, group) for group in groups)
+            limits.check_pages_to_save(refs, level)
         return refs[0]
 
     def _edit(self, base: Manifest, edits: _core.Table) -> Iterator[PageRef | Draft]:
@@ -82,7 +83,7 @@ class ManifestWriter:
 
         def flush() -> None:
             if len(frame) > _core.MAX_FRAME - self._context.protection.overhead:
-                raise UnsupportedError("the snapshot needs more packs than a manifest can list; split it up")
+                raise limits.too_large_to_save(f"a manifest page of over {_core.MAX_FRAME:,} bytes")
             plain = bytes(frame)
             placed = self._packs.add(plain, METADATA)
             self._context.recent_frames.add(placed, plain)
@@ -101,6 +102,8 @@ class ManifestWriter:
                 # A page in the middle of a file says neither which file nor where.
                 refs.append(known._replace(first_key=page.first_key, first_offset=page.first_offset))
                 continue
+            if len(page.usage) > limits.MAX_PACKS * USAGE_SIZE:
+                raise limits.too_large_to_save(f"data in over {limits.MAX_PACKS:,} packs")
             data = wrap_page(page)
             waiting.append(len(refs))
             content = (page.first_key, page.first_offset, identity, page.entries, page.file_bytes)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from vhs.format import wire
 from vhs.format.layout import PACK_ID_SIZE
+from vhs.format.limits import MAX_ITEMS, check_object
 from vhs.value import Value
 
 _MAGIC = b"VHSG"
@@ -47,7 +48,7 @@ class Control(Value):
             wire.sequence(wire.number(epoch) + encode_packs(packs) for epoch, packs in self.doomed),
             encode_packs(self.damaged),
         )
-        return wire.wrap(_MAGIC, b"".join(fields))
+        return check_object(wire.wrap(_MAGIC, b"".join(fields)), "the repository's `gc` object")
 
     @staticmethod
     def decode(data: bytes, what: str) -> Control:
@@ -58,6 +59,6 @@ class Control(Value):
             horizon=reader.number(),
             run=reader.string(),
             condemned=decode_packs(reader),
-            doomed=tuple((reader.number(), decode_packs(reader)) for _ in reader.count()),
+            doomed=tuple((reader.number(), decode_packs(reader)) for _ in reader.count(MAX_ITEMS)),
             damaged=decode_packs(reader),
         )

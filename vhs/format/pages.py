@@ -17,7 +17,7 @@ _MAGIC = b"VHSP"
 _REF_CONTENT = struct.Struct("<32sQQQI")
 _REF_PLACEMENT = struct.Struct("<16sIIIIIQI")
 _USAGE = struct.Struct("<16sQ")
-_LARGEST = (1 << 64) - 1
+USAGE_SIZE = _USAGE.size
 
 
 class PageRef(NamedTuple):
@@ -124,10 +124,10 @@ def draft_interior(level: int, children: Sequence[PageRef]) -> Draft:
     usage = sorted(pack_usage(children).items())
     return Draft(
         *encode_refs(children),
-        usage=b"".join(_USAGE.pack(pack, min(used, _LARGEST)) for pack, used in usage),
+        usage=b"".join(_USAGE.pack(pack, min(used, wire.MAX_NUMBER)) for pack, used in usage),
         first_key=children[0].first_key,
         first_offset=children[0].first_offset,
         entries=sum(child.entries for child in children),
-        file_bytes=sum(child.file_bytes for child in children) & _LARGEST,
+        file_bytes=sum(child.file_bytes for child in children) & wire.MAX_NUMBER,
         level=level,
     )

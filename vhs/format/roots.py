@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from vhs.format import wire
 from vhs.format.control import NONCE_SIZE, decode_packs, encode_packs
 from vhs.format.layout import SNAPSHOT_ID_SIZE, WRITER_ID_SIZE
+from vhs.format.limits import MAX_ITEMS, check_object
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
 from vhs.value import FrozenTags, Value
@@ -105,7 +106,7 @@ class Root(Value):
             _optional(self.lease.encode() if self.lease else None),
             _optional(self.stub.encode() if self.stub else None),
         )
-        return wire.wrap(_MAGIC, b"".join(fields))
+        return check_object(wire.wrap(_MAGIC, b"".join(fields)), "a root")
 
     @staticmethod
     def decode(data: bytes, protection: Protection, what: str) -> Root:
@@ -118,10 +119,10 @@ class Root(Value):
                 Intent(
                     writer=reader.fixed(WRITER_ID_SIZE), time_ns=reader.number(), packs=decode_packs(reader)
                 )
-                for _ in reader.count()
+                for _ in reader.count(MAX_ITEMS)
             ),
             name=reader.text(),
-            tags=FrozenTags((reader.text(), reader.text()) for _ in reader.count()),
+            tags=FrozenTags((reader.text(), reader.text()) for _ in reader.count(MAX_ITEMS)),
             changed_ns=reader.number(),
             lifetime_ns=reader.number() if reader.number() else None,
             keep_last=reader.number() or None,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 
-from vhs.format import wire
+from vhs import _core
+from vhs.format import limits, wire
 from vhs.format.layout import SNAPSHOT_ID_SIZE
-from vhs.format.pages import PageRef, decode_refs, encode_refs, pack_usage
+from vhs.format.pages import USAGE_SIZE, PageRef, decode_refs, encode_refs, pack_usage
 from vhs.format.paths import is_valid_name
 from vhs.format.protection import Protection
 from vhs.value import Value
@@ -21,6 +22,10 @@ class Exclusions(Value):
 
     patterns: bytes = b""
     ignore_files: tuple[tuple[bytes, bytes], ...] = ()
+
+    def are_too_large(self) -> bool:
+        size = sum(len(path) + len(text) + _core.IGNORE_FILE_OVERHEAD for path, text in self.ignore_files)
+        return max(size, len(self.patterns)) > _core.MAX_IGNORE_BYTES
 
 
 class SnapshotRecord(Value):
@@ -45,6 +50,8 @@ class SnapshotRecord(Value):
         exclusions: Exclusions,
         nonce: bytes | None = None,
     ) -> SnapshotRecord:
+        if exclusions.are_too_large():
+            raise limits.too_large_to_save(f"over {_core.MAX_IGNORE_BYTES:,} bytes of exclusions")
         content, placement = encode_refs([manifest])
         files = sorted(exclusions.ignore_files)
         fields = (
@@ -79,10 +86,16 @@ class SnapshotRecord(Value):
             reader.string(),
             reader.string(),
         )
-        files = tuple((reader.string(), reader.string()) for _ in reader.count())
+        most_files = _core.MAX_IGNORE_BYTES // _core.IGNORE_FILE_OVERHEAD
+        files = tuple((reader.string(), reader.string()) for _ in reader.count(most_files))
+        exclusions = Exclusions(patterns=patterns, ignore_files=files)
+        if exclusions.are_too_large():
+            raise reader.malformed("its exclusions are too large")
         manifest, *others = decode_refs(reader.string(), placement[:-_SLACK_SIZE], what)
         if others or manifest[:2] != (b"", 0) or len(parent) not in (0, SNAPSHOT_ID_SIZE):
             raise reader.malformed("its manifest or its parent is invalid")
+        if len(manifest.usage) > limits.MAX_PACKS * USAGE_SIZE:
+            raise reader.malformed(f"it needs over {limits.MAX_PACKS:,} packs")
         if (file_name and not is_valid_name(file_name)) or list(files) != sorted(files):
             raise reader.malformed("its file name or its exclusions are invalid")
         return SnapshotRecord(
@@ -91,7 +104,7 @@ class SnapshotRecord(Value):
             parent=parent.hex() or None,
             time_ns=time_ns,
             file_name=file_name,
-            exclusions=Exclusions(patterns=patterns, ignore_files=files),
+            exclusions=exclusions,
             manifest=manifest,
             slack=int.from_bytes(placement[-_SLACK_SIZE:], "little"),
         )

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from vhs.errors import DamagedError, UnsupportedError
 
 VERSION = 1
+MAX_NUMBER = (1 << 64) - 1
 
 _HEADER = struct.Struct("<4sHBB")
 _CHECKSUM = struct.Struct("<Q")
@@ -43,7 +44,7 @@ def unwrap(magic: bytes, data: bytes, what: str, known_flags: int = 0) -> Reader
 
 
 def number(value: int) -> bytes:
-    if not 0 <= value < 1 << 64:
+    if not 0 <= value <= MAX_NUMBER:
         raise OverflowError(f"{value} does not fit in 64 bits")
     out = bytearray()
     while value >= 0x80:
@@ -92,7 +93,7 @@ class Reader:
         for shift in range(0, 64, 7):
             byte = self.fixed(1)[0]
             value |= (byte & 0x7F) << shift
-            if byte < 0x80 and value < 1 << 64:
+            if byte < 0x80 and value <= MAX_NUMBER:
                 return value
         raise self.malformed("a number is too large")
 
@@ -105,9 +106,11 @@ class Reader:
         except UnicodeDecodeError:
             raise self.malformed("a text is not UTF-8") from None
 
-    def count(self) -> range:
+    def count(self, most: int = MAX_NUMBER) -> range:
         """The length of a sequence, to loop over."""
         count = self.number()
         if count > len(self._data) - self._at:
             raise self.malformed("it ends too soon")
+        if count > most:
+            raise self.malformed(f"a list has over {most:,} items")
         return range(count)

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
+from typing import Literal, get_args
 
 from vhs.errors import DamagedError
 from vhs.mount import system
@@ -38,6 +38,17 @@ class MountRecord(Value):
     @property
     def writable(self) -> bool:
         return self.kind in ("images", "tree")
+
+    def checked(self) -> MountRecord:
+        optional = [text for text in (self.pin, self.saved, self.only_image, self.clean) if text is not None]
+        texts = (self.directory, self.repository, self.scope, self.snapshot, *optional)
+        if not (
+            self.kind in get_args(Kind)
+            and all(isinstance(text, str) for text in texts)
+            and all(isinstance(number, int) for number in (self.pid, *(self.images or ())))
+        ):
+            raise TypeError("a field has the wrong type")
+        return self
 
 
 class MountState:
@@ -80,10 +91,10 @@ class MountState:
     def read(self) -> MountRecord | None:
         try:
             with open(self._record, "rb") as file:
-                return MountRecord(**json.load(file))
+                return MountRecord(**json.load(file)).checked()
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise DamagedError(
                 f"{printable(self._record)}, the record of the mount on {printable(self.directory)}, is "
                 "damaged; copy any writes out of its folder, then run `vhs unmount --discard`"

@@ -11,14 +11,17 @@ import errno
 import fcntl
 import os
 import re
+import stat
 import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from vhs.errors import DamagedError
 from vhs.format.records import Record
 from vhs.mount import system
+from vhs.runtime.messages import printable
 
 BLOCK = 4096
 
@@ -52,6 +55,7 @@ class WrittenBlocks:
     """Threads may share one. `read_saved` fills a buffer from the mounted snapshot's file."""
 
     def __init__(self, stem: str, flags: int = 0) -> None:
+        self._stem = stem
         self.data = os.open(f"{stem}.data", os.O_RDWR | flags, 0o600)
         self._map = os.open(f"{stem}.map", os.O_RDWR | flags, 0o600)
         self._lock = threading.Lock()
@@ -77,8 +81,19 @@ class WrittenBlocks:
         return os.fstat(self.data).st_size
 
     def describe(self, saved: Record) -> Record:
-        mode, uid, gid, mtime, mtime_ns = _ATTRIBUTES.unpack(os.pread(self._map, _ATTRIBUTES.size, 0))
+        mode, uid, gid, mtime, mtime_ns = self._attributes()[1:6]
         return saved._replace(mode=mode, uid=uid, gid=gid, mtime=mtime, mtime_ns=mtime_ns, size=self.size())
+
+    def _attributes(self) -> Record:
+        data = os.pread(self._map, _ATTRIBUTES.size, 0)
+        if len(data) == _ATTRIBUTES.size:
+            record = Record(b"", *_ATTRIBUTES.unpack(data))
+            if record.mode & ~0o7777 == stat.S_IFREG and record.mtime_ns < 10**9:
+                return record
+        raise DamagedError(
+            f"{printable(self._stem)}.map, the list of an image's written blocks, is damaged; "
+            "copy what you need out of the mount, then run `vhs unmount --discard`"
+        )
 
     def read_into(self, buffer: memoryview, offset: int, read_saved: ReadSaved) -> int:
         """`buffer` holds zeros, which stay where the image has outgrown the snapshot's file."""
@@ -112,7 +127,7 @@ class WrittenBlocks:
             self._store_attributes(change)
 
     def _store_attributes(self, change: Callable[[Record], Record]) -> None:
-        record = change(Record(b"", *_ATTRIBUTES.unpack(os.pread(self._map, _ATTRIBUTES.size, 0))))
+        record = change(self._attributes())
         _write_all(self._map, _ATTRIBUTES.pack(*record[1:6]) + DIRTY, 0)
 
     @contextmanager

@@ -23,6 +23,7 @@ from vhs.format.control import Control
 from vhs.format.frames import MAX_LEVEL
 from vhs.format.pages import PageRef
 from vhs.format.snapshots import Exclusions, SnapshotRecord
+from vhs.format.wire import MAX_NUMBER
 from vhs.pack.credentials import new_credentials, warn_of_credentials
 from vhs.pack.reuse import Reuse
 from vhs.pack.scatter import is_scattered, slack_after
@@ -157,7 +158,7 @@ class Attempt:
             manifest,
             parent.id if parent else None,
             # A host whose clock is behind still lists after its parent.
-            max(time.time_ns(), parent.time_ns + 1 if parent else 0),
+            min(max(time.time_ns(), parent.time_ns + 1 if parent else 0), MAX_NUMBER),
             content.file_name,
             content.exclusions,
         )

@@ -139,6 +139,8 @@ class Scan(Value):
             errno.EMFILE: "; raise `ulimit -n`, or lower --threads",
         }
         where = printable(self.sources.host_path(path))
+        if code == _core.FAILURE_REFUSED:
+            return SourceError(f"cannot save {where}: {verb}; remove some, or leave out their directories")
         return SourceError(f"cannot {verb} {where}: {os.strerror(code)}{remedies.get(code, '')}")
 
 

@@ -88,6 +88,9 @@ class Remains:
                 raise DamagedError("its levels are out of order")
             if level:
                 children = decode_refs(content, placement, ref.describe())
+                # Or one page could be listed many times at each level, and be visited without end.
+                if position(children[0]) != position(ref) or (stop and position(children[-1]) >= stop):
+                    raise DamagedError("its pages are out of order")
             else:
                 add_leaf(table, ref, level, content, placement)
         except signs_of_loss(self._frames):

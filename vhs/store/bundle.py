@@ -10,9 +10,8 @@ from vhs.errors import AccessDeniedError, DamagedError, NotFoundError
 from vhs.format import bundles
 from vhs.format.bundles import BundleIndex, Place
 from vhs.runtime.messages import printable
+from vhs.store.keys import MAX_READ_BYTES
 from vhs.store.protocol import ObjectInfo, Versioned
-
-_LARGEST_WHOLE_READ = 64 << 20
 
 
 class BundleStore:
@@ -27,7 +26,7 @@ class BundleStore:
         self._start = start
 
     def read(self, key: str) -> Versioned | None:
-        data = self.read_range(key, 0, _LARGEST_WHOLE_READ)
+        data = self.read_range(key, 0, MAX_READ_BYTES)
         return None if data is None else Versioned(data, "")
 
     def read_range(self, key: str, start: int, length: int) -> bytes | None:
@@ -36,7 +35,10 @@ class BundleStore:
             return None
         start = max(0, place.size + start) if start < 0 else min(start, place.size)
         return _read(
-            self._file, self._start + place.offset + start, min(length, place.size - start), self.location
+            self._file,
+            self._start + place.offset + start,
+            min(length, place.size - start, MAX_READ_BYTES),
+            self.location,
         )
 
     def list(self, prefix: str, after: str = "") -> Iterator[ObjectInfo]:

@@ -7,8 +7,8 @@ from vhs.errors import UsageError
 MAX_KEY_DEPTH = 16
 _MAX_COMPONENT_LENGTH = 255
 
-# Far above any object that vhs writes. A huge file in an object's place must not exhaust memory.
-MAX_READ_BYTES = 1 << 30
+# Above any object that vhs writes. A huge file in an object's place must not exhaust memory.
+MAX_READ_BYTES = 64 << 20
 
 
 def is_component(name: str) -> bool:

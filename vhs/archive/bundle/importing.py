@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from xxhash import xxh3_64
 
+from vhs import _core
 from vhs.archive.bundle.appending import context_beside
 from vhs.archive.bundle.thickening import find_base, thickened
 from vhs.archive.limits import Limits
@@ -17,7 +18,7 @@ from vhs.catalog.refs import Located, find_by_id, located_in, relocate, resolve
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root
 from vhs.catalog.spelling import check_tags
 from vhs.content.browsing import describe, manifest_of
-from vhs.content.manifest import check_tree
+from vhs.content.manifest import add_leaf, check_tree
 from vhs.context import Context
 from vhs.errors import ConflictError, DamagedError, UsageError
 from vhs.format import bundles, layout
@@ -150,8 +151,17 @@ class BundleImport:
 
     def _inspect(self, bundle: Context, located: Located, relatives: list[Located]) -> tuple[str, ...]:
         """Refuse a manifest that could not be restored. Return its new credential files."""
-        table = manifest_of(bundle, self._job, located).load()
-        self._limits.expect_entries(len(table))
+        manifest, table, limits = (
+            manifest_of(bundle, self._job, located),
+            _core.Table(),
+            self._limits.afresh(),
+        )
+        leaves = manifest.leaves()
+        limits.count_metadata(sum(leaf.length for leaf in leaves))
+        for page in manifest.pages(leaves):
+            before = len(table)
+            add_leaf(table, *page)
+            limits.count_metadata(sum(len(table.key(index)) for index in range(before, len(table))))
         check_tree(table, bool(located.snapshot.file_name))
         return new_credentials(table, (manifest_of(self._context, self._job, other) for other in relatives))
 

@@ -11,15 +11,17 @@ from functools import partial
 
 from vhs.catalog.roots import read_control, update_control
 from vhs.context import Context
-from vhs.errors import VhsError
+from vhs.errors import DamagedError, VhsError
 from vhs.format import layout
 from vhs.format.control import NONCE_SIZE, Control
+from vhs.format.wire import MAX_NUMBER
 from vhs.lifecycle.gc.inventory import Inventory, list_packs, take_inventory
 from vhs.runtime.job import Job
 from vhs.store import ObjectInfo
 
 # Every commit reads the `gc` object, so it is kept small.
 _CONDEMNED_A_RUN = 16_384
+_DOOMED_A_CALL = 1 << 20  # All stay listed until they are deleted.
 _REMEMBERED_PACKS = 4096
 _REMEMBERED_EPOCHS = 256
 _PATIENCE_FACTOR = 8  # So much more is remembered while a long save would be sent back by forgetting.
@@ -40,6 +42,7 @@ def reclaim(
     # A damaged pack may be missing. Once it is doomed it need not be remembered as damaged.
     waiting = {pack for pack, item in listed.items() if is_due(pack, item)} | control.damaged
     waiting = {pack for pack in waiting - control.doomed_packs() if not inventory.holds(pack)}
+    waiting = set(sorted(waiting)[:_DOOMED_A_CALL])
     tries = 0
     while waiting and tries < _TRIES:
         chosen = frozenset(sorted(waiting)[:_CONDEMNED_A_RUN])
@@ -76,6 +79,8 @@ def _doom(run: bytes, is_held: Callable[[bytes], bool], control: Control) -> Con
     doomed = frozenset(pack for pack in control.condemned if not is_held(pack))
     if not doomed:
         return ended
+    if control.epoch == MAX_NUMBER:
+        raise DamagedError("the repository's `gc` object is malformed: its epoch cannot go any higher")
     epoch = control.epoch + 1
     return ended.replace(epoch=epoch, doomed=(*control.doomed, (epoch, doomed)))
 
