@@ -1,9 +1,12 @@
 import os
 import subprocess
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 
+import vhs
 from tests.support.mounts import mounts_under
 from tests.support.needs import need_program
 from tests.support.trees import write_tree
@@ -59,3 +62,39 @@ def test_without_fuse_or_rights_the_remedy_is_named(mounts, repo, source, tmp_pa
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert remedy in done.stderr
     assert not repo.pin_list()
+
+
+ORDINARY_USER = """
+    mount -t tmpfs none /mnt && mknod -m 666 /mnt/fuse c 10 229 && mount --bind /mnt/fuse /dev/fuse &&
+    exec setpriv --reuid=65534 --regid=65534 --clear-groups env "$@"
+"""
+SESSION = """
+    python=$1 && cd && vhs() { "$python" -m vhs "$@" --quiet; }
+    trap 'fusermount3 -quz shown || true' EXIT
+    mkdir tree && echo old > tree/file && chmod 644 tree/file
+    vhs mount "$(vhs pack tree)" shown && cat shown/file && ! test -x shown/file && vhs unmount shown
+    vhs mount "$(vhs pack tree/file)" shown --writable && echo new >> shown/file
+    vhs cat "$(vhs pack shown)" && vhs unmount shown
+    vhs mount "$(vhs pack tree)" shown --writable 2>&1 || ! grep vhs: /proc/self/mounts | grep /mnt/
+"""
+
+
+def test_an_ordinary_user_mounts_through_fusermount(mounts):
+    """In a mount namespace of its own, where /dev/fuse is open to all, as on most hosts."""
+    need_program("fusermount3", "unshare", "setpriv")
+
+    def as_user(*command):
+        words = ["timeout", "100", "unshare", "--mount", "sh", "-c", ORDINARY_USER, "sh", *command]
+        libraries = f"{Path(vhs.__file__).parents[1]}:{sysconfig.get_path('platlib')}"
+        settings = {"HOME": "/mnt", "PATH": "/usr/bin:/usr/sbin:/bin:/sbin", "PYTHONPATH": libraries}
+        return subprocess.run(words, cwd="/", env=settings, capture_output=True, text=True)
+
+    usable = [
+        path for path in (sys.executable, "python3") if not as_user(path, "-c", "import vhs").returncode
+    ]
+    if not usable:
+        pytest.skip("other users cannot read this Python or this checkout")
+    done = as_user("sh", "-ec", SESSION, "sh", usable[0])
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("old\nold\nnew\n")
+    assert "needs root" in done.stdout
