@@ -96,6 +96,18 @@ def test_unsaved_blocks_survive_a_killed_daemon(mounts, repo, image):
     assert image.read_bytes() == repo.cat(repo.pack(image)) == expected
 
 
+def test_a_save_after_a_power_failure_equals_the_mount(mounts, repo, image, tmp_path):
+    write_at(image, 0, b"first")
+    repo.pack(image, name="vm")
+    write_at(image, 500_000, b"unsaved")
+    mounts.kill(mounts.last.pid)
+    (data,) = tmp_path.glob("state*/mounts/*/*.data")
+    write_at(data, 0, b"later")  # The block reached the disk, and its state did not.
+    mounts("vm", image.parent, writable=True)
+    assert repo.cat(repo.pack(image)) == uncached(image)
+    assert repo.pack(image).bytes_read == 0
+
+
 def test_the_parts_of_a_vm_are_each_an_image(mounts, repo, source):
     write_tree(source, {"disk": noise(SIZE), "memory": noise(SIZE, 1), "state": "registers"})
     shown = mounts(repo.pack(parts={path.name: path for path in source.iterdir()}), writable=True)

@@ -4,6 +4,7 @@ import random
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -118,6 +119,57 @@ def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mi
     repo.unmount(shown)
 
 
+def test_a_mount_that_a_container_still_has_keeps_its_writes(mounts, repo, base, monkeypatch):
+    monkeypatch.setattr("vhs.mount.unmounting._EXIT_SECONDS", 0)
+    shown, bound = mounts("work", writable=True), mounts.new_path()
+    bound.mkdir()
+    subprocess.run(["mount", "--bind", shown, bound], check=True)
+
+    with pytest.raises(vhs.VhsError, match="still mounted elsewhere"):
+        repo.unmount(shown)
+    with pytest.raises(vhs.TargetError, match="still in use"):
+        repo.mount("work", shown, writable=True)
+    (bound / "late").write_text("late")
+    subprocess.run(["umount", bound], check=True)
+
+    assert repo.cat(repo.pack(mounts("work", shown, writable=True)), "late") == b"late"
+
+
+def test_writes_deeper_than_any_path_are_found_again_and_saved(mounts, repo, source, monkeypatch):
+    names = ["x" * 200] * 45
+
+    def descend(top):
+        monkeypatch.chdir(top)
+        for name in names:
+            os.makedirs(name, exist_ok=True)
+            os.chdir(name)
+
+    descend(write_tree(source, {"near": "old"}))
+    os.link(source / "near", "far")
+    shown = mounts(base := repo.pack(source), writable=True)
+    (shown / "near").write_text("new")
+    descend(shown)
+    os.close(os.open("added", os.O_CREAT))
+    os.chdir(source)
+    mounts.kill(mounts.last.pid)
+
+    saved = repo.pack(mounts(base, shown, writable=True))
+
+    assert [repo.cat(saved, "/".join([*names, name])) for name in ("far", "added")] == [b"new", b""]
+    repo.unmount(shown)
+
+
+def test_a_fork_outlasts_gc_and_the_fork_that_started_its_daemon(mounts, repo, base, source):
+    (source / "big").unlink()
+    smaller = repo.pack(source)
+    first, second = mounts(smaller, writable=True), mounts(smaller, writable=True)
+    repo.unmount(first)
+    repo.name_delete("work")
+    repo.forget(smaller)
+    assert repo.gc(grace=0, thorough=True).packs_compacted
+    assert_same_tree(source, second)
+
+
 def test_a_second_write_through_a_mapping_is_unsaved(mounts, repo, base):
     shown = mounts("work", writable=True)
     with (shown / "big").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
@@ -225,3 +277,30 @@ def test_random_operations_agree_with_a_plain_directory(mounts, repo, source, se
         if chooser.random() < 0.2:
             repo.unmount(shown)
             mounts("work", shown, writable=True)
+
+
+def test_writes_that_race_a_save_are_in_it_or_still_unsaved(mounts, repo, source):
+    chooser = random.Random(0)
+    for _ in range(100):
+        outcome(random_operation(chooser, source), source)
+    repo.pack(source, name="work")
+
+    def work(shown):
+        for _ in range(40):
+            operation = random_operation(chooser, source)
+            outcome(operation, source)
+            outcome(operation, shown)
+
+    for _ in range(3):
+        shown = mounts("work", writable=True)
+        with ThreadPoolExecutor(1) as pool:
+            working = pool.submit(work, shown)
+            while not working.done():
+                repo.pack(shown, name="work")
+            working.result()
+        try:
+            repo.unmount(shown)
+        except vhs.ConflictError:
+            repo.pack(shown, name="work")
+            repo.unmount(shown)
+        assert timeless(mounts.restored("work")) == timeless(source)

@@ -19,7 +19,7 @@ from vhs.mount import images, pins, system, trees, upper
 from vhs.mount.launch import Launch, Orders
 from vhs.mount.places import state_folder
 from vhs.mount.state import MountRecord, MountState
-from vhs.mount.unmounting import Reopen, describe, has_unsaved, is_served, release
+from vhs.mount.unmounting import Reopen, await_end, describe, has_unsaved, is_served, release
 from vhs.mount.written_blocks import WrittenBlocks
 from vhs.results.mounts import Mount
 from vhs.runtime.job import Job
@@ -73,7 +73,7 @@ class Mounting:
         if state.is_mounted():
             # A dead FUSE mount is of no use to anyone, but an overlay still takes writes.
             system.unmount(state.directory, even_if_busy=earlier.kind != "tree")
-        if earlier.kind == "images" and not state.await_daemon_exit(2.0):
+        if earlier.writable and not await_end(state, earlier, 2.0):
             raise TargetError(f"the last mount on {self._where} is still in use; stop what uses it")
         if has_unsaved(state, earlier):
             return True
@@ -130,7 +130,8 @@ class Mounting:
             control = None
         else:
             located = resolve(context, record.snapshot)
-            self._state.write(record := record.replace(pin=pins.new_pin_id() if options.pin else None))
+            record = record.replace(pin=pins.new_pin_id() if options.pin else None)
+        self._state.write(record := record.replace(recovered=True))
         self._make_directory()
         mounted = describe(self._attach(record, located, control))
         note(f"found the unsaved writes of an earlier mount on {self._where}")

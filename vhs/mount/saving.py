@@ -120,7 +120,7 @@ class MountSave:
                 scan=scan.replace(sources=shown), lower=lambda: self._mounted(context), aliases_linked=True
             )
             saved = self._save(context, options, produce)
-        state.write(record.replace(saved=saved.id, clean=surveyed))
+        state.write(record.replace(saved=saved.id, clean=surveyed, recovered=False))
         return saved
 
     def _save_images(
@@ -143,7 +143,8 @@ class MountSave:
                 os.fsync(file)  # What was written through a mapping has yet to reach the daemon.
 
         def produce(attempt: Attempt) -> Content:
-            earlier = None if scan.rehash else self._last_saved(attempt)
+            # A power failure may have kept a block and lost its state, or the other way round.
+            earlier = None if scan.rehash or self._record.recovered else self._last_saved(attempt)
             usable = earlier is not None and attempt.reuse.admit(earlier) is not None
             under = earlier if earlier and usable else self._mounted(context)
             patches = {}
@@ -162,7 +163,7 @@ class MountSave:
         ) as sources:
             saved = self._save(context, options, produce)
         # In this order, a crash only leaves blocks to be saved once more.
-        state.write(self._record.replace(saved=saved.id))
+        state.write(self._record.replace(saved=saved.id, recovered=False))
         for image in written.values():
             image.finish_save()
         return saved

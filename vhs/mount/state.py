@@ -31,6 +31,7 @@ class MountRecord(Value):
     pin: str | None = None
     pid: int = 0
     saved: str | None = None  # The snapshot that it was last saved as.
+    recovered: bool = False  # Since the last save.
     images: list[int] | None = None  # Their node numbers.
     only_image: str | None = None  # Its path, if the snapshot is one file.
     clean: str | None = None  # The survey of a tree's upper layer when it last had nothing to save.
@@ -61,7 +62,7 @@ class MountState:
         self.upper = f"{self.folder}/upper"
         self.work = f"{self.folder}/work"
         self.log = f"{self.folder}/log"
-        self._record = f"{self.folder}/mount.json"
+        self.record_path = f"{self.folder}/mount.json"
         self._daemon = f"{self.folder}/daemon.lock"
 
     def image(self, number: int) -> str:
@@ -90,13 +91,13 @@ class MountState:
 
     def read(self) -> MountRecord | None:
         try:
-            with open(self._record, "rb") as file:
+            with open(self.record_path, "rb") as file:
                 return MountRecord(**json.load(file)).checked()
         except FileNotFoundError:
             return None
         except (ValueError, TypeError, RecursionError) as error:
             raise DamagedError(
-                f"{printable(self._record)}, the record of the mount on {printable(self.directory)}, is "
+                f"{printable(self.record_path)}, the record of the mount on {printable(self.directory)}, is "
                 "damaged; copy any writes out of its folder, then run `vhs unmount --discard`"
             ) from error
 
@@ -104,11 +105,11 @@ class MountState:
         """Durably, since it is the way back to a pin and to unsaved writes."""
         with suppress(FileExistsError):
             os.mkdir(self.folder, 0o700)
-        with open(draft := f"{self._record}.new", "w") as file:
+        with open(draft := f"{self.record_path}.new", "w") as file:
             file.write(json.dumps(record.as_dict()))
             file.flush()
             os.fsync(file.fileno())
-        os.rename(draft, self._record)
+        os.rename(draft, self.record_path)
         if record.writable:
             folder = os.open(self.folder, os.O_RDONLY)
             try:
@@ -119,7 +120,7 @@ class MountState:
     def remove(self) -> None:
         """The record goes first, so what an interruption leaves is never taken for a mount."""
         with suppress(FileNotFoundError):
-            os.unlink(self._record)
+            os.unlink(self.record_path)
         if os.path.exists(self.folder):
             import subprocess
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from vhs.errors import TargetError, UnsupportedError, VhsError
 from vhs.runtime.messages import printable
@@ -15,6 +17,7 @@ _READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_ATIME = 1, 2, 4, 1024
 _DETACH, _NO_FOLLOW = 2, 8
 _AT_CWD, _AT_NO_FOLLOW = -100, 0x100
 _TIME_NOW, _TIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
+_LONGEST_PATH = 4095 - 256  # Which leaves room for one more name.
 _DEVICE = "/dev/fuse"
 _HELPER = "fusermount3"
 
@@ -110,6 +113,18 @@ def sources_at(directory: str) -> list[str]:
     with open("/proc/self/mountinfo", "rb") as file:
         lines = [line.split(b" ") for line in file if escaped in line]
     return [os.fsdecode(fields[-2]) for fields in lines if fields[4] == escaped]
+
+
+@contextmanager
+def within_reach(path: bytes) -> Iterator[bytes]:
+    """The same place, under a path that is short enough for a system call."""
+    with ExitStack() as stack:
+        while len(path) > _LONGEST_PATH:
+            cut = path.rindex(b"/", 0, _LONGEST_PATH)
+            folder = os.open(path[:cut], os.O_PATH | os.O_DIRECTORY)
+            stack.callback(os.close, folder)
+            path = b"/proc/self/fd/%d%b" % (folder, path[cut:])
+        yield path
 
 
 def punch_hole(file: int, offset: int, length: int) -> None:

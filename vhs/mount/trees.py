@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ from vhs.runtime.messages import printable
 # entries have one device number.
 _FEATURES = "redirect_dir=on,index=on,metacopy=on,xino=on"
 _EXIT_SECONDS = 5.0
+_POLL_SECONDS = 0.1
 
 
 def lower_of(record: MountRecord) -> MountState:
@@ -62,10 +64,14 @@ def attach(
     return record.replace(pid=shared.pid)
 
 
-def _mount_overlay(state: MountState, lower: str) -> None:
-    layers = {"lowerdir": lower, "upperdir": state.upper, "workdir": state.work}
+def _layers(lower: str, top: str, work: str) -> str:
+    layers = {"lowerdir": lower, "upperdir": top, "workdir": work}
     escapes = str.maketrans({special: f"\\{special}" for special in "\\,:"})
-    options = ",".join(f"{name}={path.translate(escapes)}" for name, path in layers.items())
+    return ",".join(f"{name}={path.translate(escapes)}" for name, path in layers.items())
+
+
+def _mount_overlay(state: MountState, lower: str) -> None:
+    options = _layers(lower, state.upper, state.work)
     try:
         system.mount(state.source, state.directory, "overlay", f"{options},{_FEATURES}")
     except OSError as error:
@@ -79,6 +85,37 @@ def _mount_overlay(state: MountState, lower: str) -> None:
         raise UnsupportedError(
             f"cannot mount an overlay on {where}: {error.strerror}; {remedy}, or use `vhs restore`"
         ) from None
+
+
+def await_overlay_end(state: MountState, seconds: float) -> bool:
+    """An overlay outlives its mount point in a bind mount, in another namespace, or after `umount --lazy`."""
+    deadline = time.monotonic() + seconds
+    while _is_upper_in_use(state):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def _is_upper_in_use(state: MountState) -> bool:
+    """Only the kernel knows, and says so by refusing a live upper layer as another overlay's lower one.
+
+    The trial's mount point is a file, so that it fails in any case and leaves nothing mounted.
+    """
+    if not os.path.exists(state.upper):
+        return False
+    # Without `volatile`, which came with Linux 5.10, the trial flushes the whole file system.
+    for features in ("index=on,volatile", "index=on"):
+        trial = f"{state.folder}/trial-{os.urandom(8).hex()}"
+        try:
+            for folder in (trial, f"{trial}/upper", f"{trial}/work"):
+                os.mkdir(folder)
+            options = _layers(state.upper, f"{trial}/upper", f"{trial}/work")
+            system.mount("vhs", state.record_path, "overlay", f"{options},{features}")
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                return error.errno == errno.EBUSY
+    return False
 
 
 def has_unsaved(state: MountState, record: MountRecord) -> bool:

@@ -34,6 +34,13 @@ def is_served(state: MountState, record: MountRecord) -> bool:
     return trees.is_served(record) if record.kind == "tree" else state.has_daemon()
 
 
+def await_end(state: MountState, record: MountRecord, seconds: float) -> bool:
+    """Whether a mount that is off its directory can no longer be used from anywhere else."""
+    return (
+        trees.await_overlay_end(state, seconds) if record.kind == "tree" else state.await_daemon_exit(seconds)
+    )
+
+
 def has_unsaved(state: MountState, record: MountRecord) -> bool:
     return trees.has_unsaved(state, record) if record.kind == "tree" else images.has_unsaved(state, record)
 
@@ -78,7 +85,7 @@ def unmount(job: Job, directory: str, discard: bool, reopen: Reopen) -> Mount:
             if system.sources_at(directory)[-1] != state.source:
                 raise VhsError(f"something else is mounted over {where}; unmount that first")
             system.unmount(directory, even_if_busy=not served and record.kind != "tree")
-        if not state.await_daemon_exit(_EXIT_SECONDS) and record.writable and not discard:
+        if not await_end(state, record, _EXIT_SECONDS) and record.writable and not discard:
             raise VhsError(f"{where} is still mounted elsewhere, as in a container; end that, and try again")
         refuse_to_lose(mount_again)  # Something may have been written since the first look.
         release(state, record, reopen)

@@ -63,15 +63,16 @@ def create(state: MountState, lower: str) -> None:
     os.rename(draft, state.upper)
 
 
-def _statuses(upper: str) -> Iterator[tuple[str, os.stat_result]]:
-    yield upper, os.lstat(upper)
-    folders = [upper]
+def _statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
+    folders = [os.fsencode(upper)]
+    yield folders[0], os.lstat(upper)
     while folders:
-        with os.scandir(folders.pop()) as entries:
+        with system.within_reach(folder := folders.pop()) as near, os.scandir(near) as entries:
             for entry in entries:
-                yield entry.path, (status := entry.stat(follow_symlinks=False))
+                path, status = b"%b/%b" % (folder, entry.name), entry.stat(follow_symlinks=False)
+                yield path, status
                 if stat.S_ISDIR(status.st_mode):
-                    folders.append(entry.path)
+                    folders.append(path)
 
 
 def survey(upper: str, earlier: str | None = None) -> str | None:
@@ -90,7 +91,7 @@ def survey(upper: str, earlier: str | None = None) -> str | None:
             if status.st_ctime_ns > since and stat.S_ISREG(status.st_mode):
                 recent.append(path)
         if earlier is not None:
-            _flush_mappings(upper, recent)
+            _flush_mappings(os.fsencode(upper), recent)
     except OSError:
         return None
     while earlier is not None and 0 <= newest - time.clock_gettime_ns(_COARSE_CLOCK) < 2 * _TICK_NS:
@@ -98,19 +99,21 @@ def survey(upper: str, earlier: str | None = None) -> str | None:
     return f"{digest:x}-{newest}"
 
 
-def _signs_of_change(path: str, status: os.stat_result) -> tuple[object, ...]:
+def _signs_of_change(path: bytes, status: os.stat_result) -> tuple[object, ...]:
     if not stat.S_ISDIR(status.st_mode):
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     # Not the ctime: overlayfs changes its marks on a directory that is merely listed or mounted.
-    names = (name for name in os.listxattr(path, follow_symlinks=False) if name not in _PASSING_MARKS)
-    xattrs = sorted((name, os.getxattr(path, name, follow_symlinks=False)) for name in names)
+    with system.within_reach(path) as near:
+        names = (name for name in os.listxattr(near, follow_symlinks=False) if name not in _PASSING_MARKS)
+        xattrs = sorted((name, os.getxattr(near, name, follow_symlinks=False)) for name in names)
     return path, status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, xattrs
 
 
-def _flush_mappings(upper: str, paths: list[str]) -> None:
+def _flush_mappings(upper: bytes, paths: list[bytes]) -> None:
     """A write through a shared mapping moves the ctime only if the page was clean."""
     for path in paths if len(paths) <= _FLUSHED_SINGLY else [upper]:
-        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with system.within_reach(path) as near:
+            file = os.open(near, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             if path == upper:
                 _core.sync_file_system(file)
@@ -139,14 +142,17 @@ def originals_cached(state: MountState, lower: str, find: FindNodes) -> Iterator
     copies = dict(_copied_links(state))
     for path, status in _statuses(state.upper):
         linked = status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
-        if linked and (origin := _mark(os.fsencode(path), "origin")):
-            copies[_node_in(origin)] = os.fsencode(path)
+        if linked and (origin := _mark(path, "origin")):
+            copies[_node_in(origin)] = path
     with ExitStack() as stack:
         for number, key in dict(find(copies) if copies else ()).items():
-            original = b"/".join([os.fsencode(lower), *names_of(key)])
-            os.lstat(original)
-            if os.lstat(copies[number]).st_nlink == 1:
-                stack.callback(os.close, os.open(original, os.O_PATH | os.O_NOFOLLOW))
+            with (
+                system.within_reach(b"/".join([os.fsencode(lower), *names_of(key)])) as original,
+                system.within_reach(copies[number]) as copy,
+            ):
+                os.lstat(original)
+                if os.lstat(copy).st_nlink == 1:
+                    stack.callback(os.close, os.open(original, os.O_PATH | os.O_NOFOLLOW))
         yield
 
 
@@ -167,10 +173,10 @@ def link_up(state: MountState, find: FindNodes) -> None:
         for depth in range(len(names)):
             if (folder := shown_at.get(tuple(names[:depth]))) is not None:
                 path = b"/".join([merged, *folder, *names[depth:]])
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    status = os.lstat(path)
+                with suppress(FileNotFoundError, NotADirectoryError), system.within_reach(path) as near:
+                    status = os.lstat(near)
                     if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
-                        system.touch_access_time(path)
+                        system.touch_access_time(near)
 
 
 def _copied_links(state: MountState) -> Iterator[tuple[int, bytes]]:
@@ -188,7 +194,8 @@ def _node_in(handle: bytes) -> int:
 
 def _mark(path: bytes, name: str) -> bytes | None:
     try:
-        return os.getxattr(path, f"trusted.overlay.{name}", follow_symlinks=False)
+        with system.within_reach(path) as near:
+            return os.getxattr(near, f"trusted.overlay.{name}", follow_symlinks=False)
     except OSError:
         return None
 
@@ -201,7 +208,8 @@ def _where_lower_folders_show(upper: bytes) -> dict[tuple[bytes, ...], tuple[byt
         shown, lower = ahead.pop()
         with (
             suppress(FileNotFoundError, NotADirectoryError),
-            os.scandir(b"/".join([upper, *shown])) as entries,
+            system.within_reach(b"/".join([upper, *shown])) as near,
+            os.scandir(near) as entries,
         ):
             for entry in (entry for entry in entries if entry.is_dir(follow_symlinks=False)):
                 redirect = _mark(entry.path, "redirect")
