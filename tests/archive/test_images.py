@@ -121,6 +121,22 @@ LAYERS = {
         [folder("lib"), member("lib/.wh..wh..opq")],
         {"lib": None, "usr": None, "usr/kept": b"1"},
     ),
+    "an opaque directory over a symlink that has another path": (
+        [member("d/kept", b"1"), symlink("d/link", "."), symlink("alias", "d")],
+        [folder("alias/link"), member("alias/link/.wh..wh..opq")],
+        {"alias": "d", "d": None, "d/kept": b"1", "d/link": None},
+    ),
+    "a directory over one of a symlink's hard links": (
+        [member("d/kept", b"1"), symlink("a", "d"), hard_link("b", "a")],
+        [folder("b"), member("b/.wh.kept"), member("a/new")],
+        {"a": "d", "b": None, "d": None, "d/kept": b"1", "d/new": b""},
+    ),
+    "a symlink replaced through itself": (
+        [symlink("a", ".")],
+        [member("a/x"), folder("a/a"), member("a/y")],
+        {"a": None, "a/y": b"", "x": b""},
+    ),
+    "a symlink stops at the top": ([symlink("up", "../..")], [member("up/x")], {"up": "../..", "x": b""}),
     "absolute paths count from the top": ([], [member("/nix/x", b"1")], {"nix": None, "nix/x": b"1"}),
 }
 

@@ -27,18 +27,24 @@ class _Directory:
         self.layer = 0  # The last one that put something in or under it.
 
 
+# A directory and a name in it. Symlinks give one place many paths, and hard links one member many places.
+_Place = tuple[_Directory, bytes]
+
+
 class Tree:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._top = _Directory()
         self._layer = 0
         self._seen: dict[bytes, Member] = {}  # In the current layer, by path.
+        self._own_symlinks: set[_Place] = set()  # The current layer's.
         self._linked: set[Member] = set()
 
     def extract(self, members: Iterable[Member], is_layer: bool = False) -> None:
         """Add members in order, over what earlier calls have added."""
         self._layer += 1
-        folder, directory = b"", self._top
+        folder: bytes | None = b""
+        directory = self._top
         for member in members:
             self._refuse_duplicate(member, is_layer)
             if not member.path:
@@ -47,8 +53,10 @@ class Tree:
             parent, _, name = member.path.rpartition(b"/")
             if parent != folder:
                 folder, directory = parent, self._make_parents(member, parent)
+            if name in directory.children:
+                folder = None  # The way to it may have led through what is replaced.
             self._put(directory, name, member)
-        self._seen = {}
+        self._seen, self._own_symlinks = {}, set()
 
     def apply_layer(self, members: list[Member]) -> None:
         """Whiteouts hide only what lower layers hold, wherever they stand in theirs, so they go first."""
@@ -57,7 +65,7 @@ class Tree:
         for member in members:
             is_marker = member.path.startswith(WHITEOUT) or b"/" + WHITEOUT in member.path
             (whiteouts if is_marker else added).append(member)
-        replaced = {member.path for member in added}
+        replaced = self._symlinks_replaced_by(added) if whiteouts else set()
         for member in whiteouts:
             folder, _, name = member.path.rpartition(b"/")
             directory = self._find(folder, replaced)
@@ -66,6 +74,19 @@ class Tree:
             elif directory and name.startswith(WHITEOUT):
                 directory.children.pop(name.removeprefix(WHITEOUT), None)
         self.extract(added, is_layer=True)
+
+    def _symlinks_replaced_by(self, members: list[Member]) -> set[_Place]:
+        """A whiteout under one of these is meant for its replacement, not for where it leads."""
+        replaced: set[_Place] = set()
+        folder, directory = None, None
+        for member in members:
+            parent, _, name = member.path.rpartition(b"/")
+            if parent != folder:
+                folder, directory = parent, self._find(parent, replaced)
+            if directory and isinstance(old := directory.children.get(name), Member) and old.target:
+                replaced.add((directory, name))
+                folder = None
+        return replaced
 
     def _refuse_duplicate(self, member: Member, is_layer: bool) -> None:
         earlier = self._seen.setdefault(member.path, member)
@@ -85,11 +106,13 @@ class Tree:
         elif isinstance(old, _Directory) and old.layer == self._layer:
             raise BadArchiveError(f"it has members under {shown(member.path)}, which is not a directory")
         else:
-            directory.children[name] = member if member.linked_to is None else self._inode_of(member)
+            inode = directory.children[name] = member if member.linked_to is None else self._inode_of(member)
+            if inode.target:
+                self._own_symlinks.add((directory, name))
 
     def _inode_of(self, link: Member) -> Member:
         folder, _, name = (link.linked_to or b"").rpartition(b"/")
-        directory = self._find(folder, self._seen)
+        directory = self._find(folder, self._own_symlinks)
         inode = directory.children.get(name) if directory else None
         if not isinstance(inode, Member):
             raise BadArchiveError(
@@ -106,7 +129,7 @@ class Tree:
                 self._limits.count_entry()
                 self._limits.count_metadata(len(folder))
                 trail[-1].children[name] = _Directory()
-            if not self._enter(trail, name, self._seen):
+            if not self._enter(trail, name, self._own_symlinks):
                 raise BadArchiveError(
                     f"{shown(member.path)} lies under {shown(name)}, which is not a directory"
                 )
@@ -114,11 +137,11 @@ class Tree:
             directory.layer = self._layer
         return trail[-1]
 
-    def _find(self, folder: bytes, unfollowed: Container[bytes]) -> _Directory | None:
+    def _find(self, folder: bytes, unfollowed: Container[_Place]) -> _Directory | None:
         trail = [self._top]
         return trail[-1] if all(self._enter(trail, name, unfollowed) for name in folder.split(b"/")) else None
 
-    def _enter(self, trail: list[_Directory], name: bytes, unfollowed: Container[bytes]) -> bool:
+    def _enter(self, trail: list[_Directory], name: bytes, unfollowed: Container[_Place]) -> bool:
         """Extend the directories from the top by one name, if it is a directory.
 
         A layer may write to `lib/` where a lower one has made that a symlink to `usr/lib`, so symlinks
@@ -131,7 +154,7 @@ class Tree:
                 del trail[max(1, len(trail) - 1) :]
             elif isinstance(found := trail[-1].children.get(name), _Directory):
                 trail.append(found)
-            elif found and found.target and found.path not in unfollowed and followed < _MAX_SYMLINKS:
+            elif found and found.target and (trail[-1], name) not in unfollowed and followed < _MAX_SYMLINKS:
                 followed += 1
                 self._limits.count_metadata(len(found.target))
                 ahead += found.target.split(b"/")[::-1]
