@@ -11,6 +11,12 @@ import vhs
 from tests.support.archives import FAITHFUL, MIB, Pipe, member, run, tar_of, untar, write_sparse
 from tests.support.needs import need, need_program, need_root
 from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs import _core
+from vhs.catalog.refs import resolve
+from vhs.content.browsing import manifest_of
+from vhs.format.records import Record
+from vhs.pack.save import Content, SaveOptions, save
+from vhs.runtime.job import Job
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.zst"])
@@ -56,6 +62,24 @@ def test_hard_links_among_fifos(repo, source, tmp_path):
     repo.export(packed, tmp_path / "a.tar")
     assert_same_tree(source, untar(tmp_path / "a.tar", tmp_path / "out"))
     assert repo.import_(tmp_path / "a.tar", parent=packed).bytes_stored == 0
+
+
+def test_files_that_share_only_a_link_group_keep_their_own_bytes(repo, tmp_path):
+    plain = repo.import_(Pipe(tar_of(member("a", b"1"), member("b", b"2"))))
+    options = SaveOptions.check(
+        name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
+    )
+    with repo._call() as context:
+        table, grouped = manifest_of(context, Job(), resolve(context, plain.id)).load(), _core.Table()
+        grouped.append(table.entry(0), [])
+        for index in (1, 2):
+            record = Record(*table.entry(index))._replace(link_group=7, link_count=2)
+            grouped.append(record, table.extents(index))
+        saved = save(context, Job(), options, lambda _: Content(edits=grouped, base=None, bytes_read=0))
+    repo.restore(saved, tmp_path / "restored")
+    repo.export(saved, tmp_path / "a.tar")
+    assert_same_tree(tmp_path / "restored", untar(tmp_path / "a.tar", tmp_path / "out"))
+    assert (tmp_path / "out/b").read_bytes() == b"2"
 
 
 def test_python_reads_it_too(repo, awkward):

@@ -1,5 +1,6 @@
 """Names for the fields of the tuples that `_core.Table` takes and gives."""
 
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 
@@ -39,3 +40,8 @@ class Record(NamedTuple):
     link_group: int = 0
     link_count: int = 0
     flags: int = 0
+
+
+def inode_of(record: Record, extents: Iterable[Extent]) -> Hashable:
+    """What hard links have in common. Their group alone does not make entries one file."""
+    return record._replace(key=b"", flags=0), tuple(extent[:5] for extent in extents)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from vhs.archive.tar import pax, sparse
 from vhs.archive.tar.header import BLOCK, FILE_TYPES, HARD_LINK, PAX_LOCAL, POSIX_MAGIC, Header, padding
@@ -11,7 +11,7 @@ from vhs.content.file_reader import FileReader, checked_chunk
 from vhs.content.manifest import Manifest, check_tree
 from vhs.errors import DamagedError
 from vhs.format import paths
-from vhs.format.records import Extent, Frame, Record
+from vhs.format.records import Extent, Frame, Record, inode_of
 from vhs.format.xattrs import decode_xattrs
 from vhs.runtime.messages import printable
 
@@ -64,7 +64,7 @@ class TarWriter:
         come before subdirectories, as their data does in the packs.
         """
         table = self._table
-        first_links: dict[int, bytes] = {}
+        first_links: dict[Hashable, bytes] = {}
         waiting = [0]
         while waiting:
             at = waiting.pop()
@@ -77,9 +77,12 @@ class TarWriter:
                 if stat.S_ISDIR(record.mode):
                     below.append(index)
                     continue
-                yield index, record, first_links.get(record.link_group) if record.link_count else None
+                linked_to = None
                 if record.link_count:
-                    first_links.setdefault(record.link_group, self._path_of(record))
+                    inode = inode_of(record, map(Extent._make, table.extents(index)))
+                    linked_to = first_links.get(inode)
+                    first_links.setdefault(inode, self._path_of(record))
+                yield index, record, linked_to
             waiting += reversed(below)
 
     def _path_of(self, record: Record) -> bytes:
