@@ -131,6 +131,29 @@ def test_a_manifest_with_a_child_under_a_symlink_is_refused(other, refused):
         other.export(bad, io.BytesIO())
 
 
+def test_a_bundle_that_expands_too_far_is_refused(repo, other, source, refused):
+    repeated = other.pack(write_tree(source / "a", {str(n): noise(100_000) for n in range(30)}))
+    data = bundle_of(other, repeated)
+    assert len(data) < 200_000
+    refused(Pipe(data), vhs.SourceError, "unpacks to over.*--max-size", max_size="1M")
+    assert repo.import_(Pipe(data), max_size="3M").id == repeated.id
+
+    # These take the place of the base's files, so only what has to be decoded is too much.
+    dense = other.pack(write_tree(source / "a", {str(n): f"{n:5}" * 20_000 for n in range(30)}))
+    refused(Pipe(bundle_of(other, dense, base=repeated)), vhs.SourceError, "unpacks to over", max_size="1M")
+
+
+def test_holes_hard_links_and_the_base_are_not_expansion(repo, other, source):
+    write_tree(source, {"file": noise(500_000), "hole": b""})
+    os.truncate(source / "hole", 20 * MIB)
+    for number in range(5):
+        os.link(source / "file", source / str(number))
+    base = other.pack(source)
+    repo.import_(Pipe(bundle_of(other, base)), max_size="1M")
+    child = other.pack(write_tree(source, {"new": "1"}))
+    assert repo.import_(Pipe(bundle_of(other, child, base=base)), max_size="100K").id == child.id
+
+
 def test_options_of_an_import(repo, other, source, refused):
     packed = other.pack(write_tree(source, {".env": "1", "b": "2"}))
     data, first = bundle_of(other, packed), repo.import_(Pipe(tar_of()), name="agent")

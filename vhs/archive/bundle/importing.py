@@ -9,6 +9,7 @@ from xxhash import xxh3_64
 
 from vhs import _core
 from vhs.archive.bundle.appending import context_beside
+from vhs.archive.bundle.expansion import check_restored, check_stored
 from vhs.archive.bundle.thickening import find_base, thickened
 from vhs.archive.limits import Limits
 from vhs.archive.output import scratch_file
@@ -18,6 +19,7 @@ from vhs.catalog.refs import Located, find_by_id, located_in, relocate, resolve
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root
 from vhs.catalog.spelling import check_tags
 from vhs.content.browsing import describe, manifest_of
+from vhs.content.frame_reader import FrameReader
 from vhs.content.manifest import add_leaf, check_tree
 from vhs.context import Context
 from vhs.errors import ConflictError, DamagedError, UsageError
@@ -123,13 +125,14 @@ class BundleImport:
             raise DamagedError("it lacks its snapshot's root")
         snapshot, relatives = found.snapshot, [*filter(None, [base]), *relatives]
         self._limits.expect_entries(snapshot.manifest.entries)
+        check_stored(FrameReader(bundle, job), index.objects, snapshot, self._limits)
         with ExitStack() as stack:
             if base:
                 bundle, snapshot = stack.enter_context(
                     thickened(context, job, bundle, snapshot, base.snapshot)
                 )
             located = Located(snapshot=snapshot, holder=self._own_root(found.holder, snapshot))
-            credentials = self._inspect(bundle, located, relatives)
+            credentials = self._inspect(bundle, located, base, relatives)
             copied = copy(bundle, context, job, [located], [relative.snapshot.id for relative in relatives])
         return SavedSnapshot(
             **vars(describe(context, resolve(context, copied.items[0].id))),
@@ -149,7 +152,9 @@ class BundleImport:
             root=Root(snapshot=snapshot, name=wanted.name or "", tags=tags, lifetime_ns=wanted.lifetime_ns)
         )
 
-    def _inspect(self, bundle: Context, located: Located, relatives: list[Located]) -> tuple[str, ...]:
+    def _inspect(
+        self, bundle: Context, located: Located, base: Located | None, relatives: list[Located]
+    ) -> tuple[str, ...]:
         """Refuse a manifest that could not be restored. Return its new credential files."""
         manifest, table, limits = (
             manifest_of(bundle, self._job, located),
@@ -163,6 +168,7 @@ class BundleImport:
             add_leaf(table, *page)
             limits.count_metadata(sum(len(table.key(index)) for index in range(before, len(table))))
         check_tree(table, bool(located.snapshot.file_name))
+        check_restored(table, base.snapshot if base else None, self._limits)
         return new_credentials(table, (manifest_of(self._context, self._job, other) for other in relatives))
 
     def _move_name(self, name: str, snapshot_id: str, before: Located | None) -> None:

@@ -1,0 +1,45 @@
+"""Holding a bundle to the limit on unpacked bytes.
+
+It can expand in three ways: frames compress, chunks overlap in a frame, and extents repeat a chunk. Each
+is counted from the manifest alone, before any data is decoded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from vhs import _core
+from vhs.archive.limits import Limits
+from vhs.content.chunk_sets import Needs, add_needs
+from vhs.content.frame_reader import FrameReader
+from vhs.content.page_graph import PageGraph
+from vhs.format.layout import pack_key
+from vhs.format.records import Extent, Record, inode_of
+from vhs.format.snapshots import SnapshotRecord
+
+
+def check_stored(frames: FrameReader, keys: Container[str], snapshot: SnapshotRecord, limits: Limits) -> None:
+    """What an import would decode and store. `keys` are the bundle's objects; the rest is its base's."""
+    graph, limits = PageGraph(frames), limits.afresh()
+    leaves = graph.walk([snapshot.manifest], lambda ref: pack_key(ref.frame.pack) in keys).leaves
+    limits.count_metadata(sum(leaf.length for leaf in leaves))
+    needs: Needs = {}
+    for _, _, extents in graph.extents(leaves):
+        add_needs(needs, extents)
+    for frame, chunks in needs.items():
+        if pack_key(frame.pack) in keys:
+            limits.count_unpacked(max(frame.stored, frame.plain, sum(chunk.length for chunk in chunks)))
+
+
+def check_restored(table: _core.Table, base: SnapshotRecord | None, limits: Limits) -> None:
+    """What a restore would write, beyond the size of the base."""
+    size = -base.manifest.file_bytes if base else 0
+    inodes = set()
+    for index in range(len(table)):
+        record, extents = Record(*table.entry(index)), list(map(Extent._make, table.extents(index)))
+        if record.link_count:
+            if (inode := inode_of(record, extents)) in inodes:
+                continue
+            inodes.add(inode)
+        size += sum(extent.length for extent in extents)
+    limits.afresh().count_unpacked(size)
