@@ -1,0 +1,176 @@
+"""The sweeps. As a program, with the shim preloaded, this runs one and prints its counts of faults."""
+
+import errno
+import os
+import signal
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from threading import current_thread, main_thread
+
+import vhs
+from tests.faults.hooks import CHANGES, THOROUGH, Nth, hooked, sweep
+from tests.faults.meddling import MEDDLERS, meddled
+from tests.faults.power_loss import Disk
+from tests.faults.scenes import SCENES, put_back
+from tests.support.children import KILLED, in_child
+from vhs.store import local, local_files
+
+CAUSES = (os.strerror(errno.EIO), os.strerror(errno.ENOSPC), "the store is down")
+
+
+def open_descriptors():
+    return len(os.listdir("/proc/self/fd"))
+
+
+def attempt(run):
+    """Whether it succeeded. Any failure must be fit to show to a user."""
+    try:
+        run()
+    except vhs.VhsError as error:
+        assert len(str(error).splitlines()) == 1 and "Errno" not in str(error), error
+        assert any(cause in str(error) for cause in CAUSES), error
+        return False
+    return True
+
+
+def failing_files(scene, stride, code, lasting):
+    def case(number):
+        scene.reset()
+        before, fault = open_descriptors(), Nth(number, lambda: code, lasting)
+        with hooked(fault):
+            succeeded = attempt(scene.run)
+        assert succeeded or fault.hit
+        assert open_descriptors() <= before, f"a failed {fault.hit} leaks a descriptor"
+        scene.check(succeeded)
+        return fault.hit
+
+    return sweep(case, stride)
+
+
+class FailingStore:
+    """Passes for a remote store. Each request has two steps to fail at: before it acts, and its reply."""
+
+    remote = True
+
+    def __init__(self, store, fails):
+        self._store, self._fails = store, fails
+
+    def __getattr__(self, name):
+        method = getattr(self._store, name)
+        if not callable(method) or name == "close":
+            return method
+
+        def request(*arguments, **keywords):
+            self._step(name)
+            result = method(*arguments, **keywords)
+            if name not in ("read", "read_range", "list"):
+                self._step(name)
+            return result
+
+        return request
+
+    def _step(self, name):
+        if self._fails(name):
+            raise vhs.StoreUnavailableError(f"cannot {name}: the store is down")
+
+
+def failing_store(scene, stride, lasting):
+    def case(number):
+        scene.reset()
+        fault = Nth(number, lambda: True, lasting)
+        succeeded = attempt(lambda: scene.run(lambda store: FailingStore(store, fault)))
+        assert succeeded or fault.hit
+        scene.check(succeeded)
+        return fault.hit
+
+    return sweep(case, stride)
+
+
+def kills(scene, stride):
+    def run(number):
+        with hooked(Nth(number, lambda: -signal.SIGKILL, counts=lambda name: name.startswith(CHANGES))):
+            scene.run()
+
+    def case(number):
+        scene.reset()
+        was_killed = in_child(lambda: run(number)) == KILLED
+        scene.check(not was_killed)
+        return was_killed
+
+    return sweep(case, stride)
+
+
+def interrupts(scene, stride):
+    def run(number):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        fault = Nth(number, lambda: -signal.SIGINT, counts=lambda _: current_thread() is main_thread())
+        try:
+            with hooked(fault):
+                scene.run()
+        except KeyboardInterrupt:
+            return "interrupted"
+        return "ignored" if fault.hit else "done"
+
+    def case(number):
+        scene.reset()
+        outcome = in_child(lambda: run(number))
+        scene.check_not_half_published()
+        scene.check(outcome != "interrupted")
+        return outcome != "done"
+
+    return sweep(case, stride)
+
+
+def power_losses(scene, stride):
+    scene.reset()
+    disk = Disk(scene.location)
+    with hooked(disk.observe):
+        scene.run()
+    cases = [(image, False) for image in disk.images][:: 1 if THOROUGH else stride]
+    cases += [(image, True) for image in disk.possible_images()]
+    disk.close()
+    for image, acknowledged in cases:
+        put_back(scene.location, dict(image))  # The cache stays, and knows of packs that are now lost.
+        scene.check(acknowledged)
+    return len(cases)
+
+
+def without_fsync(module, name):
+    """The power-loss sweep, on a store in which one function has lost its syncs."""
+
+    def run(scene, stride):
+        function, fsync = getattr(module, name), os.fsync
+
+        def careful(descriptor):
+            if sys._getframe(1).f_code is not function.__code__:
+                fsync(descriptor)
+
+        os.fsync = careful
+        return power_losses(scene, stride)
+
+    return run
+
+
+SWEEPS = {
+    "file-fails-once": lambda *given: failing_files(*given, errno.EIO, lasting=False),
+    "files-keep-failing": lambda *given: failing_files(*given, errno.ENOSPC, lasting=True),
+    "store-fails-once": lambda *given: failing_store(*given, lasting=False),
+    "store-keeps-failing": lambda *given: failing_store(*given, lasting=True),
+    "kill": kills,
+    "ctrl-c": interrupts,
+    **{name: partial(meddled, meddler=name) for name in MEDDLERS},
+    "power-loss": power_losses,
+    "files-not-synced": without_fsync(local_files, "stage"),
+    "folders-not-synced": without_fsync(local, "sync_folder"),
+}
+
+if __name__ == "__main__":
+    kind, stride, folder, *names = sys.argv[1:]
+    for name in names:
+        Path(folder, name).mkdir()
+        with tempfile.TemporaryDirectory(
+            dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
+        ) as quick:
+            print(name, SWEEPS[kind](SCENES[name](Path(folder, name), Path(quick)), int(stride)), flush=True)

@@ -1,0 +1,75 @@
+"""Every fault at every step. By default each sweep samples the steps; VHS_TEST_THOROUGH=1 takes them all."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.faults.hooks import THOROUGH
+from tests.faults.meddling import MEDDLERS
+from tests.faults.scenes import SCENES
+from tests.support.needs import need_program
+
+pytestmark = pytest.mark.timeout(3600 if THOROUGH else 300)
+
+STRIDES = {
+    "file-fails-once": 29,
+    "files-keep-failing": 43,
+    "store-fails-once": 5,
+    "store-keeps-failing": 7,
+    "kill": 13,
+    "ctrl-c": 37,
+    "power-loss": 3,
+}
+
+
+@pytest.fixture(scope="session")
+def preloaded(tmp_path_factory):
+    """The environment of a process that has the shim, and bytecode so that it starts quickly."""
+    need_program("cc")
+    folder = tmp_path_factory.mktemp("shim")
+    source, shim = Path(__file__).with_name("shim.c"), folder / "shim.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Wextra", "-o", shim, source, "-ldl"], check=True)
+    return {
+        "LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {shim}".strip(),
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+    }
+
+
+@pytest.fixture
+def run_sweep(preloaded, tmp_path):
+    def run(kind, stride, scenes):
+        return subprocess.run(
+            [sys.executable, "-m", "tests.faults.sweeps", kind, str(stride), tmp_path, *scenes],
+            env={**os.environ, **preloaded},
+            cwd=Path(__file__).parents[2],
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+def assert_passed(outcome):
+    print(outcome.stdout)  # `pytest -rP` shows the counts.
+    assert outcome.returncode == 0, outcome.stderr
+    assert min(map(int, outcome.stdout.split()[1::2])) > 0
+
+
+@pytest.mark.parametrize("kind", STRIDES)
+def test_nothing_is_lost_and_nothing_needs_repair(run_sweep, kind):
+    assert_passed(run_sweep(kind, STRIDES[kind], SCENES))
+
+
+@pytest.mark.parametrize("meddler", MEDDLERS)
+def test_another_process_cannot_lead_vhs_outside(run_sweep, meddler):
+    assert_passed(run_sweep(meddler, 17, ["Pack", "Restore", "FirstRestore"]))
+
+
+@pytest.mark.parametrize("kind", ["files-not-synced", "folders-not-synced"])
+def test_the_power_loss_sweep_notices_a_missing_fsync(run_sweep, kind):
+    outcome = run_sweep(kind, 3, ["Pack"])
+    assert outcome.returncode == 1 and "in check_whole" in outcome.stderr, outcome.stderr
