@@ -142,7 +142,7 @@ class RepositoryBase:
 
     @contextmanager
     def _call(self, cancel: threading.Event | None = None) -> Iterator[Context]:
-        """`cancel` need only be given by a call that uses the store before it makes its `Job`."""
+        """`cancel` need only be given if the call's `Job` is not made first thing inside the block."""
         with one_call(filter(None, (cancel, ambient_cancel.get()))), self._counted() as context:
             try:
                 yield context

@@ -85,7 +85,7 @@ class Saving(RepositoryBase):
                     held_for_saving(near, os.path.realpath(os.fsdecode(source)), job)
                 )
             sources = stack.enter_context(open_sources(source, all_parts(parts, sparse_diffs)))
-            context = stack.enter_context(self._call())
+            context = stack.enter_context(self._call(cancel))
             still_device = None
             if freeze is not None:
                 from vhs.pack.freeze import frozen
