@@ -10,6 +10,7 @@ import pytest
 
 import vhs
 from benchmarks.compare import fingerprint
+from tests.support.file_systems import tmpfs
 from tests.support.mounts import mounts_under
 from tests.support.needs import need_program
 from tests.support.trees import assert_same_tree, noise, write_tree
@@ -304,3 +305,13 @@ def test_writes_that_race_a_save_are_in_it_or_still_unsaved(mounts, repo, source
             repo.pack(shown, name="work")
             repo.unmount(shown)
         assert timeless(mounts.restored("work")) == timeless(source)
+
+
+def test_a_mount_inside_is_left_out_with_a_warning(mounts, repo, base, caplog):
+    shown = mounts("work", writable=True)
+    with tmpfs(shown / "é and space"):
+        (shown / "é and space/file").write_text("elsewhere")
+        saved = repo.pack(shown)
+    assert saved.left_out == ("é and space",)
+    assert "did not enter other mounts: é and space" in caplog.text
+    assert len(repo.ls(saved, "é and space")) == 0

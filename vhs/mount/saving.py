@@ -13,6 +13,7 @@ from vhs.errors import DamagedError, SourceError, UsageError
 from vhs.format.records import Record
 from vhs.mount import images, pins, upper
 from vhs.mount.state import MountRecord, MountState
+from vhs.mount.system import mounts_inside
 from vhs.mount.unmounting import is_served
 from vhs.mount.written_blocks import UNSAVED, WRITTEN, WrittenBlocks
 from vhs.pack.save import Attempt, Content, SaveOptions, save
@@ -20,7 +21,7 @@ from vhs.pack.scan import Scan
 from vhs.pack.sources import open_sources
 from vhs.results import SavedSnapshot
 from vhs.runtime.job import Job
-from vhs.runtime.messages import printable
+from vhs.runtime.messages import printable, some_of, warn
 
 
 @contextmanager
@@ -103,6 +104,8 @@ class MountSave:
 
         state, record = self._state, self._record
         surveyed = None
+        if covered := mounts_inside(state.directory):
+            warn(f"did not enter other mounts: {some_of(covered)}")
 
         def find(numbers: Container[int]) -> list[tuple[int, bytes]]:
             return upper.find_nodes(context, self._job, self._mounted(context), numbers)
@@ -121,7 +124,7 @@ class MountSave:
             )
             saved = self._save(context, options, produce)
         state.write(record.replace(saved=saved.id, clean=surveyed, recovered=False))
-        return saved
+        return saved.replace(left_out=(*saved.left_out, *covered))
 
     def _save_images(
         self,

@@ -105,14 +105,25 @@ def unmount(directory: str, even_if_busy: bool = False) -> None:
         )
 
 
-def sources_at(directory: str) -> list[str]:
-    """What is mounted on a real path, the visible one last. This never waits for a daemon."""
+def _mounts_from(directory: str) -> list[tuple[bytes, bytes]]:
+    """For each mount whose real path starts so, the rest of that path and its source, both still escaped."""
     escaped = os.fsencode(directory)
     for special in b"\\ \t\n":
         escaped = escaped.replace(bytes([special]), b"\\%03o" % special)
     with open("/proc/self/mountinfo", "rb") as file:
         lines = [line.split(b" ") for line in file if escaped in line]
-    return [os.fsdecode(fields[-2]) for fields in lines if fields[4] == escaped]
+    return [(fields[4][len(escaped) :], fields[-2]) for fields in lines if fields[4].startswith(escaped)]
+
+
+def sources_at(directory: str) -> list[str]:
+    """What is mounted on a real path, the visible one last. This never waits for a daemon."""
+    return [os.fsdecode(source) for rest, source in _mounts_from(directory) if not rest]
+
+
+def mounts_inside(directory: str) -> list[str]:
+    """The paths, relative to a real one, on which something else is mounted."""
+    escaped = {rest for rest, _ in _mounts_from(directory + "/")}
+    return sorted(os.fsdecode(path.decode("unicode_escape").encode("latin-1")) for path in escaped)
 
 
 @contextmanager
