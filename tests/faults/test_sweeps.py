@@ -66,7 +66,8 @@ def test_nothing_is_lost_and_nothing_needs_repair(run_sweep, kind):
 
 @pytest.mark.parametrize("meddler", MEDDLERS)
 def test_another_process_cannot_lead_vhs_outside(run_sweep, meddler):
-    assert_passed(run_sweep(meddler, 17, ["Pack", "Restore", "FirstRestore"]))
+    saves = [] if meddler == "hard-links" else ["Pack"]  # What is linked into a source is inside it.
+    assert_passed(run_sweep(meddler, 17, [*saves, "Restore", "FirstRestore"]))
 
 
 @pytest.mark.parametrize("kind", ["files-not-synced", "folders-not-synced"])
