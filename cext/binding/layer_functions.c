@@ -9,7 +9,9 @@ static PyObject *data_ranges(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct array ranges = {0};
     WITHOUT_GIL(error = ranges_of_data(fd, &ranges));
     errno = error;
-    PyObject *result = error ? PyErr_SetFromErrno(PyExc_OSError) : from_array(&ranges);
+    PyObject *result = error == ENOMEM ? PyErr_NoMemory()
+                       : error         ? PyErr_SetFromErrno(PyExc_OSError)
+                                       : from_array(&ranges);
     array_free(&ranges);
     return result;
 }
