@@ -1,0 +1,140 @@
+"""What vhs keeps on the host. A cache that lies behind its checksum may mislead, but must not crash."""
+
+import json
+import os
+import struct
+from functools import partial
+from pathlib import Path
+
+from tests.fuzz.bench import body_of, each_may_refuse, join, split
+from vhs.cache.images import ImageCache
+from vhs.format import wire
+from vhs.format.receipts import Receipt
+from vhs.format.records import Frame, Record
+from vhs.mount.state import MountRecord, MountState
+from vhs.mount.written_blocks import UNSAVED, WrittenBlocks
+
+_HINT = 80  # As cext/segment.h lays one out, with its checksum last.
+_WORD = (1 << 64) - 1
+
+
+def _cached(bench, part):
+    return sorted(name for _, _, name in bench.cache.files() if part in name)
+
+
+def stat_cache(bench):
+    names = _cached(bench, "/stats/")
+    assert names, "this file system gets no stat cache; set TMPDIR to a folder on a disk"
+
+    def with_cache(data, call):
+        bench.cache.write(names[0], [data])
+        call()
+
+    def run(data):
+        bench.reset()
+        repo, source = bench.repo, bench.source
+        each_may_refuse(
+            partial(with_cache, data, partial(repo.restore, "work", source, overwrite=True, dry_run=True)),
+            partial(with_cache, data, partial(repo.diff, "work", source)),
+            partial(with_cache, data, partial(repo.pack, source, name="work")),
+        )
+
+    return [bytes(bench.cache.read(names[0]))], run
+
+
+def _mix(value):
+    for shift in (32, 29):
+        value = (value ^ value >> shift) * 0x9E3779B97F4A7C15 & _WORD
+    return value ^ value >> 32
+
+
+def _signed(hint):
+    """With the checksum of cext/segment.c, unless the slot is empty."""
+    if len(hint) < _HINT or not any(hint[-8:]):
+        return hint
+    value = _mix(_HINT - 8 + 1)
+    for word in (*struct.unpack("<9Q", hint[:-8]), 0):
+        value = _mix(value ^ word)
+    return hint[:-8] + struct.pack("<Q", value | 1)
+
+
+def host_index(bench):
+    segment, state = _cached(bench, "/index/")
+    path, name = Path(bench.cache.path, segment), bytes.fromhex(segment[-32:])
+    hints = path.read_bytes()[: -len(name)]
+
+    def signed(slots):
+        return b"".join(_signed(slots[at : at + _HINT]) for at in range(0, len(slots), _HINT))
+
+    def run(data):
+        listed, slots = split(data, 2)
+        bench.reset()
+        bench.cache.clear()
+        bench.cache.write(state, [listed.replace(b"S" * 16, name)])
+        path.write_bytes(signed(slots) + name)
+        saved = bench.repo.pack(bench.source, rehash=True)
+        bench.repo.ls(saved, recursive=True)  # Whatever the hints said, the manifest must be well formed.
+
+    assert signed(hints) == hints
+    return [join(bytes(bench.cache.read(state)).replace(name, b"S" * 16), hints)], run
+
+
+def image_cache(bench):
+    """Its files are checked as any target's are, so only their names are parsed."""
+    images = ImageCache(bench.cache, "scope")
+    folder = Path(bench.cache.path, "scope/images")
+    folder.mkdir(parents=True)
+
+    def run(data):
+        path = folder / os.fsdecode(data[:200].translate(None, b"\0/").lstrip(b".") or b"0")
+        path.touch()
+        likeness, _ = images.closest(b"abcdefgh")
+        path.unlink()
+        assert 0 <= likeness <= 1
+
+    return [b"abcdwxyz".hex().encode()], run
+
+
+def receipt(bench):
+    def run(data):
+        decoded = Receipt.decode(bytes(16), wire.wrap(b"VHSK", data), "it")
+        assert Receipt.decode(bytes(16), decoded.encode(), "it") == decoded
+
+    return [body_of(Receipt(stamp=1, frames={Frame(bytes(16), 0, 5, 9): [(1, 8, bytes(32))]}).encode())], run
+
+
+def mount_state(bench):
+    state = MountState("/mounted", str(bench.folder / "mount"))
+    record = MountRecord(
+        directory="/mounted", kind="images", repository="r", scope="s", snapshot="0", images=[2]
+    )
+    state.write(record)
+    image = Record(b"\0disk", 0o100600, size=20_000)
+    WrittenBlocks.create(state.image(2), image)
+    block_map = Path(f"{state.image(2)}.map")
+
+    def read_record():
+        found = state.read()
+        os.path.join(found.directory, found.repository, found.scope, found.snapshot, found.pin or "")
+        [state.image(number + found.pid) for number in found.images or ()]
+
+    def read_blocks():
+        blocks = WrittenBlocks(state.image(2))
+        try:
+            blocks.describe(image)
+            blocks.read_into(memoryview(bytearray(image.size)), 0, lambda part, _: len(part))
+            blocks.begin_save()
+            list(blocks.ranges(UNSAVED))
+        finally:
+            blocks.close()
+
+    def run(data):
+        text, head, states = split(data, 3)
+        Path(state.folder, "mount.json").write_bytes(text)
+        block_map.write_bytes(head.ljust(4096, b"\0") + states if states else head)
+        each_may_refuse(read_record, read_blocks)
+
+    return [join(json.dumps(record.as_dict()).encode(), block_map.read_bytes(), b"\0\1\2\3")], run
+
+
+TARGETS = [stat_cache, host_index, image_cache, receipt, mount_state]

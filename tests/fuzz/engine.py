@@ -1,0 +1,93 @@
+"""libFuzzer, through atheris, on one target after another. `python -m tests.sanitizers fuzz` starts this."""
+
+import importlib
+import io
+import logging
+import os
+import re
+import sys
+import tempfile
+import traceback
+from contextlib import redirect_stderr
+from functools import partial
+from pathlib import Path
+
+import atheris
+
+from tests.sanitizers import cores
+
+FOUND = cores.TOP / "build/fuzz"
+
+_PARSERS = (
+    "vhs/format/*.py",
+    "vhs/archive/**/*.py",
+    "vhs/cache/[is]*.py",
+    "vhs/content/manifest.py",
+    "vhs/store/bundle.py",
+    "vhs/mount/state.py",
+    "vhs/mount/written_blocks.py",
+)
+
+
+def _instrument():
+    """Only the parsers, since each module takes a while."""
+    paths = [path for pattern in _PARSERS for path in cores.TOP.glob(pattern) if path.stem != "__init__"]
+    modules = [".".join(path.relative_to(cores.TOP).with_suffix("").parts) for path in paths]
+    with redirect_stderr(io.StringIO()), atheris.instrument_imports(include=modules):
+        for module in modules:
+            importlib.import_module(module)
+
+
+def _fuzz(name, seconds, scratch):
+    from tests.fuzz.bench import Bench
+    from tests.fuzz.targets import TARGETS, survive
+
+    seeds, run = TARGETS[name](Bench(scratch))
+    # Seeds hold this run's random IDs, so they are not kept with the corpus.
+    for folder in (FOUND / name, scratch / "seeds"):
+        folder.mkdir(exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (scratch / "seeds" / str(number)).write_bytes(seed)
+    limits = [f"-max_total_time={seconds}", "-timeout=60", "-rss_limit_mb=2048", "-max_len=16384"]
+    flags = [*limits, f"-artifact_prefix={FOUND}/{name}-", "-print_final_stats=1", "-print_funcs=0"]
+    atheris.Setup([name, *flags, str(FOUND / name), str(scratch / "seeds")], partial(survive, run))
+    atheris.Fuzz()
+
+
+def _passes(name, seconds):
+    """libFuzzer ends its process, and instrumenting is slow, so each target gets a fork."""
+    log = FOUND / f"{name}.log"
+    with tempfile.TemporaryDirectory(prefix="vhs-fuzz-") as scratch:
+        if not (child := os.fork()):
+            try:
+                file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+                os.dup2(file, 1), os.dup2(file, 2)
+                _fuzz(name, seconds, Path(scratch))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        status = os.waitpid(child, 0)[1]
+    text = log.read_text(errors="replace")
+    if status or not (done := re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", text)):
+        print(f"{name} failed; {log} ends:\n{text[-6000:]}", flush=True)
+        return False
+    print(f"{name:16} {int(done[1]):9,} inputs {int(done[2]):6,} edges", flush=True)
+    return True
+
+
+def main(seconds, share, shares, *names):
+    cores.adopt()
+    _instrument()
+    from tests.fuzz.targets import TARGETS
+
+    if unknown := set(names) - TARGETS.keys():
+        sys.exit(f"there is no target {min(unknown)}; choose from {', '.join(TARGETS)}")
+    logging.disable()
+    FOUND.mkdir(parents=True, exist_ok=True)
+    results = [_passes(name, seconds) for name in list(names or TARGETS)[int(share) :: int(shares)]]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

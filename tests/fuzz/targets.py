@@ -1,0 +1,18 @@
+"""Every fuzz target. Given a `Bench`, each returns its seeds and a function that takes one input."""
+
+from contextlib import suppress
+
+from tests.fuzz import archive_targets, cache_targets, format_targets
+from vhs.errors import VhsError
+
+TARGETS = {
+    target.__name__: target
+    for module in (format_targets, cache_targets, archive_targets)
+    for target in module.TARGETS
+}
+
+
+def survive(run, data):
+    """A parser may return, or raise a `VhsError`."""
+    with suppress(VhsError):
+        run(data)
