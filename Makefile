@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(wildcard cext/*.[ch] cext/*/*.[ch])
 
-.PHONY: bytecode demo test lint benchmark clean
+.PHONY: bytecode demo test lint benchmark clean fuzz sanitize
 
 demo: bytecode
 	$(BIN)/python -m benchmarks.demo
 
 test: bytecode
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+fuzz: .venv/fuzzer-installed
+	$(BIN)/python -m tests.sanitizers fuzz $(FUZZ)
+
+sanitize: .venv/fuzzer-installed
+	printf '%s\n' allocations 'fuzz --seconds 1 --jobs 1' address thread | \
+		xargs -L 1 -P 2 $(BIN)/python -m tests.sanitizers
 
 lint: .venv/installed
 	BIN=$(BIN) .ci/lint
@@ -25,6 +32,11 @@ bytecode: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' \
 		--config-settings editable_mode=compat
+	touch $@
+
+# Not among the `dev` extras, since atheris has wheels for few platforms.
+.venv/fuzzer-installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'atheris>=3'
 	touch $@
 
 clean:
