@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from xxhash import xxh3_64
 
@@ -22,7 +22,7 @@ from vhs.content.browsing import describe, manifest_of
 from vhs.content.frame_reader import FrameReader
 from vhs.content.manifest import add_leaf, check_tree
 from vhs.context import Context
-from vhs.errors import ConflictError, DamagedError, UsageError
+from vhs.errors import ConflictError, DamagedError, UsageError, VhsError
 from vhs.format import bundles, layout
 from vhs.format.bundles import BundleIndex
 from vhs.format.config import Config
@@ -59,6 +59,10 @@ class BundleImport:
         self._key = key
 
     def run(self) -> SavedSnapshot:
+        with ExitStack() as unwinding:
+            return self._run(unwinding)
+
+    def _run(self, unwinding: ExitStack) -> SavedSnapshot:
         context, name = self._context, self._wanted.name
         if self._options.parent is not None:
             raise UsageError(
@@ -67,6 +71,7 @@ class BundleImport:
         before = located_in(read_root(context, key_of_name(context, name))) if name else None
         relatives = [*filter(None, [before]), *(resolve(context, ref) for ref in self._options.bases)]
         with self._opened() as (bundle, index):
+            unwinding.push(lambda _, error, __: self._name_if_interrupted(error, index, before))
             base = index.base and find_base(context, bundle, index.base, relatives)
             while True:
                 try:
@@ -170,6 +175,13 @@ class BundleImport:
         check_tree(table, bool(located.snapshot.file_name))
         check_restored(table, base.snapshot if base else None, self._limits)
         return new_credentials(table, (manifest_of(self._context, self._job, other) for other in relatives))
+
+    def _name_if_interrupted(self, error: object, index: BundleIndex, before: Located | None) -> None:
+        """The name moves in a commit of its own, which Ctrl-C must not cut off from the snapshot's."""
+        if isinstance(error, KeyboardInterrupt) and self._wanted.name:
+            with suppress(VhsError):
+                if find_by_id(self._context, index.snapshot_id):
+                    self._move_name(self._wanted.name, index.snapshot_id, before)
 
     def _move_name(self, name: str, snapshot_id: str, before: Located | None) -> None:
         unchanged = Settings.check(None, None, None)
