@@ -15,6 +15,7 @@ from tests.faults.meddling import MEDDLERS, meddled
 from tests.faults.power_loss import Disk
 from tests.faults.scenes import SCENES, put_back
 from tests.support.children import KILLED, in_child
+from vhs.lifecycle.gc import stalled_writers
 from vhs.store import local, local_files
 
 CAUSES = (os.strerror(errno.EIO), os.strerror(errno.ENOSPC), "the store is down")
@@ -168,6 +169,7 @@ SWEEPS = {
 
 if __name__ == "__main__":
     kind, stride, folder, *names = sys.argv[1:]
+    stalled_writers.PATIENCE_SECONDS = 0  # No writer here is alive, so gc need not wait for a heartbeat.
     for name in names:
         Path(folder, name).mkdir()
         with tempfile.TemporaryDirectory(

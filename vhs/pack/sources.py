@@ -56,7 +56,10 @@ def open_sources(source: AnyPath | None, parts: Mapping[str, AnyPath] | None) ->
         for name, path in sorted(paths.items()):
             file = _open(path)
             stack.callback(os.close, file)
-            is_directory = stat.S_ISDIR(os.fstat(file).st_mode)
+            try:
+                is_directory = stat.S_ISDIR(os.fstat(file).st_mode)
+            except OSError as error:
+                raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
             if not name and not is_directory:
                 name = file_name = os.path.basename(path)
                 paths = {name: path}
