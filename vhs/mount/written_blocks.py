@@ -1,8 +1,8 @@
 """What has been written to one image of a writable mount, in two files that outlive the daemon.
 
 `data` is sparse, as long as the image, and has each written block in its own place. `map` has the image's
-attributes, then a state for them and for every block. The daemon and a save, which are different processes,
-both change states, and take turns by a lock on `map`.
+attributes, a state for them, the size that it was mounted with, and a state for every block. The daemon and a
+save, which are different processes, both change states, and take turns by a lock on `map`.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ WRITTEN = SAVED + UNSAVED
 
 _ATTRIBUTES = struct.Struct("<IIIqI")  # Mode, user, group, and mtime in seconds and nanoseconds.
 _OWN_STATE = _ATTRIBUTES.size
+_MOUNTED_SIZE = _OWN_STATE + 1  # Eight bytes.
 _FIRST_STATE = 4096
 _SCAN = 1 << 20
 
@@ -65,7 +66,8 @@ class WrittenBlocks:
         blocks = WrittenBlocks(stem, os.O_CREAT | os.O_TRUNC)
         try:
             os.ftruncate(blocks.data, record.size)
-            _write_all(blocks._map, _ATTRIBUTES.pack(*record[1:6]) + UNTOUCHED, 0)
+            head = _ATTRIBUTES.pack(*record[1:6]) + UNTOUCHED + record.size.to_bytes(8, "little")
+            _write_all(blocks._map, head, 0)
         finally:
             blocks.close()
 
@@ -143,6 +145,7 @@ class WrittenBlocks:
         with self._locked():
             seconds, nanos = divmod(time.time_ns(), 10**9)
             self._store_attributes(lambda record: record._replace(mtime=seconds, mtime_ns=nanos))
+            self._cover_what_was_cut(offset + length)
             for block, saved in edges.items():
                 if self._states(block, block + 1) == UNTOUCHED:
                     _write_all(self.data, saved, block * BLOCK)
@@ -156,6 +159,15 @@ class WrittenBlocks:
             yield
             for start in range(first, end, _SCAN) if untouched else ():
                 self._set_states(start, DIRTY * min(end - start, _SCAN))
+
+    def _cover_what_was_cut(self, new_size: int) -> None:
+        """Before the image grows. A daemon that was killed as it cut the file left those blocks untouched."""
+        if new_size > (size := self.size()):
+            mounted = int.from_bytes(os.pread(self._map, 8, _MOUNTED_SIZE), "little")
+            end = -(-min(new_size, mounted) // BLOCK)
+            for start in range(-(-size // BLOCK), end, _SCAN):
+                if UNTOUCHED in (states := self._states(start, min(end, start + _SCAN))):
+                    self._set_states(start, states.replace(UNTOUCHED, DIRTY))
 
     def has_unsaved(self) -> bool:
         """Every change also makes the attributes dirty."""
