@@ -21,7 +21,8 @@ def images_in(manifest: Manifest) -> dict[int, Record]:
         return {}
     files = dict(list(enumerate(manifest.records(), 1))[1:])
     all_images = all(stat.S_ISREG(file.mode) and file.flags & _core.ENTRY_ALIGNED for file in files.values())
-    return files if all_images else {}
+    # A hard link's number is not its place, and no image is saved as one.
+    return files if all_images and not any(file.link_group for file in files.values()) else {}
 
 
 @contextmanager

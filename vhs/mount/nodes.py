@@ -1,8 +1,8 @@
 """A manifest's entries by node number, reading only the pages on the way to each.
 
-A node's number is its entry's place in the manifest, counted from 1, or else comes from its hard link
-group. So next to nothing is remembered for the kernel, and a new daemon gives the same numbers, which
-overlayfs depends on: it stores them in the upper layer.
+A node's number is its entry's place in the manifest, counted from 1, or for a hard link a hash of all that
+its names have in common. So next to nothing is remembered for the kernel, and a new daemon gives the same
+numbers, which overlayfs depends on: it stores them in the upper layer.
 """
 
 from __future__ import annotations
@@ -14,13 +14,17 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
+from blake3 import blake3
+
 from vhs import _core
 from vhs.content.file_reader import FileReader
 from vhs.content.frame_reader import FrameReader
 from vhs.content.manifest import Manifest, Position, position
 from vhs.errors import DamagedError
 from vhs.format.pages import PageRef, pack_usage
+from vhs.format.paths import path_of
 from vhs.format.records import Record
+from vhs.runtime.messages import printable
 
 LINKED = 1 << 59  # Numbers stay clear of the top bits, in which overlayfs tells its layers apart.
 
@@ -63,14 +67,15 @@ class Nodes:
     def __init__(self, frames: FrameReader, root: PageRef) -> None:
         self.manifest = _Manifest(frames, root)
         self._interior: dict[PageRef, _Interior] = {}
-        self._places_of_links: dict[int, int] = {}
+        self._links: dict[int, tuple[int, bytes]] = {}  # By number: a place, and the whole hash.
+        self._hash_of_long_link = lru_cache(_KEPT_FILES)(self._hash_across_leaves)
         self.reader = lru_cache(_KEPT_FILES)(self._reader)
         self.record = lru_cache(_KEPT_FILES)(self._record)
 
     def moved_to(self, root: PageRef) -> Nodes:
         """The same nodes, in a new placement of the manifest."""
         moved = Nodes(self.manifest.frames, root)
-        moved._places_of_links = self._places_of_links
+        moved._links = self._links
         return moved
 
     def find(self, key: bytes) -> Node | None:
@@ -78,7 +83,7 @@ class Nodes:
         return self._node(place, table, row) if row < len(table) and table.key(row) == key else None
 
     def get(self, number: int) -> Node:
-        return next(self.starting_at(self._places_of_links[number] if number & LINKED else number - 1))
+        return next(self.starting_at(self._links[number][0] if number & LINKED else number - 1))
 
     def place_of(self, key: bytes) -> int:
         """That of the first entry whose key is not less."""
@@ -144,11 +149,33 @@ class Nodes:
 
     def _node(self, place: int, table: _core.Table, row: int) -> Node:
         record = Record._make(table.entry(row))
-        number = number_of(place, record)
-        if record.link_group:
-            self._places_of_links[number] = place
+        if not record.link_group:
+            return Node(place + 1, place, record, table, row)
+        may_go_on = row == len(table) - 1
+        digest = self._hash_of_long_link(record) if may_go_on else _hash_of_link(record, table.extents(row))
+        number = _number_of_link(digest)
+        if self._links.setdefault(number, (place, digest))[1] != digest:
+            raise DamagedError(f"{printable(path_of(record.key))} would get the inode number of another file")
         return Node(number, place, record, table, row)
 
+    def _hash_across_leaves(self, record: Record) -> bytes:
+        size = record.size if stat.S_ISREG(record.mode) else 0
+        return _hash_of_link(record, FileReader(self.manifest, record).extents(0, size))
 
-def number_of(place: int, record: Record) -> int:
-    return LINKED | record.link_group % LINKED if record.link_group else place + 1
+
+def number_of(table: _core.Table, place: int) -> int:
+    """`table` is a whole manifest."""
+    record = Record._make(table.entry(place))
+    return _number_of_link(_hash_of_link(record, table.extents(place))) if record.link_group else place + 1
+
+
+def _hash_of_link(record: Record, extents: Iterable[tuple[object, ...]]) -> bytes:
+    """The group alone does not make entries one file. Their frames, which gc changes, do not count."""
+    hasher = blake3(repr(tuple(record._replace(key=b"", flags=0))).encode())
+    for extent in extents:
+        hasher.update(repr(extent[:5]).encode())
+    return hasher.digest()
+
+
+def _number_of_link(digest: bytes) -> int:
+    return LINKED | int.from_bytes(digest[:8], "little") % LINKED

@@ -36,11 +36,11 @@ def find_nodes(
     context: Context, job: Job, located: Located, numbers: Container[int]
 ) -> list[tuple[int, bytes]]:
     def read(located: Located) -> list[tuple[int, bytes]]:
-        records = enumerate(manifest_of(context, job, located).records())
+        table = manifest_of(context, job, located).load()
         return [
-            (number, record.key)
-            for place, record in records
-            if (number := number_of(place, record)) in numbers
+            (number, table.key(place))
+            for place in range(len(table))
+            if (number := number_of(table, place)) in numbers
         ]
 
     return read_through_moves(context, located, read)
