@@ -23,6 +23,7 @@ from vhs.results import Page
 from vhs.results.names import DeletedName, Name
 from vhs.runtime.arguments import whole_number
 from vhs.runtime.job import Job
+from vhs.runtime.messages import warn
 from vhs.store.keys import is_component
 
 
@@ -136,8 +137,12 @@ def delete_names(context: Context, job: Job, names: Sequence[str], token: bytes 
 
 
 def _delete(context: Context, job: Job, name: str, token: bytes | None) -> DeletedName:
+    cleared = Root()
+
     def may_go(root: Root) -> bool:
+        nonlocal cleared
         admit(root, name, token)
+        cleared = root
         return True
 
     # Only a root can say which name its hashed key stands for, so an unreadable one may be given by key.
@@ -151,5 +156,19 @@ def _delete(context: Context, job: Job, name: str, token: bytes | None) -> Delet
         if not (seen.root.snapshot or seen.root.lease or discarded or history):
             raise no_such(context, name)
         if clear_name(context, seen, may_go):
-            forgotten = forget_snapshots(context, Job.detached(), history)
+            settled = [own for own in history if not _spare_if_being_saved(own.root, cleared)]
+            forgotten = forget_snapshots(context, Job.detached(), settled)
             return DeletedName(name=name, forgotten=tuple(forgotten))
+
+
+def _spare_if_being_saved(own: Root, name: Root) -> bool:
+    """A save that has yet to move the name will find it deleted, and promise that its snapshot is kept."""
+    assert own.snapshot
+    is_newer = name.snapshot is None or own.snapshot.time_ns > name.snapshot.time_ns
+    if not (is_newer and any(intent.packs == frozenset(own.snapshot.packs()) for intent in name.intents)):
+        return False
+    warn(
+        f"kept snapshot {short(own.snapshot.id)}, whose save has not finished; "
+        f"run `vhs name delete {own.name}` again to forget it"
+    )
+    return True

@@ -140,6 +140,25 @@ def test_a_save_that_meets_a_delete_keeps_its_snapshot(repo, other_host, save):
     assert len(repo.name_list()) == 0
 
 
+@pytest.mark.parametrize("text", ["early", "late"])
+def test_a_delete_between_a_saves_commit_and_its_move_of_the_name_spares_it(
+    repo, other_host, save, around_swaps, text
+):
+    earlier, deleted = {save("agent", "early").id for _ in range(2)}, []
+
+    def delete_first(number, key, swap):
+        if key.startswith("names/") and number == 2:  # The first declared the intent.
+            deleted.extend(other_host.name_delete("agent"))
+        return swap()
+
+    around_swaps(delete_first)
+    with pytest.raises(vhs.ConflictError, match="was kept") as caught:
+        save("agent", text)
+    assert set(deleted[0].forgotten) == earlier
+    assert repo.cat(caught.value.snapshot_id, "file") == text.encode()
+    assert other_host.name_delete("agent")[0].forgotten == (caught.value.snapshot_id,)
+
+
 def test_forget_says_who_holds_a_snapshot(repo, save):
     loose, held = save("main"), save("main", "held")
     repo.fork("main", "agent")
