@@ -24,6 +24,8 @@ _PARSERS = (
     "vhs/cache/[is]*.py",
     "vhs/content/manifest.py",
     "vhs/store/bundle.py",
+    "vhs/mount/nodes.py",
+    "vhs/mount/prefetch.py",
     "vhs/mount/state.py",
     "vhs/mount/written_blocks.py",
 )

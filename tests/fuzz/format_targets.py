@@ -3,23 +3,30 @@
 import struct
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from tests.fuzz.bench import body_of, each_may_refuse, join, split
 from tests.support.tables import random_rows, rows_of, table_of
 from vhs import _core
 from vhs.catalog.commit import new_writer_id
+from vhs.catalog.refs import resolve
 from vhs.content.browsing import entry_of
 from vhs.content.frame_reader import FrameReader
 from vhs.content.manifest import Manifest, check_tree, malformed
 from vhs.content.manifest_writer import ManifestWriter, draft_leaves
 from vhs.content.pack_writer import PackWriter
 from vhs.errors import DamagedError
-from vhs.format import frames, layout, packs, pages, wire
+from vhs.format import frames, layout, packs, pages, redaction, wire
 from vhs.format.config import Config
 from vhs.format.control import Control
 from vhs.format.records import Record
 from vhs.format.roots import Grant, Intent, Root, Stub
 from vhs.format.snapshots import SnapshotRecord
+from vhs.format.xattrs import decode_xattrs
+from vhs.mount.fetching import MountFrames
+from vhs.mount.nodes import Nodes
+from vhs.mount.prefetch import ReadHistory, prefetch
+from vhs.mount.view import pack_attributes
 from vhs.runtime.job import Job, Tasks
 
 
@@ -93,11 +100,20 @@ def _read_files(repo):
                 file.read(1000)
 
 
+def _read_as_mounted(bench):
+    nodes = Nodes(FrameReader(bench.context, Job()), resolve(bench.context, "work").snapshot.manifest)
+    for node in islice(nodes.starting_at(0), 20):
+        pack_attributes(node.number, node.record, nodes.allocated(node))
+        decode_xattrs(nodes.get(node.number).record.xattrs)
+        nodes.find(node.record.key)
+
+
 def _use_manifest(bench):
     repo = bench.repo
     with bench.target() as target:
         each_may_refuse(
             partial(_read_files, repo),
+            partial(_read_as_mounted, bench),
             partial(repo.restore, "work", target),
             partial(repo.restore, bench.saved, target, overwrite=True),
             partial(repo.diff, bench.saved, "work"),
@@ -140,6 +156,36 @@ def frame(bench):
         assert len(frames.decompress(stored, length, "the frame")) == length
 
     return [join(b"\0\1", frames.compress(b"ab" * 128, 1))], run
+
+
+def redacted_chunk(bench):
+    """The input is the count and the ranges. Whatever they say, nothing past the chunk may be handed out."""
+    protection, chunk = bench.context.protection, b"chunk" * 20
+    chunk_id = protection.digest(chunk)
+
+    def run(data):
+        body = bytes(len(chunk)) + data
+        stored = body + protection.digest(b"vhs redacted chunk" + chunk_id + body)
+        kept = redaction.readable_ranges(protection, stored, 0, len(chunk), chunk_id)
+        assert all(stop <= len(chunk) for _, stop in kept) and not redaction.covers(kept, 0, len(chunk))
+        return kept
+
+    seed = redaction.redact(protection, chunk_id, chunk, ((1, 5), (9, 50)))[len(chunk) : -32]
+    assert run(seed)
+    return [seed], run
+
+
+def prefetch_list(bench):
+    history, key = ReadHistory(bench.context, ["names/work"]), layout.PREFETCH + "names/work"
+    history.note(b"\0sparse", 1 << 19, 1)
+    history.store()
+
+    def run(data):
+        bench.store.put(key, [wire.wrap(b"VHSH", data)])
+        fetcher = MountFrames(bench.context)
+        prefetch(history.load(), Nodes(fetcher, bench.snapshot.manifest), fetcher)
+
+    return [body_of(bench.store.read(key).data)], run
 
 
 def pack_index(bench):
@@ -248,4 +294,5 @@ def ignore_patterns(bench):
     return [join(b"\xef\xbb\xbf*.o\r\n!/a/**/t?o \n[[:alpha:]x-z\\]]/\n#c\n\\#*\\ ", b"a/b/two")], run
 
 
-TARGETS = [leaves, manifest, interior, frame, pack_index, root, gc_object, config, ignore_patterns]
+TARGETS = [leaves, manifest, interior, frame, redacted_chunk, pack_index]
+TARGETS += [root, gc_object, config, prefetch_list, ignore_patterns]
