@@ -21,6 +21,7 @@ from vhs.repository import Repository
 from vhs.results import (
     CacheInfo,
     Change,
+    Cleared,
     Damage,
     Entry,
     Missing,
@@ -37,13 +38,14 @@ from vhs.results.names import DeletedName, Difference, Forgotten, Fork, Lease, N
 from vhs.results.upkeep import Collected, Copied, CopiedSnapshot
 from vhs.runtime.job import Progress
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 __all__ = [
     "AccessDeniedError",
     "CacheInfo",
     "CancelledError",
     "Change",
+    "Cleared",
     "Collected",
     "ConflictError",
     "Copied",

@@ -5,7 +5,6 @@ from vhs.facade.browsing import Browsing
 from vhs.facade.caching import Caching
 from vhs.facade.comparing import Comparing
 from vhs.facade.leasing import Leasing
-from vhs.facade.maintenance import Maintenance
 from vhs.facade.mounting import Mounting
 from vhs.facade.naming import Naming
 from vhs.facade.restoring import Restoring
@@ -14,7 +13,7 @@ from vhs.facade.upkeep import Upkeep
 
 
 class Repository(
-    Saving, Restoring, Mounting, Browsing, Archiving, Caching, Comparing, Naming, Leasing, Maintenance, Upkeep
+    Saving, Restoring, Mounting, Browsing, Archiving, Caching, Comparing, Naming, Leasing, Upkeep
 ):
     """A place that holds snapshots. Keep one open for as long as it is needed, and share it between threads.
 

@@ -54,7 +54,7 @@ def test_diff_and_du(cli, base, source):
     assert shown == "modified  file  (content)\nadded     new\\nline/\n"
     (item,) = cli.json("diff", "base", source, "--path", "file")["items"]
     assert (item["change"], item["before"]["size"]) == ("modified", 4)
-    assert cli.json("du", "--by", "name")["items"][0]["logical"] == 4
+    assert cli.json("du", "--by", "name")["items"][0]["bytes_logical"] == 4
     assert cli("du").stdout.splitlines()[-1].endswith("(total)")
 
 

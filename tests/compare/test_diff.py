@@ -20,15 +20,15 @@ def summary(differences):
 
 @pytest.fixture(params=["snapshot", "directory", "directory with no cache"])
 def diff(request, repo, source, tmp_path):
-    """From `base` to what is now at `path`, which must be the same however that is given."""
+    """From `base` to what is now at `other`, which must be the same however that is given."""
 
-    def compare(path=source, **options):
+    def compare(other=source, **options):
         if request.param == "snapshot":
-            return summary(repo.diff("base", repo.pack(path, parent="base"), **options))
+            return summary(repo.diff("base", repo.pack(other, parent="base"), **options))
         if request.param == "directory":
-            return summary(repo.diff("base", path, **options))
+            return summary(repo.diff("base", other, **options))
         with vhs.Repository.open(repo.location, cache_dir=tmp_path / "cold") as cold:
-            return summary(cold.diff("base", path, **options))
+            return summary(cold.diff("base", other, **options))
 
     return compare
 
@@ -67,9 +67,9 @@ def test_each_kind_of_change(repo, source, diff):
     metadata = {".": "mtime", "mode": "mode", "time": "mtime", "xattr": "xattrs", "linked": "links"}
     assert diff() == content | {path: (aspect,) for path, aspect in metadata.items()}
     assert diff(content_only=True) == content
-    assert diff(paths=["old", "new/file", "same"]) == {key: moved[key] for key in moved.keys() - {"new"}}
+    assert diff(path=["old", "new/file", "same"]) == {key: moved[key] for key in moved.keys() - {"new"}}
     with pytest.raises(vhs.NotFoundError, match="either side"):
-        diff(paths="absent")
+        diff(path="absent")
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -90,7 +90,7 @@ def test_random_edits_to_a_tree_of_many_pages(repo, source, diff, seed):
         expected[path] = action
     assert diff(content_only=True) == expected
     within = {path: action for path, action in expected.items() if path.startswith("d3/")}
-    assert diff(content_only=True, paths="d3") == within
+    assert diff(content_only=True, path="d3") == within
 
 
 def test_equal_pages_are_not_read(repo, source, monkeypatch):

@@ -281,6 +281,6 @@ def test_the_command(cli, repo, source):
     thin_out(repo, source)
     expired = repo.pack(source, expires=1e-6)
     dry = cli("gc", "--dry-run", "--grace", "0s")
-    assert dry.stdout == f"would expire snapshot {expired.id}\n" and "would free 1.5 MB" in dry.stderr
+    assert dry.stdout == f"would expire snapshot {expired.id}\n" and "would free 1.4 MiB" in dry.stderr
     assert cli.json("gc", "--thorough")["bytes_freed"] > 1_400_000
     assert "the grace" in cli("gc", "--grace", "soon", status=2).stderr

@@ -235,7 +235,7 @@ class Sandbox(RuleBasedStateMachine):
         self.edit(edits)
         snapshot, expected = self.saved[which % len(self.saved)]
         path = sorted(expected)[number % len(expected)]
-        self.repo.restore(snapshot, self.work, overwrite=True, paths=path)
+        self.repo.restore(snapshot, self.work, overwrite=True, path=path)
         found = fingerprint(self.work)
         for name in expected.keys() | found.keys():
             if name == path or name.startswith(f"{path}/"):

@@ -65,5 +65,5 @@ def test_a_manifest_that_is_not_a_tree_is_refused(repo, source, tmp_path, monkey
 def test_choosing_a_path_does_not_get_past_a_symlink(repo, source, tmp_path, monkeypatch):
     saved = forge(repo, source, monkeypatch, [TOP, *CASES["under-symlink"][0]])
     with pytest.raises(vhs.DamagedError, match="malformed"):
-        repo.restore(saved, tmp_path / "target", paths="a/escaped")
+        repo.restore(saved, tmp_path / "target", path="a/escaped")
     assert not (tmp_path / "escaped").exists()

@@ -68,7 +68,7 @@ def test_a_missing_folder_before_dot_dot_does_not_hide_a_file_either(repo, sourc
 )
 def test_chosen_paths(repo, saved, source, tmp_path, paths, expected):
     target = tmp_path / "target"
-    repo.restore(saved, target, paths=paths)
+    repo.restore(saved, target, path=paths)
     assert files_in(target) == expected
     assert all((target / name).read_bytes() == (source / name).read_bytes() for name in expected)
     assert_restores(repo, repo.pack(target), target)
@@ -76,7 +76,7 @@ def test_chosen_paths(repo, saved, source, tmp_path, paths, expected):
 
 def test_rolling_back_a_path_leaves_the_rest_alone(repo, saved, source):
     write_tree(source, {"a/b/one": "edited", "a/b/extra": "x", "a/extra": "x", "top": "edited"})
-    repo.restore(saved, source, overwrite=True, paths="a/b")
+    repo.restore(saved, source, overwrite=True, path="a/b")
     assert files_in(source / "a") == ["b/one", "b/two", "bb", "extra"]
     assert [(source / name).read_text() for name in ("a/b/one", "link", "top")] == ["1", "edited", "edited"]
     assert_restores(repo, repo.pack(source), source)
@@ -88,18 +88,18 @@ def test_the_directories_above_a_path_keep_their_metadata(repo, saved, source, t
         folder.chmod(0o1777)
         os.setxattr(folder, DEFAULT_ACL, acl([1234]))
     paths = ["a/b", "a/bb", "top"]
-    repo.restore(saved, target, overwrite=True, paths=paths)
+    repo.restore(saved, target, overwrite=True, path=paths)
     for folder in (target, target / "a"):
         assert (folder.stat().st_mode & 0o7777, os.getxattr(folder, DEFAULT_ACL)) == (0o1777, acl([1234]))
     assert_same_tree(source / "a/b", target / "a/b")
-    assert repo.restore(saved, target, overwrite=True, paths=paths, dry_run=True).changes == ()
+    assert repo.restore(saved, target, overwrite=True, path=paths, dry_run=True).changes == ()
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_missing_directories_above_a_path_get_the_snapshots_metadata(
     repo, saved, source, tmp_path, overwrite
 ):
-    repo.restore(saved, tmp_path / "target", overwrite=overwrite, paths="a/b/one")
+    repo.restore(saved, tmp_path / "target", overwrite=overwrite, path="a/b/one")
     for folder in (".", "a", "a/b"):
         made, original = os.stat(tmp_path / "target" / folder), os.stat(source / folder)
         assert (made.st_mode, made.st_mtime_ns) == (original.st_mode, original.st_mtime_ns)
@@ -108,7 +108,7 @@ def test_missing_directories_above_a_path_get_the_snapshots_metadata(
 @pytest.mark.parametrize(("path", "error"), [("a/no", vhs.NotFoundError), ("../a", vhs.UsageError)])
 def test_a_wrong_path_makes_no_target(repo, saved, tmp_path, path, error):
     with pytest.raises(error):
-        repo.restore(saved, tmp_path / "target", paths=["top", path])
+        repo.restore(saved, tmp_path / "target", path=["top", path])
     assert not (tmp_path / "target").exists()
 
 

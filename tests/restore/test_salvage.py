@@ -85,8 +85,8 @@ def test_damaged_files_never_keep_their_names(repo, source, tmp_path):
         assert (target / name).read_bytes() == blanked(large, [(start, stop)])
         assert (target / name).stat().st_mode & 0o7777 == 0o600
     assert (target / "good").read_bytes() == noise(500, 2)
-    assert salvage(repo, saved, tmp_path / "part", paths="small") == (missing["small"],)
-    assert repo.restore(saved, tmp_path / "good", paths="good", salvage=True).missing == ()
+    assert salvage(repo, saved, tmp_path / "part", path="small") == (missing["small"],)
+    assert repo.restore(saved, tmp_path / "good", path="good", salvage=True).missing == ()
 
 
 def test_the_stat_cache_believes_nothing_of_a_salvage(repo, source, tmp_path):

@@ -137,7 +137,7 @@ def test_info_warm_and_clear(new_host, s3_url, workspace, pack_bytes, tmp_path):
     warmed = cli.json("cache", "warm", "base")
     assert warmed["bytes_fetched"] == warmed["size"] > 20 << 20
     info = cli.json("cache", "info", env={"VHS_CACHE_SIZE": "2G"})
-    assert info["size"] > info["frame_size"] >= saved.bytes_stored * 0.99
+    assert info["size"] > info["bytes_in_frames"] >= saved.bytes_stored * 0.99
     assert info["limit"] == 2 << 30
     pack_bytes()
     cli("restore", "base", tmp_path / "out")

@@ -7,9 +7,9 @@ from argparse import Namespace
 from typing import BinaryIO, TextIO
 
 from vhs.catalog.spelling import short
-from vhs.cli.options import Parser, open_repository, pairs
+from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, size
-from vhs.cli.save import report_saved
+from vhs.cli.save import add_saving_options, report_saved, saving_arguments
 from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.runtime.messages import printable
@@ -31,22 +31,13 @@ def configure_import(parser: Parser) -> None:
         help="a tar (plain, gzip, zstd, xz or bzip2), an OCI layout, a `docker save` archive or a bundle; "
         "- is standard input",
     )
-    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
-    parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
-    parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
-    parser.add_repeated("--tag", "K=V", "label the snapshot")
-    parser.add_argument("--expires", metavar="DURATION", help="let gc forget it after this long, such as 30d")
-    parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
-    parser.add_argument("--lease", metavar="TOKEN", help="the token of your lease on the name")
-    parser.add_argument(
-        "--level", type=int, default=DEFAULT_LEVEL, metavar="N", help="zstd level, as for pack"
-    )
+    add_saving_options(parser)
     parser.add_argument("--image", metavar="NAME", help="one of several images, by name or digest")
     parser.add_argument("--platform", metavar="OS/ARCH", help="one of several platforms, such as linux/arm64")
     parser.add_argument(
         "--format", choices=("tar", "image"), help="how to read it (default: as its bytes say)"
     )
-    parser.add_argument("--key-file", metavar="PATH", help="a bundle's key, if it is not the repository's")
+    parser.add_argument("--key-file", metavar="FILE", help="a bundle's key, if it is not the repository's")
     parser.add_argument("--max-entries", type=int, metavar="N", help="refuse more entries (default: 2000000)")
     parser.add_argument(
         "--max-size", metavar="SIZE", help="refuse to unpack more (default: 1G and 200 times FILE's size)"
@@ -63,14 +54,6 @@ def run_import(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments, create=True) as repository:
         saved = repository.import_(
             _path_or_stream(arguments.file, sys.stdin),
-            name=arguments.name,
-            parent=arguments.parent,
-            base=arguments.base,
-            tags=pairs(arguments.tag, "--tag"),
-            expires=arguments.expires,
-            if_current=arguments.if_current,
-            lease=arguments.lease,
-            level=arguments.level,
             format=arguments.format,
             image=arguments.image,
             platform=arguments.platform,
@@ -78,6 +61,7 @@ def run_import(arguments: Namespace, console: Console) -> None:
             max_entries=arguments.max_entries,
             max_size=arguments.max_size,
             progress=console.progress(),
+            **saving_arguments(arguments),
         )
     report_saved(console, saved)
 

@@ -26,6 +26,11 @@ def add_paging_options(parser: Parser) -> None:
     parser.add_argument("--cursor", metavar="C", help="go on from where an earlier page ended")
 
 
+def say_if_more(console: Console, cursor: str | None) -> None:
+    if cursor and not console.as_json:
+        console.summary(f"there are more: add --cursor {cursor}")
+
+
 def configure_list(parser: Parser) -> None:
     parser.add_argument("--name", help="only those saved under this name")
     parser.add_repeated("--tag", "K=V", "only those with this tag")
@@ -48,8 +53,7 @@ def run_list(arguments: Namespace, console: Console) -> None:
         for item in page
     ]
     console.result(page, columns(rows, right=[3]))
-    if page.cursor and not console.as_json:
-        console.summary(f"there are more: add --cursor {page.cursor}")
+    say_if_more(console, page.cursor)
 
 
 def configure_show(parser: Parser) -> None:

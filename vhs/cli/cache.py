@@ -24,7 +24,7 @@ def _info(arguments: Namespace, console: Console) -> None:
     rows = [
         ("location", printable(info.location)),
         ("size", f"{size(info.size)} of {size(info.limit)}"),
-        ("frames", size(info.frame_size)),
+        ("frames", size(info.bytes_in_frames)),
         ("files", f"{info.files:,}"),
     ]
     console.result(info, columns(rows))
@@ -40,6 +40,6 @@ def _warm(arguments: Namespace, console: Console) -> None:
 
 def _clear(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
-        freed = repository.cache_clear()
-    console.result({"bytes_freed": freed})
-    console.summary(f"freed {size(freed)}")
+        cleared = repository.cache_clear()
+    console.result(cleared)
+    console.summary(f"freed {size(cleared.bytes_freed)}")

@@ -32,7 +32,7 @@ def run_diff(arguments: Namespace, console: Console) -> int:
             arguments.ref,
             arguments.other,
             content_only=arguments.content_only,
-            paths=arguments.path,
+            path=arguments.path,
             idmap=arguments.idmap,
             progress=console.progress(),
         )
@@ -60,12 +60,18 @@ def run_du(arguments: Namespace, console: Console) -> None:
         usage = repository.du(by=arguments.by, progress=console.progress())
     rows = [
         ("SNAPSHOTS", "LOGICAL", "REFERENCED", "EXCLUSIVE", printable(arguments.by or "").upper()),
-        *(_row(item, item.exclusive, "(none)" if item.key is None else item.key) for item in usage.items),
-        _row(usage, usage.referenced, "(total)"),
+        *(_row(item, item.bytes_exclusive, "(none)" if item.key is None else item.key) for item in usage),
+        _row(usage, usage.bytes_referenced, "(total)"),
     ]
     console.result(usage, columns(rows, right=range(4)))
-    console.summary(f"the repository's packs take {size(usage.stored)}")
+    console.summary(f"the repository's packs take {size(usage.bytes_stored)}")
 
 
 def _row(item: Share | Usage, exclusive: int, label: str) -> tuple[str, ...]:
-    return f"{item.snapshots:,}", size(item.logical), size(item.referenced), size(exclusive), printable(label)
+    return (
+        f"{item.snapshots:,}",
+        size(item.bytes_logical),
+        size(item.bytes_referenced),
+        size(exclusive),
+        printable(label),
+    )

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from vhs.catalog.spelling import short
-from vhs.cli.browse import add_paging_options, tags_text
+from vhs.cli.browse import add_paging_options, say_if_more, tags_text
 from vhs.cli.options import Parser, open_repository, pairs
 from vhs.cli.output import Console, columns, counted, local_time
 from vhs.errors import VhsError
@@ -126,8 +126,7 @@ def _run_list(arguments: Namespace, console: Console) -> None:
         (printable(item.name), short(item.id), local_time(item.changed_ns), _remarks(item)) for item in page
     ]
     console.result(page, columns(rows))
-    if page.cursor and not console.as_json:
-        console.summary(f"there are more: add --cursor {page.cursor}")
+    say_if_more(console, page.cursor)
 
 
 def _run_set(arguments: Namespace, console: Console) -> None:

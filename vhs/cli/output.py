@@ -22,11 +22,12 @@ _BAR_WIDTH = 24
 
 
 def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB", "PB"):
-        if count < 999.95:
+    """In powers of 1024, as sizes are given."""
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
+        if count < 1023.95:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} EB"
+        count /= 1024
+    return f"{count:.1f} EiB"
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:

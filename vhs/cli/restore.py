@@ -43,7 +43,7 @@ def _restore(arguments: Namespace, console: Console) -> Restored:
             arguments.target,
             overwrite=arguments.overwrite,
             keep=arguments.keep,
-            paths=arguments.path,
+            path=arguments.path,
             idmap=arguments.idmap,
             dry_run=arguments.dry_run,
             rehash=arguments.rehash,

@@ -1,8 +1,9 @@
-"""`vhs pack`."""
+"""`vhs pack`, and what `vhs import` shares with it."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from typing import Any
 
 from vhs.catalog.spelling import short
 from vhs.cli.options import Parser, add_idmap_option, open_repository, pairs
@@ -10,6 +11,28 @@ from vhs.cli.output import Console, counted, size
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.results import SavedSnapshot
 from vhs.runtime.messages import printable
+
+
+def add_saving_options(parser: Parser) -> None:
+    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
+    parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
+    parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
+    parser.add_repeated("--tag", "K=V", "label the snapshot")
+    parser.add_argument("--expires", metavar="DURATION", help="let gc forget it after this long, such as 30d")
+    parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
+    parser.add_argument("--lease", metavar="TOKEN", help="the token of your lease on the name")
+    parser.add_argument(
+        "--level",
+        type=int,
+        default=DEFAULT_LEVEL,
+        metavar="N",
+        help=f"zstd level, up to {MAX_LEVEL}; 0 stores uncompressed (default: {DEFAULT_LEVEL})",
+    )
+
+
+def saving_arguments(arguments: Namespace) -> dict[str, Any]:
+    same_word = ("name", "parent", "base", "expires", "if_current", "lease", "level")
+    return {word: getattr(arguments, word) for word in same_word} | {"tags": pairs(arguments.tag, "--tag")}
 
 
 def configure_pack(parser: Parser) -> None:
@@ -25,24 +48,11 @@ def configure_pack(parser: Parser) -> None:
     )
     parser.add_switch("--overlay", "SOURCE is an overlayfs upper directory, and --parent its lower layer")
     parser.add_argument("--freeze", metavar="MOUNTPOINT", help="freeze this file system while reading")
-    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
-    parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
-    parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
-    parser.add_repeated("--tag", "K=V", "label the snapshot")
-    parser.add_argument("--expires", metavar="DURATION", help="let gc forget it after this long, such as 30d")
+    add_saving_options(parser)
     parser.add_repeated("--exclude", "PATTERN", "leave paths out; gitignore syntax, as in .vhsignore")
     add_idmap_option(parser)
-    parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
-    parser.add_argument("--lease", metavar="TOKEN", help="the token of your lease on the name")
     parser.add_switch("--rehash", "read every file, even those that look unchanged")
     parser.add_switch("--strict", "fail if a file changes while it is being saved")
-    parser.add_argument(
-        "--level",
-        type=int,
-        default=DEFAULT_LEVEL,
-        metavar="N",
-        help=f"zstd level, up to {MAX_LEVEL}; 0 stores uncompressed (default: {DEFAULT_LEVEL})",
-    )
     parser.examples(
         "vhs pack ~/project --name agent-1 --exclude .env --tag turn=7",
         "vhs pack rootfs.ext4 --name vm-1 --base debian",
@@ -61,19 +71,12 @@ def run_pack(arguments: Namespace, console: Console) -> None:
             sparse_diffs=pairs(arguments.sparse_diff, "--sparse-diff", "NAME=PATH"),
             overlay=arguments.overlay,
             freeze=arguments.freeze,
-            name=arguments.name,
-            parent=arguments.parent,
-            base=arguments.base,
-            tags=pairs(arguments.tag, "--tag"),
-            expires=arguments.expires,
             exclude=arguments.exclude,
             idmap=arguments.idmap,
-            if_current=arguments.if_current,
-            lease=arguments.lease,
             rehash=arguments.rehash,
             strict=arguments.strict,
-            level=arguments.level,
             progress=console.progress(),
+            **saving_arguments(arguments),
         )
     report_saved(console, saved)
 

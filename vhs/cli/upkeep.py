@@ -42,9 +42,9 @@ def run_copy(arguments: Namespace, console: Console) -> None:
                 )
             )
         copied = source.copy(*arguments.refs, to=destination, progress=console.progress())
-    console.result(copied, [item.id for item in copied.items])
+    console.result(copied, [item.id for item in copied])
     console.summary(
-        f"copied {counted(len(copied.items), 'snapshot')} to {printable(copied.repository)}: "
+        f"copied {counted(len(copied), 'snapshot')} to {printable(copied.repository)}: "
         f"{size(copied.bytes_stored)} sent in {console.elapsed()}"
     )
 
@@ -52,7 +52,7 @@ def run_copy(arguments: Namespace, console: Console) -> None:
 def configure_gc(parser: Parser) -> None:
     parser.add_switch("--dry-run", "say what would go, and change nothing")
     parser.add_argument(
-        "--grace", default="1h", metavar="TIME", help="leave younger data alone (default: 1h)"
+        "--grace", default="1h", metavar="DURATION", help="leave younger data alone (default: 1h)"
     )
     parser.add_switch("--thorough", "leave no byte that only forgotten snapshots held; allows no grace")
     parser.examples("vhs gc", "vhs gc --dry-run --grace 0s", "vhs forget 3f9c2a && vhs gc --thorough")

@@ -11,12 +11,13 @@ from vhs.catalog.key_file import read_key
 from vhs.catalog.refs import resolve
 from vhs.errors import UsageError
 from vhs.facade.base import Location, OnProgress, Ref, RepositoryBase, ref_text
-from vhs.facade.leasing import Token, token_of
+from vhs.facade.leasing import Token
+from vhs.facade.saving import save_options
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.format.paths import AnyPath
-from vhs.results import SavedSnapshot, Snapshot
+from vhs.results import SavedSnapshot
 from vhs.results.archives import Exported, ExportFormat
-from vhs.runtime.arguments import one_or_many, parse_size, whole_number
+from vhs.runtime.arguments import parse_size, whole_number
 from vhs.runtime.durations import Duration
 from vhs.runtime.job import Job
 
@@ -51,19 +52,8 @@ class Archiving(RepositoryBase):
         """
         from vhs.archive.importing import Import
         from vhs.archive.source import open_source
-        from vhs.pack.save import SaveOptions
 
-        options = SaveOptions.check(
-            name=name,
-            parent=None if parent is None else ref_text(parent),
-            bases=[ref_text(ref) for ref in one_or_many(base)],
-            tags=tags,
-            if_current=if_current.id if isinstance(if_current, Snapshot) else if_current,
-            level=level,
-            on_source_read=None,
-            expires=expires,
-            token=None if lease is None else token_of(lease),
-        )
+        options = save_options(name, parent, base, tags, expires, if_current, lease, level)
         if format not in (None, "tar", "image"):
             raise UsageError(f"the format of an import is 'tar' or 'image', not {format!r}")
         if image is not None or platform is not None:

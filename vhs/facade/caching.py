@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 
 from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
-from vhs.results import CacheInfo, Warmed
+from vhs.results import CacheInfo, Cleared, Warmed
 from vhs.runtime.job import Job
 
 
@@ -25,8 +25,8 @@ class Caching(RepositoryBase):
         with self._call() as context:
             return warm(context, Job(progress, cancel), ref_text(ref))
 
-    def cache_clear(self) -> int:
-        """Empty the host cache, for all repositories, and return the bytes freed. Running calls carry on."""
+    def cache_clear(self) -> Cleared:
+        """Empty the host cache, for all repositories. Running calls carry on."""
         if self._context:
             self._context.recent_frames.clear()
-        return self._cache.clear()
+        return Cleared(bytes_freed=self._cache.clear())

@@ -20,7 +20,7 @@ class Comparing(RepositoryBase):
         other: Ref | AnyPath,
         *,
         content_only: bool = False,
-        paths: AnyPath | Iterable[AnyPath] | None = None,
+        path: AnyPath | Iterable[AnyPath] | None = None,
         idmap: str | IdMap | None = None,
         progress: OnProgress = None,
         cancel: threading.Event | None = None,
@@ -32,7 +32,7 @@ class Comparing(RepositoryBase):
         from vhs.compare.diff import DiffOptions, diff
 
         options = DiffOptions(
-            paths=[split_path(path) for path in one_or_many(paths)],
+            paths=list(map(split_path, one_or_many(path))),
             content_only=content_only,
             idmap=parse_idmap(idmap),
         )

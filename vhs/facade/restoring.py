@@ -21,7 +21,7 @@ class Restoring(RepositoryBase):
         *,
         overwrite: bool = False,
         keep: str | Iterable[str] | None = None,
-        paths: AnyPath | Iterable[AnyPath] | None = None,
+        path: AnyPath | Iterable[AnyPath] | None = None,
         idmap: str | IdMap | None = None,
         dry_run: bool = False,
         rehash: bool = False,
@@ -40,12 +40,11 @@ class Restoring(RepositoryBase):
         """
         from vhs.restore.restore import RestoreOptions, restore
 
-        chosen: list[AnyPath] = one_or_many(paths)
         options = RestoreOptions(
             target=os.fsencode(target),
             overwrite=overwrite,
             keep=join_patterns(keep),
-            paths=[split_path(path) for path in chosen],
+            paths=list(map(split_path, one_or_many(path))),
             idmap=parse_idmap(idmap),
             dry_run=dry_run,
             rehash=rehash,

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from vhs.errors import UsageError
 from vhs.facade.base import OnProgress, Ref, RepositoryBase, ref_text
@@ -16,6 +17,36 @@ from vhs.results import SavedSnapshot, Snapshot
 from vhs.runtime.arguments import IdMap, join_patterns, one_or_many, parse_idmap
 from vhs.runtime.durations import Duration
 from vhs.runtime.job import Job
+
+if TYPE_CHECKING:
+    from vhs.pack.save import SaveOptions
+
+
+def save_options(
+    name: str | None,
+    parent: Ref | None,
+    base: Ref | Iterable[Ref] | None,
+    tags: Mapping[str, str] | None,
+    expires: Duration | None,
+    if_current: Ref | None,
+    lease: Token | None,
+    level: int,
+    on_source_read: Callable[[], object] | None = None,
+) -> SaveOptions:
+    """The arguments that `pack` and `import_` share, checked."""
+    from vhs.pack.save import SaveOptions
+
+    return SaveOptions.check(
+        name=name,
+        parent=None if parent is None else ref_text(parent),
+        bases=[ref_text(ref) for ref in one_or_many(base)],
+        tags=tags,
+        if_current=if_current.id if isinstance(if_current, Snapshot) else if_current,
+        level=level,
+        on_source_read=on_source_read,
+        expires=expires,
+        token=None if lease is None else token_of(lease),
+    )
 
 
 class Saving(RepositoryBase):
@@ -57,21 +88,11 @@ class Saving(RepositoryBase):
         `freeze` is a mount point whose file system is held still until the source has been read.
         """
         from vhs.mount.places import mount_around
-        from vhs.pack.save import SaveOptions, save
+        from vhs.pack.save import save
         from vhs.pack.scan import Scan
         from vhs.pack.sources import all_parts, open_sources
 
-        options = SaveOptions.check(
-            name=name,
-            parent=None if parent is None else ref_text(parent),
-            bases=[ref_text(ref) for ref in one_or_many(base)],
-            tags=tags,
-            if_current=if_current.id if isinstance(if_current, Snapshot) else if_current,
-            level=level,
-            on_source_read=on_source_read,
-            expires=expires,
-            token=None if lease is None else token_of(lease),
-        )
+        options = save_options(name, parent, base, tags, expires, if_current, lease, level, on_source_read)
         excludes, ranges = join_patterns(exclude), parse_idmap(idmap)
         if overlay and (parent is None or source is None):
             raise UsageError("--overlay needs an upper directory, and its lower layer's snapshot as --parent")

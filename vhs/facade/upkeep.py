@@ -1,4 +1,4 @@
-"""`copy` and `gc`."""
+"""`copy`, `gc` and `verify`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 from vhs.errors import UsageError
 from vhs.facade.base import Location, OnProgress, Ref, RepositoryBase, ref_text
+from vhs.results import Verification
 from vhs.results.upkeep import Collected, Copied
 from vhs.runtime.arguments import one_or_many
 from vhs.runtime.durations import Duration, parse_duration
@@ -62,3 +63,20 @@ class Upkeep(RepositoryBase):
                 rebuild_control_if_lost(context)
             collection = Collection(context, Job(progress, cancel), grace_ns, thorough)
             return collection.rehearse() if dry_run else collection.run()
+
+    def verify(
+        self,
+        ref: Ref | None = None,
+        *,
+        read_data: bool = False,
+        progress: OnProgress = None,
+        cancel: threading.Event | None = None,
+    ) -> Verification:
+        """Check one snapshot or all: their manifests and packs, and with `read_data` every stored byte.
+
+        Damage raises `DamagedError`, and is recorded so that later saves do not reuse it.
+        """
+        from vhs.lifecycle.verify import verify
+
+        with self._call() as context:
+            return verify(context, Job(progress, cancel), None if ref is None else ref_text(ref), read_data)

@@ -1,4 +1,4 @@
-"""Looking at the host cache, filling it ahead of need, and emptying it."""
+"""Looking at the host cache, and filling it ahead of need."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def cache_info(cache: CacheFolder) -> CacheInfo:
         location=cache.location,
         limit=cache.limit,
         size=sizes.total(),
-        frame_size=sizes["frames"],
+        bytes_in_frames=sizes["frames"],
         files=files,
     )
 

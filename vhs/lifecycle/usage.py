@@ -45,9 +45,9 @@ def usage(context: Context, job: Job, by: str | None) -> Usage:
     everything = {snapshot_id: top for tops in groups.values() for snapshot_id, top in tops.items()}
     return Usage(
         snapshots=len(everything),
-        logical=sum(top.file_bytes for top in everything.values()),
-        referenced=round(footprints.weights.sum()),
-        stored=sum(item.size for item in context.store.list(layout.PACKS)),
+        bytes_logical=sum(top.file_bytes for top in everything.values()),
+        bytes_referenced=round(footprints.weights.sum()),
+        bytes_stored=sum(item.size for item in context.store.list(layout.PACKS)),
         items=_shares(job, groups, footprints) if by else (),
     )
 
@@ -107,9 +107,9 @@ def _shares(job: Job, groups: _Groups, footprints: Footprints) -> tuple[Share, .
         Share(
             key=key,
             snapshots=len(groups[key]),
-            logical=sum(top.file_bytes for top in groups[key].values()),
-            referenced=round(referenced[number]),
-            exclusive=round(exclusive[number]),
+            bytes_logical=sum(top.file_bytes for top in groups[key].values()),
+            bytes_referenced=round(referenced[number]),
+            bytes_exclusive=round(exclusive[number]),
         )
         for number, keys in enumerate(alike.values())
         for key in keys

@@ -72,7 +72,8 @@ class SavedSnapshot(Snapshot):
     new_credentials: tuple[str, ...] = ()  # Well-known credential files that its relatives lack.
 
 
-class Page(Value, Generic[Item]):
+# `Generic` comes first, or `Page[Snapshot]` would fail in an annotation that is evaluated.
+class Page(Generic[Item], Value):
     """Part of a listing. Pass `cursor` back for the next part; it is None at the end."""
 
     items: tuple[Item, ...]
@@ -159,8 +160,12 @@ class CacheInfo(Value):
     location: str
     limit: int
     size: int
-    frame_size: int  # The part that is frames and pages; the rest is indexes and the like.
+    bytes_in_frames: int  # The part that is frames and pages; the rest is indexes and the like.
     files: int
+
+
+class Cleared(Value):
+    bytes_freed: int
 
 
 class Warmed(Value):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-from vhs.results import Entry
+from vhs.results import Entry, Page
 from vhs.value import Value
 
 Aspect = Literal["type", "content", "mode", "owner", "mtime", "xattrs", "links"]
@@ -82,14 +82,15 @@ class Share(Value):
 
     key: str | None
     snapshots: int
-    logical: int  # The sum of their sizes.
-    referenced: int  # The stored bytes that they need, each counted once.
-    exclusive: int  # Those of them that nothing else needs.
+    bytes_logical: int  # The sum of their sizes.
+    bytes_referenced: int  # The stored bytes that they need, each counted once.
+    bytes_exclusive: int  # Those of them that nothing else needs.
 
 
-class Usage(Value):
+class Usage(Page[Share]):
+    """The totals. It has items only if a grouping was asked for."""
+
     snapshots: int
-    logical: int
-    referenced: int
-    stored: int  # All packs, with what gc has yet to free.
-    items: tuple[Share, ...]
+    bytes_logical: int
+    bytes_referenced: int
+    bytes_stored: int  # All packs, with what gc has yet to free.

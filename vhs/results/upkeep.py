@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from vhs.results import Page
 from vhs.value import Value
 
 
@@ -12,9 +13,10 @@ class CopiedSnapshot(Value):
     bytes_stored: int
 
 
-class Copied(Value):
+class Copied(Page[CopiedSnapshot]):
+    """Its items are in the order that they were asked for."""
+
     repository: str  # The destination.
-    items: tuple[CopiedSnapshot, ...]  # In the order that they were asked for.
     bytes_stored: int
 
 

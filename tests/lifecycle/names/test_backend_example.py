@@ -23,11 +23,11 @@ def test_the_example_promotes_one_attempt_and_the_rest_expire(repo, other_host, 
 
     assert (best.name, best.parent) == ("task-1/attempt-16", template.id)
     assert len(repo.name_list(tags={"task": "task-1"})) == 20
-    stored = repo.du().stored
+    stored = repo.du().bytes_stored
     later("25h")
     repo.gc(grace="0s")
     assert [(name.name, name.id) for name in repo.name_list()] == [("project", best.id)]
-    assert repo.du().stored < stored / 10
+    assert repo.du().bytes_stored < stored / 10
     other_host.restore("project", tmp_path / "result")
     assert (tmp_path / "result/answer").read_text() == "16"
     assert not (tmp_path / "result/.env").exists()

@@ -11,7 +11,13 @@ def about(megabytes):
 
 def test_an_empty_repository_takes_nothing(repo):
     usage = repo.du(by="name")
-    assert (usage.snapshots, usage.logical, usage.referenced, usage.stored, usage.items) == (0, 0, 0, 0, ())
+    assert (
+        usage.snapshots,
+        usage.bytes_logical,
+        usage.bytes_referenced,
+        usage.bytes_stored,
+        usage.items,
+    ) == (0, 0, 0, 0, ())
 
 
 def test_shared_and_exclusive_bytes_by_name_and_tag(repo, source):
@@ -26,7 +32,10 @@ def test_shared_and_exclusive_bytes_by_name_and_tag(repo, source):
     repo.pack(source, name="two")
 
     def shares(by):
-        return {s.key: (s.snapshots, s.logical, s.referenced, s.exclusive) for s in repo.du(by=by).items}
+        return {
+            s.key: (s.snapshots, s.bytes_logical, s.bytes_referenced, s.bytes_exclusive)
+            for s in repo.du(by=by).items
+        }
 
     assert shares("name") == {
         "base": (1, 2 * MB, about(1), 0),
@@ -41,12 +50,12 @@ def test_shared_and_exclusive_bytes_by_name_and_tag(repo, source):
     }
     repo.name_delete("two")
     total = repo.du()
-    assert (total.snapshots, total.logical, total.items) == (3, 7 * MB, ())
-    assert (total.referenced, total.stored) == (about(1.5), about(1.75))
+    assert (total.snapshots, total.bytes_logical, total.items) == (3, 7 * MB, ())
+    assert (total.bytes_referenced, total.bytes_stored) == (about(1.5), about(1.75))
 
 
 def test_compressed_bytes_are_what_counts(repo, source):
     write_tree(source, {"text": noise(MB).hex()})
     saved = repo.pack(source)
-    assert repo.du().referenced == pytest.approx(saved.bytes_stored, rel=0.01)
+    assert repo.du().bytes_referenced == pytest.approx(saved.bytes_stored, rel=0.01)
     assert saved.bytes_stored < 0.6 * saved.size
