@@ -31,10 +31,15 @@ def run_rows(options: argparse.Namespace, inputs: InputShelf) -> list[RowResult]
 
 def main() -> int:
     options = parse_options()
-    inputs = InputShelf(options.work_dir / "inputs", options.workspace, options.disk, options.debian_mirror)
+    inputs = InputShelf(
+        options.work_dir / "inputs", options.workspace, options.disk, options.debian_mirror, options.shrink
+    )
     if options.build_inputs:
         for build in (inputs.workspace, inputs.package, inputs.memory, inputs.debian_root, inputs.disk):
             print(build())
+        for row in options.rows:
+            if row.build_own_input:
+                print(row.build_own_input(inputs))
         return 0
     results = run_rows(options, inputs)
     musts = [verdict for result in results for verdict in result.verdicts() if verdict.level is Level.MUST]

@@ -1,5 +1,6 @@
 """What is measured of one run, and how several runs become one figure."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from enum import StrEnum
@@ -7,8 +8,12 @@ from enum import StrEnum
 
 class Metric(StrEnum):
     SECONDS = "seconds"
+    P95_SECONDS = "p95_seconds"
     NEXT_SAVE_SECONDS = "next_save_seconds"
     CPU_SECONDS = "cpu_seconds"
+    # The time for which some thread held the GIL, and that over the CPU time.
+    GIL_SECONDS = "gil_seconds"
+    GIL_SHARE = "gil_share"
     PEAK_MEMORY = "peak_memory_bytes"
     STORED = "stored_bytes"
     # What the kernel saw the process read: the source, but also its own code, caches and repository.
@@ -24,6 +29,9 @@ class Metric(StrEnum):
 
 Figures = dict[Metric, float]
 
+# With fewer, the 95th percentile is just the slowest run.
+LEAST_RUNS_FOR_P95 = 20
+
 
 def summarise(runs: Sequence[Figures]) -> Figures:
     """The median of each metric, but the worst of peak memory: a limit must hold in every run."""
@@ -31,4 +39,7 @@ def summarise(runs: Sequence[Figures]) -> Figures:
     for metric in Metric:
         if values := [run[metric] for run in runs if metric in run]:
             summary[metric] = max(values) if metric is Metric.PEAK_MEMORY else statistics.median(values)
+    seconds = sorted(run[Metric.SECONDS] for run in runs if Metric.SECONDS in run)
+    if len(seconds) >= LEAST_RUNS_FOR_P95:
+        summary[Metric.P95_SECONDS] = seconds[math.ceil(len(seconds) * 95 / 100) - 1]
     return summary

@@ -29,20 +29,29 @@ def total_bytes(path: Path) -> int:
     return sum(os.stat(file).st_size for file in regular_files(path))
 
 
+def data_ranges(file: int) -> Iterator[range]:
+    """The parts of an open file that are not holes."""
+    end, size = 0, os.fstat(file).st_size
+    while end < size:
+        try:
+            start = os.lseek(file, end, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        end = os.lseek(file, start, os.SEEK_HOLE)
+        yield range(start, end)
+
+
 def data_blocks(path: str | Path) -> Iterator[tuple[int, bytes]]:
     """The offset and bytes of each aligned block of a file that is not wholly a hole."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        size = os.fstat(descriptor).st_size
-        offset = 0
-        while offset < size:
-            try:
-                offset = os.lseek(descriptor, offset, os.SEEK_DATA) // BLOCK_BYTES * BLOCK_BYTES
-            except OSError as error:
-                if error.errno == errno.ENXIO:
-                    return
-                raise
-            yield offset, os.pread(descriptor, min(BLOCK_BYTES, size - offset), offset)
-            offset += BLOCK_BYTES
+        offset, size = 0, os.fstat(descriptor).st_size
+        for data in data_ranges(descriptor):
+            offset = max(offset, data.start // BLOCK_BYTES * BLOCK_BYTES)
+            while offset < data.stop:
+                yield offset, os.pread(descriptor, min(BLOCK_BYTES, size - offset), offset)
+                offset += BLOCK_BYTES
     finally:
         os.close(descriptor)

@@ -1,13 +1,12 @@
 """MinIO on loopback behind a relay that delays and counts requests, standing in for a remote bucket."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable
 
 from benchmarks.errors import BenchmarkError, UnavailableError
 from benchmarks.figures import Figures, Metric
 from benchmarks.tools.tool import Bucket
+from benchmarks.trial import Trial
 from testbed.relay import Relay, round_trips
 from testbed.servers import Server, ServerError, is_installed, start_server
 
@@ -28,9 +27,16 @@ class ObjectStore:
         return Bucket(self._relay.endpoint, name, self._server.environment(self._relay.endpoint))
 
     def with_traffic(self, operation: Callable[[], Figures]) -> Figures:
-        """The operation's own figures, and the requests that the relay saw while it ran."""
+        """The operation's own figures, and the requests that the relay saw while it ran.
+
+        Only these requests are delayed, so that setting up and checking do not wait.
+        """
         self._relay.clear()
-        figures = operation()
+        self._relay.delay = DELAY_SECONDS
+        try:
+            figures = operation()
+        finally:
+            self._relay.delay = 0
         if not (requests := self._relay.requests):
             raise BenchmarkError("no request passed through the relay")
         return figures | {
@@ -41,13 +47,14 @@ class ObjectStore:
         }
 
 
-@contextmanager
-def start_object_store(folder: Path) -> Iterator[ObjectStore]:
+def object_store_for(trial: Trial) -> ObjectStore:
+    """It runs until the row ends."""
     if not is_installed("minio"):
         raise UnavailableError("minio is not installed: run .ci/install-servers")
-    with ExitStack() as running:
-        try:
-            server = running.enter_context(start_server("minio", folder))
-        except ServerError as error:
-            raise BenchmarkError(str(error)) from error
-        yield ObjectStore(server, running.enter_context(Relay(server.endpoint, delay=DELAY_SECONDS)))
+    try:
+        server = trial.resources.enter_context(
+            start_server("minio", trial.session.scratch.new_folder("minio"))
+        )
+    except ServerError as error:
+        raise BenchmarkError(str(error)) from error
+    return ObjectStore(server, trial.resources.enter_context(Relay(server.endpoint)))

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from benchmarks.files import data_blocks, regular_files
+from benchmarks.files import data_ranges, regular_files
 
 
 def level_page_cache(*to_be_read: Path) -> None:
@@ -11,8 +11,19 @@ def level_page_cache(*to_be_read: Path) -> None:
 
     Warming once would not do: borg evicts every file that it reads, and the next tool would pay.
     """
-    for path in to_be_read:
-        for file in regular_files(path):
-            for _ in data_blocks(file):
-                pass
+    with open(os.devnull, "wb") as sink:
+        for path in to_be_read:
+            for file in regular_files(path):
+                _read_without_copying(file, sink.fileno())
     os.sync()
+
+
+def _read_without_copying(path: str, sink: int) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        for data in data_ranges(file):
+            offset = data.start
+            while offset < data.stop and (sent := os.sendfile(sink, file, offset, data.stop - offset)):
+                offset += sent
+    finally:
+        os.close(file)

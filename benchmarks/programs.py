@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.errors import BenchmarkError, UnavailableError
 
 CHECKOUT = Path(__file__).resolve().parent.parent
+CORES = len(os.sched_getaffinity(0))
 
 Command = Sequence[str | Path]
 

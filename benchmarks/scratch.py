@@ -24,6 +24,7 @@ from benchmarks.progress import announce
 INODE_REUSE_SECONDS = 62
 # Tells what a killed session left behind from a folder of the user that has the same name.
 OWNERSHIP_MARKER = ".made-by-vhs-benchmarks"
+WORTH_TRUNCATING_BYTES = 4096
 
 
 class Scratch:
@@ -47,8 +48,13 @@ class Scratch:
         self._in_use.remove(path)
         if path.exists() and not path.is_symlink():
             for file in regular_files(path):
-                os.chmod(file, stat.S_IRUSR | stat.S_IWUSR)
-                os.truncate(file, 0)
+                if os.stat(file).st_size > WORTH_TRUNCATING_BYTES:
+                    os.chmod(file, stat.S_IRUSR | stat.S_IWUSR)
+                    os.truncate(file, 0)
+
+    def keep(self, path: Path) -> None:
+        """Leave a path as it is until the last row has run."""
+        self._in_use.remove(path)
 
     def release_all(self) -> None:
         for path in list(self._in_use):

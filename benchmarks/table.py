@@ -7,10 +7,12 @@ from benchmarks.figures import Figures, Metric
 MB, MIB = 10**6, 1 << 20
 
 # Heading, divisor and decimal places.
-COLUMNS = {
+COLUMNS: dict[Metric, tuple[str, float, int]] = {
     Metric.SECONDS: ("seconds", 1, 3),
+    Metric.P95_SECONDS: ("p95 s", 1, 3),
     Metric.NEXT_SAVE_SECONDS: ("next save s", 1, 3),
     Metric.CPU_SECONDS: ("CPU s", 1, 2),
+    Metric.GIL_SHARE: ("GIL %", 0.01, 1),
     Metric.PEAK_MEMORY: ("peak MiB", MIB, 0),
     Metric.STORED: ("stored MB", MB, 3),
     Metric.PROCESS_READ: ("all reads MB", MB, 3),

@@ -87,7 +87,7 @@ class AtMost:
     subject: tuple[str, Metric]
     text: str
     unit: str = ""
-    unit_size: int = 1
+    unit_size: float = 1
 
     def judge(self, figures: FiguresByTool) -> Verdict:
         text = self.text.format(limit=f"{self.limit:g}")

@@ -1,9 +1,10 @@
 """One row being measured: tools take turns, and one that fails drops out without stopping the others."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks.compare import Fingerprint, fingerprint, require_equal
 from benchmarks.errors import BenchmarkError
@@ -14,6 +15,18 @@ from benchmarks.scratch import Scratch
 from benchmarks.tools.tool import Bucket, Setting, Tool
 
 ToolType = type[Tool]
+SomeTool = TypeVar("SomeTool", bound=Tool)
+
+
+def line_name(operation: str, tool_type: ToolType) -> str:
+    """What results and targets call one of several operations. A row's only one goes by the tool's name."""
+    return f"{operation}: {tool_type.name}"
+
+
+def split_line_name(line: str) -> tuple[str, str]:
+    """The operation, which may be empty, and the tool's name."""
+    operation, _, tool = line.rpartition(": ")
+    return operation, tool
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,8 @@ class Session:
     scratch: Scratch
     vhs_program: Path
     runs: int
+    # By tool and input, for rows that need an input saved and do not care who saved it.
+    first_saves: dict[tuple[ToolType, Path], Tool] = field(default_factory=dict)
 
 
 @dataclass
@@ -32,7 +47,7 @@ class Trial:
     tool_types: Sequence[ToolType]
     # Closed when the row ends, in reverse order.
     resources: ExitStack
-    runs_by_tool: dict[str, list[Figures]] = field(default_factory=dict)
+    runs_by_line: dict[str, list[Figures]] = field(default_factory=dict)
     problems: dict[str, BenchmarkError] = field(default_factory=dict)
 
     def for_each_tool(self, step: Callable[[ToolType], object]) -> None:
@@ -42,10 +57,38 @@ class Trial:
                 step(tool_type)
 
     def take_turns(
-        self, step: Callable[[ToolType, int], Figures], before_turn: Callable[[int], object] | None = None
+        self,
+        step: Callable[[ToolType, int], Figures],
+        before_turn: Callable[[int], object] | None = None,
+        once: Collection[ToolType] = (),
     ) -> None:
-        """Record `step` for every tool in every turn. The order rotates, so none always goes first."""
-        for turn in range(self.session.runs):
+        """Record `step` for every tool in every turn. Tools that are too slow for that run `once`."""
+
+        def record(tool_type: ToolType, turn: int) -> None:
+            if turn == 0 or tool_type not in once:
+                self.record(tool_type.name, step(tool_type, turn))
+
+        self._rotate(record, before_turn, self.session.runs)
+
+    def take_turns_at_operations(
+        self,
+        step: Callable[[ToolType, int], Mapping[str, Figures]],
+        before_turn: Callable[[int], object] | None = None,
+        runs: int | None = None,
+    ) -> None:
+        """The same for a step that times several operations. Each gets a line of its own in the results."""
+
+        def record(tool_type: ToolType, turn: int) -> None:
+            for operation, figures in step(tool_type, turn).items():
+                self.record(line_name(operation, tool_type), figures)
+
+        self._rotate(record, before_turn, runs or self.session.runs)
+
+    def _rotate(
+        self, step: Callable[[ToolType, int], None], before_turn: Callable[[int], object] | None, runs: int
+    ) -> None:
+        """The order rotates, so that no tool always goes first."""
+        for turn in range(runs):
             if before_turn is not None and self._remaining():
                 before_turn(turn)
             if not (remaining := self._remaining()):
@@ -53,14 +96,14 @@ class Trial:
             first = turn % len(remaining)
             for tool_type in remaining[first:] + remaining[:first]:
                 with self._dropping_on_failure(tool_type):
-                    self.record(tool_type.name, step(tool_type, turn))
+                    step(tool_type, turn)
 
-    def record(self, name: str, figures: Figures) -> None:
-        runs = self.runs_by_tool.setdefault(name, [])
+    def record(self, line: str, figures: Figures) -> None:
+        runs = self.runs_by_line.setdefault(line, [])
         runs.append(figures)
-        announce(f"  {name}, run {len(runs)}: {figures[Metric.SECONDS]:.3f} s")
+        announce(f"  {line}, run {len(runs)}: {figures[Metric.SECONDS]:.3f} s")
 
-    def new_repository(self, tool_type: ToolType, bucket: Bucket | None = None) -> Tool:
+    def new_repository(self, tool_type: type[SomeTool], bucket: Bucket | None = None) -> SomeTool:
         scratch = self.session.scratch
         folder, cache = scratch.new_folder(tool_type.name), scratch.new_folder("cache")
         tool = tool_type(Setting(folder, cache, self.session.vhs_program, bucket))
@@ -68,7 +111,7 @@ class Trial:
         tool.create()
         return tool
 
-    def on_new_host(self, tool: Tool) -> Tool:
+    def on_new_host(self, tool: SomeTool) -> SomeTool:
         return tool.with_cache(self.session.scratch.new_folder("cache"))
 
     def check_last_saves(self, tools: Mapping[ToolType, Tool], source: Path) -> None:
@@ -95,4 +138,6 @@ class Trial:
             announce(f"  {tool_type.name}: {error}")
             self.problems[tool_type.name] = error
             # The times of a tool that went wrong prove nothing.
-            self.runs_by_tool.pop(tool_type.name, None)
+            for line in list(self.runs_by_line):
+                if split_line_name(line)[1] == tool_type.name:
+                    del self.runs_by_line[line]

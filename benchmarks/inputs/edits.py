@@ -2,11 +2,13 @@
 
 import os
 import random
+import shutil
 import stat
 from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
 from benchmarks.files import entries_under, regular_files
+from benchmarks.inputs.memory import PAGE_BYTES
 from benchmarks.programs import find_program, run_program
 
 FILES_AN_EDIT = 20
@@ -14,18 +16,45 @@ FILES_AN_EDIT = 20
 
 def edit_tree(tree: Path, turn: int) -> int:
     """Append a line to some files, others each turn. Return the total size of the files that changed."""
-    writable = [file for file in regular_files(tree) if os.stat(file).st_mode & stat.S_IWUSR]
-    if not writable:
+    return size_of(tree, append_to_some(tree, editable_files(tree), turn))
+
+
+def editable_files(tree: Path) -> list[str]:
+    """Relative paths. Hard links are left out, since an edit of one would change the others too."""
+    statuses = ((file, os.stat(file)) for file in regular_files(tree))
+    names = [
+        file.removeprefix(f"{tree}/")
+        for file, status in statuses
+        if status.st_mode & stat.S_IWUSR and status.st_nlink == 1
+    ]
+    if not names:
         raise BenchmarkError(f"{tree} has no writable file to edit")
-    return append_to_some(writable, turn)
+    return names
 
 
-def append_to_some(files: list[str], turn: int) -> int:
-    chosen = random.Random(turn).sample(files, min(FILES_AN_EDIT, len(files)))
-    for number, file in enumerate(chosen):
-        with open(file, "a") as output:
+def append_to_some(tree: Path, names: list[str], turn: int) -> list[str]:
+    """The edit itself, for callers that list the files once. Return those that changed."""
+    chosen = random.Random(turn).sample(names, min(FILES_AN_EDIT, len(names)))
+    for number, name in enumerate(chosen):
+        with open(tree / name, "a") as output:
             output.write(f"\n// edit {number} of turn {turn}\n")
-    return sum(os.stat(file).st_size for file in chosen)
+    return chosen
+
+
+def size_of(tree: Path, names: list[str]) -> int:
+    return sum((tree / name).stat().st_size for name in names)
+
+
+def dirty_pages(memory: Path, diff: Path, pages: list[int], turn: int) -> None:
+    """Change the pages at some offsets, differently each turn, and write them alone to a sparse diff."""
+    with memory.open("r+b") as whole, diff.open("wb") as changes:
+        changes.truncate(memory.stat().st_size)
+        for offset in pages:
+            page = (turn + 1).to_bytes(8) + os.pread(whole.fileno(), PAGE_BYTES - 8, offset + 8)
+            for file in (changes, whole):
+                os.pwrite(file.fileno(), page, offset)
+    # The file in the snapshot takes its metadata from the diff.
+    shutil.copystat(diff, memory)
 
 
 def copy_into_ext4(image: Path, package: Path) -> None:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
+from benchmarks.files import data_ranges
 
 PAGE_BYTES = 4096
 # Above 256 MiB by a margin, since resident memory also counts the interpreter's read-only code.
@@ -36,6 +37,12 @@ def write_sparse_diff(base: Path, edited: Path, diff: Path) -> None:
                 output.seek(after.tell() - len(page))
                 output.write(page)
         output.truncate(after.tell())
+
+
+def written_pages(diff: Path) -> list[int]:
+    """The offset of each page that a sparse diff holds."""
+    with diff.open("rb") as file:
+        return [offset for data in data_ranges(file.fileno()) for offset in data[::PAGE_BYTES]]
 
 
 def _wait_until_idle(subject: "subprocess.Popen[str]") -> None:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from benchmarks.errors import UnavailableError
 from benchmarks.inputs.disk import build_debian_root, build_disk, build_package
+from benchmarks.inputs.generated import build_small_files_in_tenths
 from benchmarks.inputs.memory import build_memory
+from benchmarks.inputs.snapshots import build_snapshots
 from benchmarks.inputs.workspace import build_copies, build_workspace
 from benchmarks.progress import announce
 
@@ -21,6 +23,8 @@ class InputShelf:
     own_workspace: Path | None = None
     own_disk: Path | None = None
     debian_mirror: str | None = None
+    # Divides the numbers of generated files and snapshots, to try the rows that use them.
+    shrink: int = 1
 
     def workspace(self) -> Path:
         return self.own_workspace or self._built("workspace", build_workspace)
@@ -41,6 +45,14 @@ class InputShelf:
 
     def memory(self) -> Path:
         return self._built("memory", build_memory)
+
+    def million_files(self) -> Path:
+        count = 1_000_000 // self.shrink
+        return self._built(f"files-{count}", lambda path: build_small_files_in_tenths(path, count))
+
+    def snapshots(self, count: int) -> Path:
+        count = max(10, count // self.shrink)
+        return self._built(f"snapshots-{count}.tar", lambda path: build_snapshots(path, count))
 
     def _built(self, name: str, build: Callable[[Path], None]) -> Path:
         # A marker rather than a rename shows that a build finished: a virtual environment cannot be moved.

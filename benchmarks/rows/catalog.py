@@ -1,6 +1,36 @@
 """Every row, in the order in which they run."""
 
-from benchmarks.rows import disk, encryption, fork, mounts, s3, vm, workspace
+from benchmarks.rows import (
+    ageing,
+    disk,
+    encryption,
+    fork,
+    loop,
+    mounts,
+    s3,
+    sizes,
+    snapshots,
+    threads,
+    vm,
+    workspace,
+)
 
-ALL_ROWS = (*workspace.ROWS, *disk.ROWS, *vm.ROWS, *s3.ROWS, *mounts.ROWS, *fork.ROWS, *encryption.ROWS)
+ALL_ROWS = tuple(
+    row
+    for subject in (
+        workspace,
+        disk,
+        vm,
+        s3,
+        mounts,
+        fork,
+        encryption,
+        loop,
+        threads,
+        ageing,
+        snapshots,
+        sizes,
+    )
+    for row in subject.ROWS
+)
 ALL_TOOL_NAMES = tuple(dict.fromkeys(tool.name for row in ALL_ROWS for tool in row.tools))

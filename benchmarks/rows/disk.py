@@ -6,9 +6,15 @@ from benchmarks.inputs.edits import copy_into_ext4, overwrite_middle
 from benchmarks.page_cache import level_page_cache
 from benchmarks.programs import copy_exactly
 from benchmarks.rows.row import USUAL_COLUMNS, Row
-from benchmarks.rows.whole_source import measure_first_pack, measure_restore, save_with_each_tool
+from benchmarks.rows.whole_source import (
+    measure_first_pack,
+    measure_restore,
+    save_and_weigh,
+    save_with_each_tool,
+)
 from benchmarks.targets import BOUNDED_MEMORY, Faster, Level
 from benchmarks.tools.borg import Borg
+from benchmarks.tools.floors import ReadAndHash, WriteBytes, ZstdAlone
 from benchmarks.tools.qemu_img import QemuImg
 from benchmarks.tools.tar import TarZstd
 from benchmarks.tools.tool import Tool
@@ -27,17 +33,17 @@ def measure_save_after_edit(trial: Trial) -> None:
 
     def save_base_and_edit(turn: int) -> None:
         # New repositories each turn, since one that had seen the package would store nothing.
-        nonlocal image, tools
+        nonlocal image
         trial.session.scratch.release_all()
         image = copy_exactly(inputs.disk(), trial.session.scratch.new_path("disk.img"))
-        tools = save_with_each_tool(trial, image)
+        tools.update(save_with_each_tool(trial, image, as_base=True))
         edit(image, inputs.package())
 
     def save(tool_type: ToolType, turn: int) -> Figures:
         tool = tools[tool_type]
         stored_before = total_bytes(tool.setting.folder)
         level_page_cache(image)
-        return tool.save(image) | {Metric.STORED: total_bytes(tool.setting.folder) - stored_before}
+        return save_and_weigh(tool, image, stored_before)
 
     trial.take_turns(save, before_turn=save_base_and_edit)
     trial.check_last_saves(tools, image)
@@ -48,7 +54,7 @@ ROWS = (
         "disk-pack",
         "First pack of the disk image",
         lambda trial: measure_first_pack(trial, trial.session.inputs.disk()),
-        tools=(VhsCommand, TarZstd, Borg),
+        tools=(VhsCommand, TarZstd, Borg, ZstdAlone),
         targets=(Faster(Level.MUST, 1.2, PACK_PEERS), BOUNDED_MEMORY, Faster(Level.GOAL, 1.8, PACK_PEERS)),
         columns=(*USUAL_COLUMNS, Metric.STORED),
     ),
@@ -56,7 +62,7 @@ ROWS = (
         "disk-save",
         "Save the disk image after an edit, by reading it",
         measure_save_after_edit,
-        tools=(VhsCommand, Borg),
+        tools=(VhsCommand, Borg, ReadAndHash),
         targets=(Faster(Level.MUST, 2, (Borg.name,)), BOUNDED_MEMORY, Faster(Level.GOAL, 3.5, (Borg.name,))),
         columns=(*USUAL_COLUMNS, Metric.STORED),
     ),
@@ -64,7 +70,7 @@ ROWS = (
         "disk-restore",
         "Restore the disk image, with an empty host cache",
         lambda trial: measure_restore(trial, trial.session.inputs.disk()),
-        tools=(VhsCommand, QemuImg, TarZstd),
+        tools=(VhsCommand, QemuImg, TarZstd, WriteBytes),
         targets=(
             Faster(Level.MUST, 1.2, RESTORE_PEERS),
             BOUNDED_MEMORY,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from benchmarks.figures import Figures, Metric
-from benchmarks.object_store import start_object_store
+from benchmarks.object_store import object_store_for
 from benchmarks.rows.row import Row
 from benchmarks.rows.s3 import TRAFFIC_COLUMNS
 from benchmarks.rows.whole_source import save_with_each_tool
@@ -33,7 +33,7 @@ class HundredForks(OneFork):
 
 
 def measure_forks(trial: Trial) -> None:
-    store = trial.resources.enter_context(start_object_store(trial.session.scratch.new_folder("minio")))
+    store = object_store_for(trial)
     source = trial.session.inputs.workspace()
     tools = save_with_each_tool(trial, source, store.new_bucket)
 

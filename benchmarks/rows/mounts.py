@@ -1,34 +1,56 @@
 """Rows for mounts, with the workspace and with ten times it."""
 
 import dataclasses
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.compare import fingerprint
+from benchmarks.compare import fingerprint, fingerprint_of_some, require_equal
 from benchmarks.errors import BenchmarkError, UnavailableError
 from benchmarks.figures import Figures, Metric
-from benchmarks.files import regular_files
-from benchmarks.inputs.edits import append_to_some
+from benchmarks.inputs.edits import append_to_some, editable_files, size_of
+from benchmarks.inputs.shelf import InputShelf
 from benchmarks.page_cache import level_page_cache
-from benchmarks.programs import find_program
 from benchmarks.rows.row import Row
-from benchmarks.rows.whole_source import save_with_each_tool
 from benchmarks.targets import AtMostTimes, Faster, Level
 from benchmarks.tools.mounted import Resumer, SquashfuseUnderOverlay, VhsMount, VhsMountLibrary, VhsRestore
 from benchmarks.tools.tar import TarZstd
 from benchmarks.tools.tool import Tool
+from benchmarks.tools.vhs_command import VhsCommand
 from benchmarks.trial import ToolType, Trial
 
-Input = Callable[[Trial], Path]
+
+def source_and_part(trial: Trial, tenfold: bool) -> tuple[Path, str]:
+    """The tree to save, and the folder of it that is read, edited and checked."""
+    inputs = trial.session.inputs
+    return (inputs.tenfold_workspace(), "copy-5") if tenfold else (inputs.workspace(), ".")
+
+
+def holding(trial: Trial, source: Path) -> dict[ToolType, Tool]:
+    """Give every tool that resumes a repository with `source`, which is saved only once in a session."""
+    tools: dict[ToolType, Tool] = {}
+    first_saves = trial.session.first_saves
+
+    def provide(tool_type: ToolType) -> None:
+        tools[tool_type] = trial.new_repository(tool_type)
+        if issubclass(tool_type, Resumer):
+            saver = VhsCommand if issubclass(tool_type, VhsCommand) else tool_type
+            if (saver, source) not in first_saves:
+                original = trial.new_repository(saver)
+                original.save(source)
+                trial.session.scratch.keep(original.setting.folder)
+                first_saves[saver, source] = original
+            tools[tool_type].take_over(first_saves[saver, source])
+
+    trial.for_each_tool(provide)
+    return tools
 
 
 @contextmanager
 def new_place(trial: Trial, tool: Tool) -> Iterator[tuple[Resumer, Path]]:
-    """The tool on a new host, and where it is to resume."""
-    host = trial.on_new_host(tool)
+    """The tool on a new host, unless it is a long-lived library object, and where it is to resume."""
+    host = tool if isinstance(tool, VhsMountLibrary) else trial.on_new_host(tool)
     assert isinstance(host, Resumer)
     directory = trial.session.scratch.new_path("resumed")
     level_page_cache(tool.setting.folder)
@@ -39,32 +61,36 @@ def new_place(trial: Trial, tool: Tool) -> Iterator[tuple[Resumer, Path]]:
     trial.session.scratch.release(directory)
 
 
-def measure_resume(source_of: Input, trial: Trial) -> None:
-    source = source_of(trial)
-    files = [Path(file) for file in sorted(regular_files(source))]
-    tools = save_with_each_tool(trial, source)
+def measure_resume(trial: Trial, tenfold: bool) -> None:
+    source, part = source_and_part(trial, tenfold)
+    files = [f"{part}/{name}" for name in editable_files(source / part)]
+    tools = holding(trial, source)
 
     def resume(tool_type: ToolType, turn: int) -> Figures:
-        original = files[(turn + 1) * len(files) // (trial.session.runs + 1)]
+        file = files[(turn + 1) * len(files) // (trial.session.runs + 1)]
         with new_place(trial, tools[tool_type]) as (tool, directory):
-            compare = [find_program("cmp"), original, directory / original.relative_to(source)]
-            return tool.run(*tool.resume_commands(directory), [compare]).figures
+            return tool.resume_and_read(directory, file, source / file)
 
-    trial.take_turns(resume)
+    def warm_up(tool_type: ToolType) -> None:
+        # A long-lived process has its imports behind it.
+        if tool_type is VhsMountLibrary:
+            resume(tool_type, -1)
+
+    trial.for_each_tool(warm_up)
+    trial.take_turns(resume, once=[VhsRestore] if tenfold else [])
 
 
-def measure_import(source_of: Input, trial: Trial) -> None:
-    source = source_of(trial)
-    python = next((found for depth in ("", "*/") for found in source.glob(f"{depth}venv/bin/python")), None)
-    if python is None:
+def measure_import(trial: Trial, tenfold: bool) -> None:
+    source, part = source_and_part(trial, tenfold)
+    python = Path(part, "venv/bin/python")
+    if not (source / python).exists():
         raise UnavailableError(f"{source} has no venv")
-    tools = save_with_each_tool(trial, source)
+    tools = holding(trial, source)
 
     def import_pandas(tool_type: ToolType, turn: int) -> Figures:
         with new_place(trial, tools[tool_type]) as (tool, directory):
             tool.run(*tool.resume_commands(directory))
-            program = "import pandas; print(pandas.__file__)"
-            measured = tool.run([[directory / python.relative_to(source), "-I", "-c", program]])
+            measured = tool.run([[directory / python, "-I", "-c", "import pandas; print(pandas.__file__)"]])
         if not measured.output.startswith(str(directory)):
             raise BenchmarkError(f"pandas came from {measured.output.strip()}, not from the mount")
         return measured.figures
@@ -72,11 +98,14 @@ def measure_import(source_of: Input, trial: Trial) -> None:
     trial.take_turns(import_pandas)
 
 
-def measure_save(source_of: Input, trial: Trial) -> None:
+def measure_save(trial: Trial, tenfold: bool) -> None:
     """Each tool has a tree of its own. That of tar is the source, since an edit would not change its time."""
-    source = source_of(trial)
-    names = [os.path.relpath(file, source) for file in regular_files(source)]
-    tools = save_with_each_tool(trial, source)
+    source, part = source_and_part(trial, tenfold)
+    names = editable_files(source / part)
+    # Only the edited files are described through the mount, where reading all would take long.
+    unedited = fingerprint(source / part)
+    expected = {tool_type: dict(unedited) for tool_type in trial.tool_types}
+    tools = holding(trial, source)
     mounts: dict[ToolType, Path] = {}
 
     def mount(tool_type: ToolType) -> None:
@@ -84,21 +113,30 @@ def measure_save(source_of: Input, trial: Trial) -> None:
             directory = mounts[tool_type] = trial.session.scratch.new_path("mount")
             trial.resources.callback(tool.put_away, directory)
             tool.run(*tool.resume_commands(directory))
+            # Not timed: it starts the library's process, and gives the host a cache.
+            save(tool_type, trial.session.runs)
 
     def save(tool_type: ToolType, turn: int) -> Figures:
         if tool_type not in mounts:
             level_page_cache(source)
             return tools[tool_type].save(source)
-        edited_bytes = append_to_some([os.path.join(mounts[tool_type], name) for name in names], turn)
+        folder = mounts[tool_type] / part
+        edited = append_to_some(folder, names, turn)
+        expected[tool_type] |= fingerprint_of_some(folder, edited)
         level_page_cache()
-        return tools[tool_type].save(mounts[tool_type]) | {Metric.EDITED_FILES: edited_bytes}
+        return tools[tool_type].save(mounts[tool_type]) | {Metric.EDITED_FILES: size_of(folder, edited)}
 
     def check(tool_type: ToolType) -> None:
-        if tool_type in mounts:
-            trial.check_last_save(tools[tool_type], fingerprint(mounts[tool_type]))
+        if not isinstance(tool := tools[tool_type], VhsCommand):
+            return
+        if tenfold:
+            restored = trial.on_new_host(tool).restore_part(part, trial.session.scratch.new_path("check"))
+            require_equal(expected[tool_type], restored, tool.fidelity)
+        else:
+            trial.check_last_save(tool, expected[tool_type])
 
     trial.for_each_tool(mount)
-    trial.take_turns(save)
+    trial.take_turns(save, once=[TarZstd] if tenfold else [])
     trial.for_each_tool(check)
 
 
@@ -107,21 +145,24 @@ def import_time(level: Level, factor: float) -> AtMostTimes:
     return AtMostTimes(level, factor, *times, "vhs takes at most {factor} times squashfuse's time")
 
 
-def rows_for(source_of: Input) -> tuple[Row, ...]:
+def rows_for(tenfold: bool) -> tuple[Row, ...]:
     # A daemon is not among the processes that are measured, so CPU time and memory would mislead.
     return (
         Row(
             "mount-resume",
             "Resume: mount the workspace writable, and read a first file",
-            partial(measure_resume, source_of),
-            tools=(VhsMount, VhsRestore, SquashfuseUnderOverlay),
-            targets=(Faster(Level.MUST, 5, (VhsRestore.name,)),),
+            partial(measure_resume, tenfold=tenfold),
+            tools=(VhsMount, VhsMountLibrary, VhsRestore, SquashfuseUnderOverlay),
+            targets=(
+                Faster(Level.MUST, 5, (VhsRestore.name,)),
+                Faster(Level.GOAL, 15, (VhsRestore.name,), VhsMountLibrary.name),
+            ),
             columns=(Metric.SECONDS,),
         ),
         Row(
             "mount-import",
             "`import pandas` from a fresh writable mount",
-            partial(measure_import, source_of),
+            partial(measure_import, tenfold=tenfold),
             tools=(VhsMount, SquashfuseUnderOverlay),
             targets=(import_time(Level.MUST, 1.5), import_time(Level.GOAL, 1)),
             columns=(Metric.SECONDS,),
@@ -129,7 +170,7 @@ def rows_for(source_of: Input) -> tuple[Row, ...]:
         Row(
             "mount-save",
             "Save a writable mount of the workspace after an edit",
-            partial(measure_save, source_of),
+            partial(measure_save, tenfold=tenfold),
             tools=(VhsMount, VhsMountLibrary, TarZstd),
             targets=(
                 AtMostTimes(
@@ -147,9 +188,15 @@ def rows_for(source_of: Input) -> tuple[Row, ...]:
 
 
 ROWS = (
-    *rows_for(lambda trial: trial.session.inputs.workspace()),
+    *rows_for(tenfold=False),
     *(
-        dataclasses.replace(row, name=f"{row.name}-10x", title=f"{row.title}, at ten times the size")
-        for row in rows_for(lambda trial: trial.session.inputs.tenfold_workspace())
+        dataclasses.replace(
+            row,
+            name=f"{row.name}-10x",
+            title=f"{row.title}, at ten times the size",
+            slow=True,
+            build_own_input=InputShelf.tenfold_workspace,
+        )
+        for row in rows_for(tenfold=True)
     ),
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.compare import Fingerprint, fingerprint, require_equal
 from benchmarks.figures import Figures, Metric
 from benchmarks.inputs.edits import edit_tree
-from benchmarks.object_store import ObjectStore, start_object_store
+from benchmarks.object_store import ObjectStore, object_store_for
 from benchmarks.page_cache import level_page_cache
 from benchmarks.programs import copy_exactly
 from benchmarks.rows.row import USUAL_COLUMNS, Row
@@ -21,7 +21,7 @@ TRAFFIC_COLUMNS = (*USUAL_COLUMNS, Metric.REQUESTS, Metric.ROUND_TRIPS, Metric.S
 
 
 def measure_first_pack(trial: Trial) -> None:
-    store = _start_store(trial)
+    store = object_store_for(trial)
     source = trial.session.inputs.workspace()
     latest: dict[ToolType, Tool] = {}
 
@@ -35,17 +35,17 @@ def measure_first_pack(trial: Trial) -> None:
 
 
 def measure_cold_restore(trial: Trial) -> None:
-    store = _start_store(trial)
+    store = object_store_for(trial)
     source = trial.session.inputs.workspace()
     expected = fingerprint(source)
     tools = save_with_each_tool(trial, source, store.new_bucket)
     trial.take_turns(
-        lambda tool_type, turn: _checked_restore(trial, store, trial.on_new_host(tools[tool_type]), expected)
+        lambda tool_type, turn: checked_restore(trial, store, trial.on_new_host(tools[tool_type]), expected)
     )
 
 
 def measure_save_after_edit(trial: Trial) -> None:
-    store = _start_store(trial)
+    store = object_store_for(trial)
     tree = _copy_of_workspace(trial)
     tools = save_with_each_tool(trial, tree, store.new_bucket)
 
@@ -59,16 +59,16 @@ def measure_save_after_edit(trial: Trial) -> None:
 
 def measure_child_restore(trial: Trial) -> None:
     """Each turn's child is the next turn's base. It goes to an empty target, so only the host cache helps."""
-    store = _start_store(trial)
+    store = object_store_for(trial)
     tree = _copy_of_workspace(trial)
     writers = save_with_each_tool(trial, tree, store.new_bucket)
     readers = {tool_type: trial.on_new_host(writer) for tool_type, writer in writers.items()}
     base = fingerprint(tree)
-    trial.for_each_tool(lambda tool_type: _checked_restore(trial, store, readers[tool_type], base))
+    trial.for_each_tool(lambda tool_type: checked_restore(trial, store, readers[tool_type], base))
 
     def save_and_restore_child(tool_type: ToolType, turn: int) -> Figures:
         saved = writers[tool_type].save(tree)
-        figures = _checked_restore(trial, store, readers[tool_type], fingerprint(tree))
+        figures = checked_restore(trial, store, readers[tool_type], fingerprint(tree))
         if Metric.STORED in saved:
             figures[Metric.STORED] = saved[Metric.STORED]
         return figures
@@ -76,15 +76,11 @@ def measure_child_restore(trial: Trial) -> None:
     trial.take_turns(save_and_restore_child, before_turn=lambda turn: edit_tree(tree, turn))
 
 
-def _start_store(trial: Trial) -> ObjectStore:
-    return trial.resources.enter_context(start_object_store(trial.session.scratch.new_folder("minio")))
-
-
 def _copy_of_workspace(trial: Trial) -> Path:
     return copy_exactly(trial.session.inputs.workspace(), trial.session.scratch.new_path("tree"))
 
 
-def _checked_restore(trial: Trial, store: ObjectStore, tool: Tool, expected: Fingerprint) -> Figures:
+def checked_restore(trial: Trial, store: ObjectStore, tool: Tool, expected: Fingerprint) -> Figures:
     target = trial.session.scratch.new_path("restored")
     level_page_cache(tool.setting.cache)
     figures = store.with_traffic(lambda: tool.restore(target))

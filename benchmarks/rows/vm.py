@@ -1,6 +1,5 @@
 """Rows for a VM: saving a sparse diff of its memory, and restoring its disk from a cached base."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,7 +9,9 @@ from benchmarks.compare import fingerprint, require_equal
 from benchmarks.errors import BenchmarkError, UnavailableError
 from benchmarks.figures import Figures, Metric
 from benchmarks.files import total_bytes
-from benchmarks.inputs.edits import copy_into_ext4, overwrite_middle
+from benchmarks.inputs.edits import copy_into_ext4, dirty_pages, overwrite_middle
+from benchmarks.inputs.generated import build_repeated
+from benchmarks.inputs.memory import PAGE_BYTES, written_pages
 from benchmarks.page_cache import level_page_cache
 from benchmarks.programs import copy_exactly, find_program, run_program
 from benchmarks.rows.disk import RESTORE_PEERS
@@ -24,30 +25,14 @@ from benchmarks.tools.vhs_command import VhsCommand
 from benchmarks.tools.vhs_library import VhsLibrary
 from benchmarks.trial import ToolType, Trial
 
-PAGE_BYTES = 4096
-BLOCK_BYTES = 64 << 10
-
 
 def measure_sparse_diff(trial: Trial, scale: int) -> None:
     """The same pages are dirty at any scale. A peer that takes no diff saves the whole memory."""
     folder, scratch = trial.session.inputs.memory(), trial.session.scratch
     memory = scratch.new_folder("vm") / "memory"
-    diff = copy_exactly(folder / "diff.img", scratch.new_path("diff"))
-    _enlarge(folder / "base.img", memory, scale)
-    os.truncate(diff, memory.stat().st_size)
-    pages = _written_pages(diff)
-    tools = save_with_each_tool(trial, memory)
-
-    def dirty_the_pages(turn: int) -> None:
-        # Each turn's pages differ from the last one's, or there would be nothing to store.
-        with diff.open("r+b") as changes, memory.open("r+b") as whole:
-            for offset in pages:
-                page = turn.to_bytes(8) + os.pread(changes.fileno(), PAGE_BYTES - 8, offset + 8)
-                for file in (changes, whole):
-                    os.pwrite(file.fileno(), page, offset)
-        status = diff.stat()
-        memory.chmod(status.st_mode)
-        os.utime(memory, ns=(status.st_atime_ns, status.st_mtime_ns))
+    build_repeated(memory, folder / "base.img", scale)
+    diff, pages = scratch.new_path("diff"), written_pages(folder / "diff.img")
+    tools = save_with_each_tool(trial, memory, as_base=True)
 
     def save(tool_type: ToolType, turn: int) -> Figures:
         tool = tools[tool_type]
@@ -57,30 +42,8 @@ def measure_sparse_diff(trial: Trial, scale: int) -> None:
         stored = total_bytes(tool.setting.folder) - stored_before
         return figures | {Metric.STORED: stored, Metric.EDITED_FILES: len(pages) * PAGE_BYTES}
 
-    trial.take_turns(save, before_turn=dirty_the_pages)
+    trial.take_turns(save, before_turn=partial(dirty_pages, memory, diff, pages))
     trial.check_last_saves(tools, memory)
-
-
-def _enlarge(original: Path, large: Path, scale: int) -> None:
-    """Repeat a file, marking each block of the copies so that none is a duplicate."""
-    with large.open("wb") as output:
-        for copy in range(scale):
-            with original.open("rb") as source:
-                while block := source.read(BLOCK_BYTES):
-                    output.write(copy.to_bytes(8) + block[8:] if copy else block)
-
-
-def _written_pages(diff: Path) -> list[int]:
-    pages: list[int] = []
-    with diff.open("rb") as file:
-        end = 0
-        while True:
-            try:
-                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
-            except OSError:
-                return pages
-            end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
-            pages += range(start, end, PAGE_BYTES)
 
 
 def measure_reflink_restore(trial: Trial) -> None:
@@ -147,6 +110,7 @@ def _sparse_diff_row(name: str, title: str, scale: int) -> Row:
             Faster(Level.GOAL, 20, (TarZstd.name,), VhsLibrary.name),
         ),
         columns=(*USUAL_COLUMNS, Metric.EDITED_FILES, Metric.SOURCE_READ, Metric.STORED),
+        slow=scale > 1,
     )
 
 

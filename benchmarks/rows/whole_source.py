@@ -3,26 +3,41 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.compare import fingerprint, require_equal
+from benchmarks.compare import Fingerprint, fingerprint, require_equal
 from benchmarks.figures import Figures, Metric
 from benchmarks.files import total_bytes
 from benchmarks.page_cache import level_page_cache
-from benchmarks.tools.tool import Bucket, Tool
+from benchmarks.tools.floors import Floor
+from benchmarks.tools.tool import ArchiveTool, Bucket, Tool
 from benchmarks.trial import ToolType, Trial
+
+PACK, RESTORE, SAVE = "pack", "restore", "save"
 
 
 def save_with_each_tool(
-    trial: Trial, source: Path, new_bucket: Callable[[], Bucket] | None = None
+    trial: Trial, source: Path, new_bucket: Callable[[], Bucket] | None = None, *, as_base: bool = False
 ) -> dict[ToolType, Tool]:
-    """Give every tool a new repository that holds `source`."""
+    """Give every tool a new repository that holds `source`.
+
+    `as_base` says that only later saves will use it. Archives and floors gain nothing from a base.
+    """
     tools: dict[ToolType, Tool] = {}
 
     def save(tool_type: ToolType) -> None:
         tools[tool_type] = trial.new_repository(tool_type, new_bucket() if new_bucket else None)
-        tools[tool_type].save(source)
+        if not (as_base and issubclass(tool_type, (ArchiveTool, Floor))):
+            tools[tool_type].save(source)
 
     trial.for_each_tool(save)
     return tools
+
+
+def save_and_weigh(tool: Tool, source: Path, stored_before: int = 0) -> Figures:
+    """The files on disk count, not what a tool says it stored."""
+    figures = tool.save(source)
+    if tool.keeps_data:
+        figures[Metric.STORED] = total_bytes(tool.setting.folder) - stored_before
+    return figures
 
 
 def measure_first_pack(trial: Trial, source: Path) -> None:
@@ -31,8 +46,7 @@ def measure_first_pack(trial: Trial, source: Path) -> None:
     def pack(tool_type: ToolType, turn: int) -> Figures:
         tool = latest[tool_type] = trial.new_repository(tool_type)
         level_page_cache(source)
-        # The files on disk count, not what a tool says it stored.
-        return tool.save(source) | {Metric.STORED: total_bytes(tool.setting.folder)}
+        return save_and_weigh(tool, source)
 
     trial.take_turns(pack)
     trial.check_last_saves(latest, source)
@@ -41,14 +55,22 @@ def measure_first_pack(trial: Trial, source: Path) -> None:
 def measure_restore(trial: Trial, source: Path) -> None:
     expected = fingerprint(source)
     tools = save_with_each_tool(trial, source)
+    trial.take_turns(lambda tool_type, turn: restore_on_new_host(trial, tools[tool_type], expected))
 
-    def restore(tool_type: ToolType, turn: int) -> Figures:
-        tool = trial.on_new_host(tools[tool_type])
-        target = trial.session.scratch.new_path("restored")
-        level_page_cache(tool.setting.folder)
-        figures = tool.restore(target)
-        require_equal(expected, target, tool.fidelity)
-        trial.session.scratch.release(target)
-        return figures
 
-    trial.take_turns(restore)
+def restore_on_new_host(trial: Trial, saver: Tool, expected: Fingerprint) -> Figures:
+    tool, target = trial.on_new_host(saver), trial.session.scratch.new_path("restored")
+    level_page_cache(tool.setting.folder)
+    figures = tool.restore(target)
+    require_equal(expected, target, tool.fidelity)
+    trial.session.scratch.release(target)
+    return figures
+
+
+def pack_and_restore(
+    trial: Trial, tool_type: ToolType, source: Path, expected: Fingerprint
+) -> dict[str, Figures]:
+    """Time both in a new repository. The restore is the check of the pack."""
+    tool = trial.new_repository(tool_type)
+    level_page_cache(source)
+    return {PACK: tool.save(source), RESTORE: restore_on_new_host(trial, tool, expected)}

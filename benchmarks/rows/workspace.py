@@ -11,11 +11,11 @@ from benchmarks.rows.row import USUAL_COLUMNS, Row
 from benchmarks.rows.whole_source import measure_first_pack, measure_restore, save_with_each_tool
 from benchmarks.targets import BOUNDED_MEMORY, AtMostTimes, Faster, Level
 from benchmarks.tools.borg import Borg
+from benchmarks.tools.floors import CreateFiles, StatWalk, ZstdAlone
 from benchmarks.tools.git import Git
 from benchmarks.tools.restic import Restic
 from benchmarks.tools.rsync import Rsync
 from benchmarks.tools.squashfs import Squashfs
-from benchmarks.tools.stat_walk import StatWalk
 from benchmarks.tools.tar import TarZstd
 from benchmarks.tools.vhs_command import VhsCommand
 from benchmarks.tools.vhs_library import VhsLibrary
@@ -26,7 +26,7 @@ WHOLE_TREE_PEERS = (TarZstd.name, Squashfs.name, Restic.name)
 
 def measure_save_after_edit(trial: Trial) -> None:
     tree = copy_exactly(trial.session.inputs.workspace(), trial.session.scratch.new_path("tree"))
-    tools = save_with_each_tool(trial, tree)
+    tools = save_with_each_tool(trial, tree, as_base=True)
 
     def save(tool_type: ToolType, turn: int) -> Figures:
         level_page_cache(tree)
@@ -66,10 +66,14 @@ def measure_rollback(trial: Trial) -> None:
     trees: dict[ToolType, Path] = {}
 
     def restore(tool_type: ToolType) -> None:
-        trees[tool_type] = trial.session.scratch.new_path("tree")
-        tools[tool_type].restore(trees[tool_type])
+        if tool_type is not StatWalk:
+            trees[tool_type] = trial.session.scratch.new_path("tree")
+            tools[tool_type].restore(trees[tool_type])
 
     def edit_and_roll_back(tool_type: ToolType, turn: int) -> Figures:
+        if tool_type is StatWalk:
+            level_page_cache(source)
+            return tools[tool_type].save(source)
         tool, tree = tools[tool_type], trees[tool_type]
         edit_tree(tree, turn)
         level_page_cache(tool.setting.folder, tree)
@@ -140,7 +144,7 @@ ROWS = (
         "workspace-pack",
         "First pack of the workspace, and its stored size",
         lambda trial: measure_first_pack(trial, trial.session.inputs.workspace()),
-        tools=(VhsCommand, TarZstd, Squashfs, Restic, Borg),
+        tools=(VhsCommand, TarZstd, Squashfs, Restic, Borg, ZstdAlone),
         targets=(
             Faster(Level.MUST, 1, WHOLE_TREE_PEERS),
             stored_size(Level.MUST, 1.1),
@@ -154,7 +158,7 @@ ROWS = (
         "workspace-restore",
         "Full restore of the workspace, with an empty host cache",
         lambda trial: measure_restore(trial, trial.session.inputs.workspace()),
-        tools=(VhsCommand, TarZstd, Squashfs, Restic),
+        tools=(VhsCommand, TarZstd, Squashfs, Restic, CreateFiles),
         targets=(
             Faster(Level.MUST, 1, WHOLE_TREE_PEERS),
             BOUNDED_MEMORY,
@@ -165,7 +169,7 @@ ROWS = (
         "workspace-rollback",
         "Roll back an edit in place",
         measure_rollback,
-        tools=(VhsCommand, Rsync, Restic),
+        tools=(VhsCommand, Rsync, Restic, StatWalk),
         targets=(Faster(Level.MUST, 2, (Rsync.name,)), BOUNDED_MEMORY, Faster(Level.GOAL, 6, (Rsync.name,))),
     ),
 )

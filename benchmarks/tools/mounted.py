@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from benchmarks.errors import UnavailableError
+from benchmarks.errors import BenchmarkError, UnavailableError
+from benchmarks.figures import Figures
 from benchmarks.measure import Pipeline
-from benchmarks.programs import Command, find_program, run_program
+from benchmarks.programs import find_program, run_program
 from benchmarks.tools.squashfs import Squashfs
-from benchmarks.tools.tool import Tool
+from benchmarks.tools.tool import Role, Tool
 from benchmarks.tools.vhs_command import SNAPSHOT_NAME, VhsCommand
 from benchmarks.tools.vhs_library import VhsLibrary
 
@@ -17,6 +18,11 @@ class Resumer(Tool):
 
     def resume_commands(self, directory: Path) -> list[Pipeline]:
         raise NotImplementedError
+
+    def resume_and_read(self, directory: Path, first_file: str, original: Path) -> Figures:
+        """Resume, and read a file that must equal `original`."""
+        compare = [find_program("cmp"), original, directory / first_file]
+        return self.run(*self.resume_commands(directory), [compare]).figures
 
     def put_away(self, directory: Path) -> None:
         """Undo a resume, even one that failed. This is never timed."""
@@ -29,9 +35,11 @@ def _need_mounts() -> None:
 
 class VhsRestore(VhsCommand, Resumer):
     name = "vhs-restore"
+    # It is what a mount is measured against.
+    role = Role.PEER
 
     def resume_commands(self, directory: Path) -> list[Pipeline]:
-        return [[[self.setting.vhs_program, "restore", SNAPSHOT_NAME, directory, "--repo", self.repository]]]
+        return [[self._command("restore", SNAPSHOT_NAME, directory)]]
 
 
 class VhsMount(VhsCommand, Resumer):
@@ -43,8 +51,7 @@ class VhsMount(VhsCommand, Resumer):
         return super().own_environment() | {"VHS_STATE_DIR": str(self.setting.cache / "state")}
 
     def resume_commands(self, directory: Path) -> list[Pipeline]:
-        words: Command = ["mount", SNAPSHOT_NAME, directory, "--writable", "--repo", self.repository]
-        return [[[self.setting.vhs_program, *words]]]
+        return [[self._command("mount", SNAPSHOT_NAME, directory, "--writable")]]
 
     def put_away(self, directory: Path) -> None:
         if os.path.ismount(directory):
@@ -52,7 +59,19 @@ class VhsMount(VhsCommand, Resumer):
 
 
 class VhsMountLibrary(VhsLibrary, VhsMount):
-    """Mounted by the command, and saved by a library call."""
+    def resume_and_read(self, directory: Path, first_file: str, original: Path) -> Figures:
+        figures, content = self._call("resume", directory=str(directory), first_file=first_file)
+        if content != original.read_bytes():
+            raise BenchmarkError(f"{directory / first_file} differs from {original}")
+        return figures
+
+    def put_away(self, directory: Path) -> None:
+        try:
+            if os.path.ismount(directory):
+                self._call("put_away", directory=str(directory))
+        finally:
+            # A worker that has died leaves it to the command.
+            super().put_away(directory)
 
 
 class SquashfuseUnderOverlay(Squashfs, Resumer):

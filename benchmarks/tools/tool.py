@@ -5,16 +5,24 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import ClassVar, Self
 
 from benchmarks.compare import Fidelity
 from benchmarks.figures import Figures
 from benchmarks.measure import Measurement, Pipeline, measure
-from benchmarks.programs import find_program
+from benchmarks.programs import copy_exactly, find_program
 
 # The user's settings could select another repository, a key or slower flags.
 FOREIGN_SETTINGS = ("AWS_", "BORG_", "GIT_", "RESTIC_", "RSYNC_", "TAR_", "VHS_", "ZSTD_")
+
+
+class Role(StrEnum):
+    VHS = "vhs"
+    PEER = "peer"
+    # Not a rival: it shows how much room is left.
+    FLOOR = "floor"
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Tool:
     """
 
     name: ClassVar[str]
+    role: ClassVar[Role] = Role.PEER
     fidelity: ClassVar[Fidelity] = Fidelity.ORDINARY
     keeps_data: ClassVar[bool] = True
 
@@ -50,6 +59,10 @@ class Tool:
 
     def create(self) -> None:
         """Make the empty repository. This is never timed."""
+
+    def take_over(self, original: "Tool") -> None:
+        """Hold what another instance has saved in its folder, without the work of saving it again."""
+        raise NotImplementedError(f"{self.name} does not take over a repository")
 
     def save(self, source: Path) -> Figures:
         raise NotImplementedError(f"{self.name} does not save")
@@ -85,6 +98,10 @@ class ArchiveTool(Tool):
     """A tool that writes each save as one whole file, and does not sync it."""
 
     archive: Path
+
+    def take_over(self, original: Tool) -> None:
+        assert isinstance(original, ArchiveTool)
+        self.archive = copy_exactly(original.archive, self.setting.folder / original.archive.name)
 
     def save(self, source: Path) -> Figures:
         # Writing over the last archive would charge the tool for deleting it.

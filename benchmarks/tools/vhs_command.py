@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from benchmarks.compare import Fidelity
 from benchmarks.errors import BenchmarkError, UnavailableError
 from benchmarks.figures import Figures, Metric
 from benchmarks.measure import Measurement
-from benchmarks.tools.tool import Tool
+from benchmarks.programs import Command, copy_exactly
+from benchmarks.tools.tool import Role, Tool
 
 DEFAULT_VHS_PROGRAM = Path(sys.executable).with_name("vhs")
 SNAPSHOT_NAME = "benchmark"
@@ -17,6 +19,7 @@ SNAPSHOT_NAME = "benchmark"
 
 class VhsCommand(Tool):
     name = "vhs"
+    role = Role.VHS
     fidelity = Fidelity.EXACT
 
     @property
@@ -29,6 +32,11 @@ class VhsCommand(Tool):
 
     def create(self) -> None:
         self._vhs("init")
+
+    def take_over(self, original: Tool) -> None:
+        assert isinstance(original, VhsCommand)
+        shutil.rmtree(self.repository)
+        copy_exactly(Path(original.repository), Path(self.repository))
 
     def save(self, source: Path) -> Figures:
         return self._pack(source)
@@ -49,11 +57,19 @@ class VhsCommand(Tool):
     def restore(self, target: Path) -> Figures:
         return self._vhs("restore", SNAPSHOT_NAME, target).figures
 
+    def restore_part(self, part: str, target: Path) -> Path:
+        """Restore one folder of the last save into a tree at `target`, and return where it is."""
+        self._vhs("restore", SNAPSHOT_NAME, target, "--path", part)
+        return target / part
+
     def roll_back(self, target: Path) -> Figures:
         return self._vhs("restore", SNAPSHOT_NAME, target, "--overwrite").figures
 
     def _vhs(self, *arguments: str | Path) -> Measurement:
+        return self.run([self._command(*arguments)])
+
+    def _command(self, *arguments: str | Path) -> Command:
         program = self.setting.vhs_program
         if not os.access(program, os.X_OK):
             raise UnavailableError(f"{program} is not installed")
-        return self.run([[program, *arguments, "--repo", self.repository]])
+        return [program, *arguments, "--repo", self.repository]

@@ -1,4 +1,4 @@
-"""vhs saving through a long-lived library object. Only the call is timed."""
+"""vhs through a long-lived library object. Only the call is timed."""
 
 import contextlib
 import json
@@ -18,12 +18,18 @@ class VhsLibrary(VhsCommand):
     _worker: "subprocess.Popen[str] | None" = None
 
     def save(self, source: Path) -> Figures:
-        return self._call({"source": str(source)})
+        return self._call("save", source=str(source))[0]
 
     def save_diff(self, name: str, diff: Path) -> Figures:
-        return self._call({"sparse_diffs": {name: str(diff)}})
+        return self._call("save", sparse_diffs={name: str(diff)})[0]
 
-    def _call(self, arguments: dict[str, object]) -> Figures:
+    def _cold_cache(self) -> str | None:
+        """An empty host cache, if the next call is to have that and a new `Repository`."""
+        return None
+
+    def _call(self, operation: str, **arguments: object) -> tuple[Figures, bytes]:
+        """Have the worker do one of its operations. Return what that cost, and what it read."""
+        request = {"operation": operation, "arguments": arguments, "cold_cache": self._cold_cache()}
         log = self.setting.folder / "worker.log"
         if self._worker is None:
             with log.open("w") as errors:
@@ -38,10 +44,11 @@ class VhsLibrary(VhsCommand):
         assert self._worker.stdin is not None and self._worker.stdout is not None
         # A worker that has died is reported below, with its log.
         with contextlib.suppress(BrokenPipeError):
-            print(json.dumps(arguments), file=self._worker.stdin, flush=True)
-        if not (answer := self._worker.stdout.readline()):
+            print(json.dumps(request), file=self._worker.stdin, flush=True)
+        if not (line := self._worker.stdout.readline()):
             raise command_failure(self._worker_command(), self._worker.wait(), log.read_text())
-        return {Metric.SECONDS: float(answer)}
+        answer = json.loads(line)
+        return {Metric.SECONDS: answer["seconds"]}, bytes.fromhex(answer["read"])
 
     def close(self) -> None:
         if self._worker is not None:

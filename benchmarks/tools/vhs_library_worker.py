@@ -1,22 +1,44 @@
 """Keep one `vhs.Repository` open, as a sandbox backend does: `vhs_library_worker.py REPOSITORY NAME`.
 
-For each line of JSON, it calls `pack` with those arguments and prints the seconds that the call took.
+Each line of JSON names an operation and its arguments, and is answered with the seconds that it took. With a
+`cold_cache`, the operation opens a repository of its own with that host cache, and the opening is timed too.
 """
 
 import json
 import sys
 import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
 import vhs
 
 
+def save(repository: vhs.Repository, name: str, **arguments: Any) -> None:
+    repository.pack(**arguments, name=name)
+
+
+def resume(repository: vhs.Repository, name: str, directory: str, first_file: str) -> bytes:
+    repository.mount(name, directory, writable=True)
+    return Path(directory, first_file).read_bytes()
+
+
+def put_away(repository: vhs.Repository, name: str, directory: str) -> None:
+    repository.unmount(directory, discard=True)
+
+
 def main(location: str, name: str) -> None:
-    with vhs.Repository.open(location, create=True) as repository:
-        for line in sys.stdin:
-            arguments = json.loads(line)
-            started = time.perf_counter()
-            repository.pack(**arguments, name=name)
-            print(time.perf_counter() - started, flush=True)
+    operations: dict[str, Any] = {"save": save, "resume": resume, "put_away": put_away}
+    with vhs.Repository.open(location, create=True) as long_lived:
+        for request in map(json.loads, sys.stdin):
+            with ExitStack() as opened:
+                started = time.perf_counter()
+                repository = long_lived
+                if cache := request["cold_cache"]:
+                    repository = opened.enter_context(vhs.Repository.open(location, cache_dir=cache))
+                read = operations[request["operation"]](repository, name, **request["arguments"])
+                seconds = time.perf_counter() - started
+            print(json.dumps({"seconds": seconds, "read": (read or b"").hex()}), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.compare import Fidelity, differences, fingerprint, require_equal
+from benchmarks.compare import Fidelity, differences, fingerprint, require_equal, require_equal_by_folder
 from benchmarks.errors import BenchmarkError
 from benchmarks.programs import copy_exactly
 
@@ -111,3 +111,13 @@ def test_written_zeros_equal_a_hole(tmp_path: Path) -> None:
 def test_absent_result(source: Path) -> None:
     with pytest.raises(BenchmarkError, match="nothing was restored"):
         require_equal(fingerprint(source), source.with_name("absent"), Fidelity.CONTENT)
+
+
+@pytest.mark.parametrize("changed", ["folder/empty/new", "new"])
+def test_comparing_by_folder_sees_every_level(source: Path, changed: str) -> None:
+    copy = copy_exactly(source, source.with_name("copy"))
+    require_equal_by_folder(source, copy, Fidelity.EXACT)
+    (copy / changed).touch()
+    reset_times(copy)
+    with pytest.raises(BenchmarkError, match="new: not in the source"):
+        require_equal_by_folder(source, copy, Fidelity.EXACT)

@@ -53,3 +53,9 @@ def test_memory_limit() -> None:
 def test_summary_is_the_median_time_and_the_worst_memory() -> None:
     runs: list[Figures] = [{Metric.SECONDS: value, Metric.PEAK_MEMORY: value} for value in (1, 90, 2)]
     assert summarise(runs) == {Metric.SECONDS: 2, Metric.PEAK_MEMORY: 90}
+
+
+def test_p95_needs_enough_runs() -> None:
+    runs: list[Figures] = [{Metric.SECONDS: value} for value in range(30, 0, -1)]
+    assert summarise(runs) == {Metric.SECONDS: 15.5, Metric.P95_SECONDS: 29}
+    assert Metric.P95_SECONDS not in summarise(runs[:19])
