@@ -1,6 +1,6 @@
 /* One thread's working memory: a buffer of file data, the chunks in it, and their IDs.
  *
- * Kernels fill `spans`, the binding hashes them into `ids`, and kernels act on the result. A zeroed
+ * One kernel fills `spans`, `batch_hash` turns them into `ids`, and another acts on the result. A zeroed
  * struct is ready for use. It is reused from call to call, and holds no descriptor in between.
  */
 #ifndef VHS_BATCH_H
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "beneath.h"
-#include "chunker.h"
+#include "hash/hasher.h"
 
 enum { BATCH_SIZE = 4 << 20 };
 
@@ -34,6 +34,15 @@ static inline bool batch_begin(struct batch *batch) {
     batch->spans.failed = batch->ids.failed = batch->xattrs.failed = false;
     if (!batch->buffer) batch->buffer = aligned_alloc(4096, BATCH_SIZE);
     return batch->buffer;
+}
+
+/* Fills `ids`. The spans lie in `data`, which need not be the batch's own buffer. */
+static inline bool batch_hash(struct batch *batch, const struct hasher *hasher, const uint8_t *data,
+                              struct failure *failure) {
+    batch->ids.size = 0;
+    if (!array_extend(&batch->ids, batch_count(batch) * CHUNK_ID_SIZE)) return fail_memory(failure);
+    hasher_run(hasher, data, batch_span(batch, 0), batch_count(batch), batch->ids.data);
+    return true;
 }
 
 /* Reads until `length` bytes or the end of the file. Returns the count, or -1 with errno set. */

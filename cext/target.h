@@ -107,9 +107,8 @@ bool target_start(struct target *target, struct failure *failure);
 /* `had` is the manifest that the walk's stat cache describes, or NULL. */
 bool target_reconcile(struct target *target, struct walk *walk, const struct table *had,
                       struct failure *failure);
-/* Fills a batch with what the files hold at some wanted extents. Once it is hashed, pass it on. */
-bool target_compare(struct target *target, struct batch *batch, bool *more, struct failure *failure);
-void target_note_compared(struct target *target, const struct batch *batch);
+bool target_compare(struct target *target, const struct hasher *hasher, struct batch *batch, bool *more,
+                    struct failure *failure);
 void target_settle(struct target *target);
 bool target_remove(struct target *target, bool *more, struct failure *failure);
 bool target_prepare(struct target *target, struct batch *batch, bool *more, struct failure *failure);
@@ -119,8 +118,9 @@ struct extent_run {
 };
 /* The indices of the extents that are needed of a frame. */
 struct extent_run target_extents(const struct target *target, uint32_t frame);
-/* Lists the chunks that are needed of a frame as spans. Once they are hashed, it can be written. */
-bool target_list_chunks(const struct target *target, uint32_t frame, struct batch *batch);
+/* Checks the chunks that are needed of a frame against their IDs. It goes before `target_write`. */
+bool target_check(const struct target *target, uint32_t frame, const uint8_t *plain,
+                  const struct hasher *hasher, struct batch *batch, struct failure *failure);
 bool target_write(struct target *target, uint32_t frame, const uint8_t *plain, struct batch *batch,
                   struct failure *failure);
 bool target_link(struct target *target, struct batch *batch, struct failure *failure);

@@ -142,7 +142,31 @@ static void advance(struct target *target) {
     }
 }
 
-bool target_compare(struct target *target, struct batch *batch, bool *more, struct failure *failure) {
+/* Marks an extent whose chunk has matched, and the later slices of that chunk. */
+static void mark_present(struct target *target, uint32_t item) {
+    const struct extent *first = table_extent(target->wanted, item);
+    const struct entry *entry = table_entry(target->wanted, first->entry);
+    for (; item < entry->first_extent + entry->extent_count; item++) {
+        const struct extent *extent = table_extent(target->wanted, item);
+        if (extent->offset >= first->offset - first->skip + first->chunk_length) break;
+        if (same_placed_chunk(first, extent)) target->present.data[item] = true;
+    }
+}
+
+static void note_compared(struct target *target, const struct batch *batch) {
+    for (size_t index = 0; index < batch_count(batch); index++) {
+        uint32_t item = batch_span(batch, index)->item;
+        const struct extent *extent = table_extent(target->wanted, item);
+        if (memcmp(extent->id, batch_id(batch, index), CHUNK_ID_SIZE))
+            target_slot(target, extent->entry)->data_differs = true;
+        else
+            mark_present(target, item);
+    }
+    array_shed();
+}
+
+bool target_compare(struct target *target, const struct hasher *hasher, struct batch *batch, bool *more,
+                    struct failure *failure) {
     if (!batch_begin(batch)) return fail_memory(failure);
     pthread_mutex_lock(&target->lock);
     struct position at = {target->next, target->next_extent};
@@ -158,28 +182,8 @@ bool target_compare(struct target *target, struct batch *batch, bool *more, stru
     }
     cursor_close(&batch->cursor);
     target->bytes_compared += batch->used;
-    return !failure->code && (!batch->spans.failed || fail_memory(failure));
-}
-
-/* Marks an extent whose chunk has matched, and the later slices of that chunk. */
-static void mark_present(struct target *target, uint32_t item) {
-    const struct extent *first = table_extent(target->wanted, item);
-    const struct entry *entry = table_entry(target->wanted, first->entry);
-    for (; item < entry->first_extent + entry->extent_count; item++) {
-        const struct extent *extent = table_extent(target->wanted, item);
-        if (extent->offset >= first->offset - first->skip + first->chunk_length) break;
-        if (same_placed_chunk(first, extent)) target->present.data[item] = true;
-    }
-}
-
-void target_note_compared(struct target *target, const struct batch *batch) {
-    for (size_t index = 0; index < batch_count(batch); index++) {
-        uint32_t item = batch_span(batch, index)->item;
-        const struct extent *extent = table_extent(target->wanted, item);
-        if (memcmp(extent->id, batch_id(batch, index), CHUNK_ID_SIZE))
-            target_slot(target, extent->entry)->data_differs = true;
-        else
-            mark_present(target, item);
-    }
-    array_shed();
+    if (batch->spans.failed) fail_memory(failure);
+    if (failure->code || !batch_hash(batch, hasher, batch->buffer, failure)) return false;
+    note_compared(target, batch);
+    return true;
 }

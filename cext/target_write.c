@@ -52,7 +52,7 @@ struct extent_run target_extents(const struct target *target, uint32_t frame) {
     return (struct extent_run){all + starts[frame], all + starts[frame + 1]};
 }
 
-bool target_list_chunks(const struct target *target, uint32_t frame, struct batch *batch) {
+static bool list_chunks(const struct target *target, uint32_t frame, struct batch *batch) {
     batch->spans.size = 0;
     struct extent last = {0};
     for (struct extent_run run = target_extents(target, frame); run.at < run.end; run.at++) {
@@ -64,6 +64,19 @@ bool target_list_chunks(const struct target *target, uint32_t frame, struct batc
         struct span span = {0, extent->frame_offset, extent->chunk_length, *run.at};
         if (!array_append(&batch->spans, &span, sizeof span)) return false;
         last = *extent;
+    }
+    return true;
+}
+
+bool target_check(const struct target *target, uint32_t frame, const uint8_t *plain,
+                  const struct hasher *hasher, struct batch *batch, struct failure *failure) {
+    if (!list_chunks(target, frame, batch)) return fail_memory(failure);
+    if (!batch_hash(batch, hasher, plain, failure)) return false;
+    for (size_t index = 0; index < batch_count(batch); index++) {
+        const struct extent *extent = table_extent(target->wanted, batch_span(batch, index)->item);
+        if (memcmp(extent->id, batch_id(batch, index), CHUNK_ID_SIZE))
+            return fail_at_key(failure, FAILURE_MALFORMED, "a chunk does not match its ID",
+                               target_key(target, extent->entry));
     }
     return true;
 }
@@ -190,12 +203,6 @@ static bool write_file(struct target *target, uint32_t index, struct extent_run 
 
 bool target_write(struct target *target, uint32_t frame, const uint8_t *plain, struct batch *batch,
                   struct failure *failure) {
-    for (size_t index = 0; index < batch_count(batch); index++) {
-        const struct extent *extent = table_extent(target->wanted, batch_span(batch, index)->item);
-        if (memcmp(extent->id, batch_id(batch, index), CHUNK_ID_SIZE))
-            return fail_at_key(failure, FAILURE_MALFORMED, "a chunk does not match its ID",
-                               target_key(target, extent->entry));
-    }
     struct extent_run all = target_extents(target, frame);
     for (struct extent_run run = {all.at, all.at}; run.at < all.end && !failure->code; run.at = run.end) {
         uint32_t index = table_extent(target->wanted, *run.at)->entry;

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, Literal, final
 
 _Buffer = bytes | memoryview
-_Hasher = Callable[[Any], Any]
 _Frame = tuple[bytes, int, int, int]
 _Entry = tuple[bytes, int, int, int, int, int, int, bytes, bytes, int, int, int]
 _Extent = tuple[int, int, int, int, bytes, _Frame, int]
@@ -94,10 +93,18 @@ class Walk:
         """The paths that have any of some NODE_ flags, by default those to report, each with its own."""
 
 @final
+class Hasher:
+    """BLAKE3 of many chunks at once. Threads may share one."""
+
+    def __new__(cls, key: bytes | None, most_lanes: int = ..., /) -> Hasher: ...
+    def ids(self, data: bytes, starts_and_lengths: list[tuple[int, int]], /) -> bytes: ...
+    def lanes(self) -> int: ...
+
+@final
 class Capture:
     """Reads what a finished walk found changed into the empty table `edits`."""
 
-    def __new__(cls, walk: Walk, edits: Table, hasher: _Hasher, gear: bytes, /) -> Capture: ...
+    def __new__(cls, walk: Walk, edits: Table, hasher: Hasher, gear: bytes, /) -> Capture: ...
     def fill(self, batch: Batch, /) -> bool:
         """Read some of it into `batch`. False means that this round has nothing left."""
     def claim(
@@ -115,7 +122,7 @@ class Capture:
 class Intake:
     """Chunks file data that is given to it. Its extents are numbered in order of arrival."""
 
-    def __new__(cls, hasher: _Hasher, gear: bytes, /) -> Intake: ...
+    def __new__(cls, hasher: Hasher, gear: bytes, /) -> Intake: ...
     def begin(self, batch: Batch, /) -> int:
         """Empty a batch, and return how many bytes it takes."""
     def add(self, batch: Batch, piece: bytes, offset: int, last: bool, /) -> tuple[int, int]:
@@ -142,7 +149,7 @@ class Target:
     def set_donor(self, index: int, fd: int, /) -> bool: ...
     def present_bytes(self, index: int, /) -> tuple[int, int]:
         """How much of a new file's data its donor had, and how much there is."""
-    def compare(self, batch: Batch, hasher: _Hasher, /) -> bool: ...
+    def compare(self, batch: Batch, hasher: Hasher, /) -> bool: ...
     def settle(self) -> None: ...
     def changes(self) -> list[tuple[bytes, Literal["create", "update", "remove"]]]: ...
     def count_changes(self) -> tuple[int, int, int]:
@@ -155,7 +162,7 @@ class Target:
     def first_path(self, number: int, /) -> bytes: ...
     def uses(self, number: int, /) -> list[tuple[int, int, bytes, int, int]]:
         """What is needed of the frame, as `vhs.format.redaction.Use` has it."""
-    def write_frame(self, number: int, plain: _Buffer, batch: Batch, hasher: _Hasher | None, /) -> None:
+    def write_frame(self, number: int, plain: _Buffer, batch: Batch, hasher: Hasher = ..., /) -> None:
         """Check every chunk that is needed of the frame, and only then write them.
 
         With no hasher, the caller has checked all of its `uses`.

@@ -1,4 +1,4 @@
-/* Batches, views of C memory, and the loop that hashes chunks. */
+/* Batches, and views of C memory. */
 #include "binding.h"
 
 static void batch_dealloc(BatchObject *self) {
@@ -41,25 +41,4 @@ PyObject *views_of_listing(PyObject *owner, const struct listing *listing) {
     PyObject *nodes = view_of(owner, listing->nodes.data, listing->nodes.size);
     return nodes ? Py_BuildValue("NN", nodes, view_of(owner, listing->names.data, listing->names.size))
                  : NULL;
-}
-
-bool hash_spans(PyObject *hasher, const uint8_t *data, struct batch *batch) {
-    static PyObject *method;
-    if (!method && !(method = PyUnicode_InternFromString("digest"))) return false;
-    batch->ids.size = 0;
-    if (!array_extend(&batch->ids, batch_count(batch) * CHUNK_ID_SIZE)) return PyErr_NoMemory();
-    for (size_t index = 0; index < batch_count(batch); index++) {
-        const struct span *span = batch_span(batch, index);
-        PyObject *chunk = PyMemoryView_FromMemory((char *)data + span->start, span->length, PyBUF_READ);
-        PyObject *state = chunk ? PyObject_CallOneArg(hasher, chunk) : NULL;
-        PyObject *digest = state ? PyObject_CallMethodNoArgs(state, method) : NULL;
-        bool done = digest && PyBytes_Check(digest) && PyBytes_GET_SIZE(digest) == CHUNK_ID_SIZE;
-        if (done) memcpy(batch->ids.data + index * CHUNK_ID_SIZE, PyBytes_AS_STRING(digest), CHUNK_ID_SIZE);
-        if (digest && !done) PyErr_SetString(PyExc_ValueError, "a digest must be 32 bytes");
-        Py_XDECREF(digest);
-        Py_XDECREF(state);
-        Py_XDECREF(chunk);
-        if (!done) return false;
-    }
-    return true;
 }

@@ -22,6 +22,11 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
+    struct hasher hasher;
+} HasherObject;
+
+typedef struct {
+    PyObject_HEAD
     struct walk walk;
     struct listing cached; /* Points into the two buffers. */
     Py_buffer cached_nodes, cached_names;
@@ -38,10 +43,10 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     struct dedup dedup;
-    PyObject *hasher;
+    struct hasher hasher;
 } ClaimantObject;
 
-extern PyTypeObject TableType, BatchType, IntakeType, ViewType, WalkType, CaptureType, TargetType;
+extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType;
 extern PyObject *FailureError;
 extern PyMethodDef layer_functions[];
 
@@ -81,12 +86,9 @@ bool append_new(PyObject *list, PyObject *item);
 PyObject *view_of(PyObject *owner, const void *data, size_t length);
 PyObject *views_of_listing(PyObject *owner, const struct listing *listing);
 
-/* Fills `batch->ids` with `hasher(span).digest()` for each span of `data`. Needs the GIL. */
-bool hash_spans(PyObject *hasher, const uint8_t *data, struct batch *batch);
 bool load_chunker(struct chunker *chunker, struct bytes gear);
 
-void claimant_start(ClaimantObject *self, struct table *table, pthread_mutex_t *lock, PyObject *hasher);
-void claimant_clear(ClaimantObject *self);
+void claimant_start(ClaimantObject *self, struct table *table, pthread_mutex_t *lock, HasherObject *hasher);
 PyObject *claimant_claim(ClaimantObject *self, PyObject *arguments);
 PyObject *claimant_place_frame(ClaimantObject *self, PyObject *arguments);
 

@@ -10,17 +10,18 @@ typedef struct {
 
 static void capture_dealloc(CaptureObject *self) {
     capture_free(&self->capture);
-    claimant_clear(&self->claimant);
+    dedup_free(&self->claimant.dedup);
     Py_XDECREF(self->walk);
     Py_XDECREF(self->edits);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyObject *capture_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *walk, *edits, *hasher;
+    PyObject *walk, *edits;
+    HasherObject *hasher;
     struct bytes gear;
-    if (!PyArg_ParseTuple(arguments, "O!O!OO&", &WalkType, &walk, &TableType, &edits, &hasher, as_bytes,
-                          &gear))
+    if (!PyArg_ParseTuple(arguments, "O!O!O!O&", &WalkType, &walk, &TableType, &edits, &HasherType, &hasher,
+                          as_bytes, &gear))
         return NULL;
     CaptureObject *self = (CaptureObject *)type->tp_alloc(type, 0);
     if (!self) return NULL;

@@ -1,14 +1,9 @@
 /* The methods of every type that hashes and deduplicates batches for a save. */
 #include "binding.h"
 
-void claimant_start(ClaimantObject *self, struct table *table, pthread_mutex_t *lock, PyObject *hasher) {
+void claimant_start(ClaimantObject *self, struct table *table, pthread_mutex_t *lock, HasherObject *hasher) {
     self->dedup = (struct dedup){.table = table, .lock = lock, .oldest_stamp = UINT64_MAX};
-    self->hasher = Py_NewRef(hasher);
-}
-
-void claimant_clear(ClaimantObject *self) {
-    dedup_free(&self->dedup);
-    Py_CLEAR(self->hasher);
+    self->hasher = hasher->hasher;
 }
 
 static bool parse_segments(PyObject *list, struct array *segments) {
@@ -42,12 +37,13 @@ PyObject *claimant_claim(ClaimantObject *self, PyObject *arguments) {
         return NULL;
     struct array segments = {0}, frames = {0};
     PyObject *result = NULL;
-    if (parse_segments(list, &segments) && hash_spans(self->hasher, batch->batch.buffer, &batch->batch)) {
+    if (parse_segments(list, &segments)) {
         reuse.segments = ARRAY_ITEMS(segments, struct segment);
         reuse.segment_count = ARRAY_COUNT(segments, struct segment);
         reuse.horizon = horizon;
         DECLARE_FAILURE(failure);
-        WITHOUT_GIL(dedup_claim(&self->dedup, &reuse, &batch->batch, &frames, &failure));
+        WITHOUT_GIL(if (batch_hash(&batch->batch, &self->hasher, batch->batch.buffer, &failure))
+                        dedup_claim(&self->dedup, &reuse, &batch->batch, &frames, &failure));
         result = failure.code ? none_or_raise(&failure) : list_frames(batch, &frames);
     }
     array_free(&segments);

@@ -8,15 +8,15 @@ typedef struct {
 } IntakeObject;
 
 static void intake_dealloc(IntakeObject *self) {
-    claimant_clear(&self->claimant);
+    dedup_free(&self->claimant.dedup);
     table_free(&self->intake.table);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyObject *intake_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *hasher;
+    HasherObject *hasher;
     struct bytes gear;
-    if (!PyArg_ParseTuple(arguments, "OO&", &hasher, as_bytes, &gear)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O&", &HasherType, &hasher, as_bytes, &gear)) return NULL;
     IntakeObject *self = (IntakeObject *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->intake.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

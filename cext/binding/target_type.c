@@ -92,15 +92,11 @@ static PyObject *present_bytes(TargetObject *self, PyObject *arguments) {
 
 static PyObject *compare(TargetObject *self, PyObject *arguments) {
     BatchObject *batch;
-    PyObject *hasher;
-    if (!PyArg_ParseTuple(arguments, "O!O", &BatchType, &batch, &hasher)) return NULL;
+    HasherObject *hasher;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &BatchType, &batch, &HasherType, &hasher)) return NULL;
     DECLARE_FAILURE(failure);
     bool more = false;
-    WITHOUT_GIL(target_compare(&self->target, &batch->batch, &more, &failure));
-    if (!failure.code) {
-        if (!hash_spans(hasher, batch->batch.buffer, &batch->batch)) return NULL;
-        target_note_compared(&self->target, &batch->batch);
-    }
+    WITHOUT_GIL(target_compare(&self->target, &hasher->hasher, &batch->batch, &more, &failure));
     return bool_or_raise(&failure, more);
 }
 
@@ -229,18 +225,19 @@ static PyObject *write_frame(TargetObject *self, PyObject *arguments) {
     Py_ssize_t place;
     Py_buffer plain;
     BatchObject *batch;
-    PyObject *hasher, *result = NULL;
+    HasherObject *hasher = NULL;
+    PyObject *result = NULL;
     uint32_t index = 0;
-    if (!PyArg_ParseTuple(arguments, "ny*O!O", &place, &plain, &BatchType, &batch, &hasher)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "ny*O!|O!", &place, &plain, &BatchType, &batch, &HasherType, &hasher))
+        return NULL;
     if (planned_frame(target, place, &index)) {
-        batch->batch.spans.size = 0;
         if (plain.len != table_frame(target->wanted, index)->plain) {
             PyErr_SetString(PyExc_ValueError, "the frame has the wrong length");
-        } else if (hasher != Py_None && !target_list_chunks(target, index, &batch->batch)) {
-            PyErr_NoMemory();
-        } else if (hash_spans(hasher, plain.buf, &batch->batch)) {
+        } else {
             DECLARE_FAILURE(failure);
-            WITHOUT_GIL(target_write(target, index, plain.buf, &batch->batch, &failure));
+            WITHOUT_GIL(if (!hasher ||
+                            target_check(target, index, plain.buf, &hasher->hasher, &batch->batch, &failure))
+                            target_write(target, index, plain.buf, &batch->batch, &failure));
             result = none_or_raise(&failure);
         }
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from functools import partial
 
 from blake3 import blake3
 from xxhash import xxh3_128_digest
@@ -63,7 +62,7 @@ class Encryption(Protection):
     overhead = _SALT_SIZE + _TAG_SIZE
 
     def __init__(self, master_key: bytes, repository: bytes) -> None:
-        self.hasher = partial(blake3, key=_derive("ids", master_key, repository))
+        self.id_key = _derive("ids", master_key, repository)
         self.gear = _derive("gear", master_key, repository, GEAR_SIZE)
         self._names_key = _derive("names", master_key, repository)
         self._sealer = _Sealer("objects", master_key, repository)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from blake3 import blake3
+
+from vhs import _core
 
 GEAR_SEED = b"vhs gear table"
 GEAR_SIZE = 2048
@@ -16,12 +16,17 @@ class Protection:
 
     encrypted = False  # If it is, `spell` cannot be undone and does not keep names in order.
     overhead = 0  # The bytes that sealing adds.
-    hasher: Callable[[bytes | memoryview], blake3] = staticmethod(blake3)
+    id_key: bytes | None = None
     gear = blake3(GEAR_SEED).digest(GEAR_SIZE)
+
+    @property
+    def hasher(self) -> _core.Hasher:
+        """`digest`, for the C core's batches."""
+        return _core.Hasher(self.id_key)
 
     def digest(self, data: bytes | memoryview) -> bytes:
         """The ID of a chunk, a page's content or a snapshot."""
-        return self.hasher(data).digest()
+        return blake3(data, key=self.id_key).digest()
 
     def seal(self, data: bytes, key: str, offset: int = 0) -> bytes:
         """What to store for `data` at `offset` in the object `key`."""

@@ -280,7 +280,7 @@ class _Restore:
                     raise DamagedError(
                         f"{printable(path)}: {reason}, in {pack_key(target.frame(number)[0])}"
                     ) from None
-                target.write_frame(number, plain, context.batch(), None)
+                target.write_frame(number, plain, context.batch())
 
         try:
             FrameReader(context, self._job).stream((Frame(*target.frame(n)) for n in range(count)), write)

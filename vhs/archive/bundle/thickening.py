@@ -23,7 +23,7 @@ class _Resealed(Protection):
     """One's IDs under another's seal, so that an encrypted base never lies on disk in the clear."""
 
     def __init__(self, ids: Protection, seal: Protection) -> None:
-        self.hasher, self.gear, self.overhead = ids.hasher, ids.gear, seal.overhead
+        self.id_key, self.gear, self.overhead = ids.id_key, ids.gear, seal.overhead
         self._seal = seal
 
     def seal(self, data: bytes, key: str, offset: int = 0) -> bytes:

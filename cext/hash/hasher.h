@@ -1,0 +1,29 @@
+/* BLAKE3 of many chunks at once, without the GIL.
+ *
+ * The `blake3` package takes one message a call, so a small file fills one vector lane and costs a turn
+ * at the GIL. Here the pieces of all of a batch's chunks share the lanes. Tests hold the two equal.
+ */
+#ifndef VHS_HASHER_H
+#define VHS_HASHER_H
+
+#include "../chunker.h"
+
+enum { HASH_KEY_SIZE = 32 };
+
+struct hash_node;
+
+/* It never changes once made, so threads share it. */
+struct hasher {
+    uint32_t key[8], flags;
+    unsigned lanes;
+    void (*compress)(const struct hasher *hasher, const struct hash_node *nodes, unsigned count);
+};
+
+/* `key` is NULL for the plain hash. It uses the widest vectors that this processor has, up to `lanes`. */
+struct hasher hasher_make(const uint8_t *key, unsigned lanes);
+
+/* Writes the ID of each span of `data`. None is longer than MAX_CHUNK. */
+void hasher_run(const struct hasher *hasher, const uint8_t *data, const struct span *spans, size_t count,
+                uint8_t *ids);
+
+#endif
