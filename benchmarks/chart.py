@@ -9,7 +9,6 @@ from benchmarks.figures import Metric
 from benchmarks.results import RecordedRow
 from benchmarks.targets import Outcome
 from benchmarks.tools.tool import Role
-from benchmarks.trial import split_line_name
 
 # There is no background, so each colour must stand out from both white and black.
 INK, WARNING = "#767c85", "#d1600f"
@@ -50,8 +49,7 @@ def _heading(rows: Sequence[RecordedRow]) -> Panel:
         _bar(70 * place, 14, role) + _text(70 * place + 19, role) for place, role in enumerate(Role)
     )
     lines = [
-        legend
-        + _text(70 * len(Role), "Median seconds; shorter is better. Each piece of work has its own scale.")
+        legend + _text(70 * len(Role), "Median seconds; shorter is better. Each panel has its own scale.")
     ]
     if not all(row.has_standard_inputs for row in rows):
         lines.append(_text(0, "Not measured on the standard inputs.", f' fill="{WARNING}"'))
@@ -61,15 +59,14 @@ def _heading(rows: Sequence[RecordedRow]) -> Panel:
 def _panel(row: RecordedRow) -> Panel:
     title = textwrap.wrap(row.title.replace("`", ""), TITLE_CHARACTERS)
     lines = [_text(0, line, ' font-weight="bold"') for line in title]
-    longest: dict[str, float] = {}
+    longest = max((figures[Metric.SECONDS] for figures in row.figures.values()), default=0)
     for line, figures in row.figures.items():
-        operation = split_line_name(line)[0]
-        longest[operation] = max(longest.get(operation, 0), figures[Metric.SECONDS])
-    for line, figures in row.figures.items():
-        length = max(1, LONGEST_BAR * figures[Metric.SECONDS] / longest[split_line_name(line)[0]])
+        length = max(1, LONGEST_BAR * figures[Metric.SECONDS] / longest)
         value = f"{figures[Metric.SECONDS]:.3g}"
         if Metric.P95_SECONDS in figures:
             value += f" (p95 {figures[Metric.P95_SECONDS]:.3g})"
+        if Metric.GIL_SHARE in figures:
+            value += f" (GIL {figures[Metric.GIL_SHARE]:.0%})"
         label = _text(LABEL_WIDTH - 6, line, ' text-anchor="end"')
         lines.append(
             label + _bar(LABEL_WIDTH, length, row.roles[line]) + _text(LABEL_WIDTH + length + 5, value)
