@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from blake3 import blake3
-
 from vhs import _core
 from vhs.cache.stats import trust_of
 from vhs.format.protection import Protection
 
 Origins = list[tuple[bytes, int, int]]
 PACK = b"p" * 16
+HASHER = Protection().hasher
 
 
 class Captured(NamedTuple):
@@ -41,7 +40,7 @@ def walk(origins: Origins, listing: tuple[bytes, bytes] = (b"", b"")) -> _core.W
 
 def capture(origins: Origins) -> Captured:
     walked, table, batch = walk(origins), _core.Table(), _core.Batch()
-    capturing = _core.Capture(walked, table, blake3, Protection.gear)
+    capturing = _core.Capture(walked, table, HASHER, Protection.gear)
     frames: dict[int, bytes] = {}
     offset, more = 0, True
     while more:

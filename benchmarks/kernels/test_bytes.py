@@ -5,6 +5,7 @@ import random
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
+from benchmarks.kernels.steps import HASHER
 from vhs import _core
 from vhs.format.protection import Protection
 
@@ -22,3 +23,11 @@ def test_zero_detection(benchmark: BenchmarkFixture, aligned: bool) -> None:
     # Written zeros, since untouched memory is all one page and would stay in the processor's cache.
     zeros = bytes(bytearray(BATCH_BYTES))
     assert benchmark(_core.cut, Protection.gear, zeros, 0, aligned, True) == ([], len(zeros))
+
+
+@pytest.mark.parametrize("length", [1100, 64 << 10], ids=["small files", "image"])
+def test_hashing(benchmark: BenchmarkFixture, length: int) -> None:
+    data = random.Random(0).randbytes(BATCH_BYTES)
+    chunks = [(start, length) for start in range(0, len(data) - length + 1, length)]
+    expected = b"".join(Protection().digest(data[start : start + length]) for start, _ in chunks)
+    assert benchmark(HASHER.ids, data, chunks) == expected

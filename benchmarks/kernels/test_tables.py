@@ -3,11 +3,10 @@
 import tempfile
 from pathlib import Path
 
-from blake3 import blake3
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.files import regular_files
-from benchmarks.kernels.steps import PACK, Captured
+from benchmarks.kernels.steps import HASHER, PACK, Captured
 from vhs import _core
 from vhs.format.protection import Protection
 
@@ -47,7 +46,7 @@ def test_index_look_up(benchmark: BenchmarkFixture, tree: Path, captured: Captur
     files, batch = [Path(file).read_bytes() for file in regular_files(tree)], _core.Batch()
 
     def fill() -> tuple[tuple[_core.Intake], dict[str, object]]:
-        intake = _core.Intake(blake3, Protection.gear)
+        intake = _core.Intake(HASHER, Protection.gear)
         intake.begin(batch)
         for content in files:
             intake.add(batch, content, 0, True)

@@ -5,12 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from blake3 import blake3
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.compare import Fidelity, fingerprint, require_equal
 from benchmarks.files import entries_under, total_bytes
-from benchmarks.kernels.steps import Captured, capture, opened, walk
+from benchmarks.kernels.steps import HASHER, Captured, capture, opened, walk
 from vhs import _core
 
 
@@ -42,7 +41,7 @@ def test_write_frames(benchmark: BenchmarkFixture, tree: Path, captured: Capture
         while listed.step():
             pass
         target.reconcile(listed, _core.Table())
-        while target.compare(batch, blake3):
+        while target.compare(batch, HASHER):
             pass
         target.settle()
         while target.remove_extras() or target.prepare(batch):
@@ -52,7 +51,7 @@ def test_write_frames(benchmark: BenchmarkFixture, tree: Path, captured: Capture
     def write() -> None:
         _, target = restores[-1]
         for number in range(target.plan()):
-            target.write_frame(number, captured.frames[target.frame(number)[1]], batch, blake3)
+            target.write_frame(number, captured.frames[target.frame(number)[1]], batch, HASHER)
 
     with ExitStack() as descriptors:
         benchmark.pedantic(write, setup=prepare, rounds=5)  # type: ignore[no-untyped-call]
