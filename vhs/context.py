@@ -11,10 +11,12 @@ from xxhash import xxh3_64_hexdigest
 from vhs import _core
 from vhs.cache.folder import CacheFolder
 from vhs.cache.frames import FrameCache
-from vhs.cache.memory import RecentFrames
+from vhs.cache.memory import Recent
 from vhs.format.config import Config
 from vhs.format.control import Control
+from vhs.format.pages import Interior, PageRef
 from vhs.format.protection import Protection
+from vhs.format.records import Frame
 from vhs.runtime.pool import Budget, Pool
 from vhs.store import Store
 
@@ -24,6 +26,7 @@ _LOCAL_REQUESTS = 6
 _UPLOAD_BYTES = 72 << 20
 _DOWNLOAD_BYTES = 80 << 20
 _RECENT_BYTES = 32 << 20
+_RECENT_INTERIOR_BYTES = 16 << 20
 _SPILL_BYTES = 32 << 20
 
 
@@ -44,7 +47,8 @@ class Context:
         # A copy of a repository has its ID but will not have the same packs, so the place counts too.
         self.scope = xxh3_64_hexdigest(config.id + os.fsencode(store.identity))
         self.frame_cache = FrameCache(cache, self.scope) if store.remote else None
-        self.recent_frames = RecentFrames(_RECENT_BYTES)
+        self.recent_frames: Recent[Frame, bytes] = Recent(_RECENT_BYTES, len)
+        self.recent_interiors: Recent[PageRef, Interior] = Recent(_RECENT_INTERIOR_BYTES, Interior.footprint)
         self.cpu = Pool(threads or min(len(os.sched_getaffinity(0)), MAX_DEFAULT_THREADS), "vhs-cpu")
         self.io = Pool(_REMOTE_REQUESTS if store.remote else _LOCAL_REQUESTS, "vhs-io")
         self.uploads = Budget(_UPLOAD_BYTES)

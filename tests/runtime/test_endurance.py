@@ -98,7 +98,8 @@ class MallocCounts(ctypes.Structure):
 def resources(repo):
     """Without recent frames and the list of doomed packs, whose own bounds this would not reach."""
     with repo._call() as context:
-        context.recent_frames.__init__(32 << 20)
+        context.recent_frames.clear()
+        context.recent_interiors.clear()
         context.last_control = None
     gc.collect()
     libc = ctypes.CDLL(None)

@@ -1,40 +1,49 @@
-"""Decoded frames that one process has used lately."""
+"""What one process has decoded lately."""
 
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
-from vhs.format.records import Frame
+Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
 
 
-class RecentFrames:
-    """Least recently used out first. Safe for any number of threads."""
+class Recent(Generic[Key, Item]):
+    """Least recently used out first. Safe for any number of threads, which must not change the items."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, size_of: Callable[[Item], int]) -> None:
+        self.limit = limit
+        self._size_of = size_of
         self._size = 0
-        self._frames: dict[Frame, bytes] = {}  # Oldest first.
+        self._items: dict[Key, Item] = {}  # Oldest first.
         self._lock = threading.Lock()
 
-    def get(self, frame: Frame) -> bytes | None:
+    def get(self, key: Key) -> Item | None:
         with self._lock:
-            plain = self._frames.pop(frame, None)
-            if plain is not None:
-                self._frames[frame] = plain
-            return plain
+            item = self._items.pop(key, None)
+            if item is not None:
+                self._items[key] = item
+            return item
 
-    def add(self, frame: Frame, plain: bytes) -> None:
+    def add(self, key: Key, item: Item) -> None:
         with self._lock:
-            self._size += len(plain) - len(self._frames.pop(frame, b""))
-            self._frames[frame] = plain
-            while self._size > self._limit:
-                self._size -= len(self._frames.pop(next(iter(self._frames))))
+            self._drop(key)
+            self._items[key] = item
+            self._size += self._size_of(item)
+            while self._size > self.limit:
+                self._drop(next(iter(self._items)))
 
-    def evict(self, frame: Frame) -> None:
+    def evict(self, key: Key) -> None:
         with self._lock:
-            self._size -= len(self._frames.pop(frame, b""))
+            self._drop(key)
 
     def clear(self) -> None:
         with self._lock:
-            self._frames.clear()
+            self._items.clear()
             self._size = 0
+
+    def _drop(self, key: Key) -> None:
+        if key in self._items:
+            self._size -= self._size_of(self._items.pop(key))

@@ -26,7 +26,7 @@ def configure_mount(parser: Parser) -> None:
 
 
 def run_mount(arguments: Namespace, console: Console) -> None:
-    launch.may_fork = True
+    launch.is_last = True
     with open_repository(arguments) as repository:
         mount = repository.mount(
             arguments.ref,

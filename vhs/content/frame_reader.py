@@ -57,7 +57,7 @@ class FrameReader:
     def __init__(self, context: Context, job: Job, cached: bool = True) -> None:
         self.context = context
         self.job = job
-        self._cached = cached
+        self.cached = cached
         self._limit = _REMOTE_RANGE if context.store.remote else _LOCAL_RANGE
 
     def each(self, items: Iterable[Item], frame_of: Callable[[Item], Frame]) -> Iterator[tuple[Item, bytes]]:
@@ -82,14 +82,14 @@ class FrameReader:
     def load(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
         """Return a few frames, all in memory at once. Not for threads of the I/O pool."""
         recent = self.context.recent_frames
-        found = {frame: recent.get(frame) if self._cached else None for frame in wanted}
+        found = {frame: recent.get(frame) if self.cached else None for frame in wanted}
         plains = {frame: plain for frame, plain in found.items() if plain is not None}
         runs = list(ranges(sorted(found.keys() - plains.keys()), self._limit))
         remote = self.context.store.remote
         for fetched in self.job.map(self.context.io, self.fetch, runs) if remote else map(self.fetch, runs):
             for frame, stored in fetched.items():
                 plains[frame] = bytes(self.decode(frame, stored))
-                if self._cached:
+                if self.cached:
                     recent.add(frame, plains[frame])
         return plains
 
@@ -133,7 +133,7 @@ class FrameReader:
 
     def fetch(self, run: Sequence[Frame]) -> Stored:
         """The stored bytes of some sorted frames, on this thread."""
-        if self._cached and self.context.frame_cache:
+        if self.cached and self.context.frame_cache:
             return self.context.frame_cache.get(run, self._fetch_from_store, self.job.check)
         return self._fetch_from_store(run)
 

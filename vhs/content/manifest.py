@@ -10,7 +10,7 @@ from vhs import _core
 from vhs.content.frame_reader import FrameReader
 from vhs.errors import DamagedError
 from vhs.format import limits
-from vhs.format.pages import MAX_LEVEL, PageRef, decode_refs, unwrap_page
+from vhs.format.pages import MAX_LEVEL, Interior, PageRef, decode_refs, unwrap_page
 from vhs.format.paths import own_range
 from vhs.format.records import Record
 from vhs.runtime.messages import printable
@@ -50,15 +50,14 @@ class Manifest:
     def __init__(self, frames: FrameReader, root: PageRef) -> None:
         self.frames = frames
         self.root = root
-        self.interior: dict[PageRef, tuple[int, list[PageRef]]] = {}  # Each one's level and children.
+        self.interior: dict[PageRef, Interior] = {}
 
     def leaves(self, start: Position = (b"", 0), stop: Position | None = None) -> list[PageRef]:
         """The leaves that may hold anything in a half-open range, in order."""
         refs, level = [self.root], MAX_LEVEL + 1
         while level > 1 and refs:
             limits.check_pages_to_read(refs, 1)
-            self._read_interior([ref for ref in refs if ref not in self.interior])
-            pages = [self.interior[ref] for ref in refs]
+            pages = self._interior_pages(refs)
             if any(found != pages[0][0] or found >= level for found, _ in pages):
                 raise DamagedError("its manifest is malformed: its levels are out of order")
             level, refs = pages[0][0], []
@@ -68,6 +67,18 @@ class Manifest:
                 refs += overlapping(children, start, stop)
         limits.check_pages_to_read(refs, 0)
         return refs
+
+    def _interior_pages(self, refs: list[PageRef]) -> list[Interior]:
+        """Snapshots share most of these, so the repository keeps them from call to call."""
+        unknown = [ref for ref in refs if ref not in self.interior]
+        recent = self.frames.context.recent_interiors
+        if self.frames.cached:
+            self.interior.update((ref, page) for ref in unknown if (page := recent.get(ref)))
+            unknown = [ref for ref in unknown if ref not in self.interior]
+        self._read_interior(unknown)
+        for ref in unknown if self.frames.cached else ():
+            recent.add(ref, self.interior[ref])
+        return [self.interior[ref] for ref in refs]
 
     def _read_interior(self, refs: list[PageRef]) -> None:
         below: list[PageRef] = []
@@ -79,7 +90,7 @@ class Manifest:
             below += children
             if len(below) > limits.MAX_PAGES:
                 limits.check_pages_to_read(below, level - 1)
-            self.interior[ref] = level, children
+            self.interior[ref] = Interior(level, tuple(children))
 
     def pages(self, refs: Iterable[PageRef]) -> Iterator[tuple[PageRef, int, bytes, bytes]]:
         """Yield each page, checked, with its level, content and placement."""

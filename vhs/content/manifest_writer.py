@@ -39,7 +39,7 @@ class ManifestWriter:
         """Allow reuse of a live, undamaged manifest's pages. Return its leaves."""
         leaves = manifest.leaves()
         self._leaves.update((leaf.content_id, leaf) for leaf in leaves)
-        self._interior.update((tuple(children), ref) for ref, (_, children) in manifest.interior.items())
+        self._interior.update((children, ref) for ref, (_, children) in manifest.interior.items())
         return leaves
 
     def write(self, edits: _core.Table, base: Manifest | None = None) -> PageRef:

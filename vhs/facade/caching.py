@@ -29,4 +29,5 @@ class Caching(RepositoryBase):
         """Empty the host cache, for all repositories. Running calls carry on."""
         if self._context:
             self._context.recent_frames.clear()
+            self._context.recent_interiors.clear()
         return Cleared(bytes_freed=self._cache.clear())

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from vhs.catalog.opening import open_context
 from vhs.context import Context
@@ -18,6 +19,9 @@ from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 from vhs.store import open_store
 
+if TYPE_CHECKING:
+    from vhs.mount.standby import Standby
+
 
 def _real_path(directory: AnyPath) -> str:
     path = os.fsdecode(directory)
@@ -27,6 +31,8 @@ def _real_path(directory: AnyPath) -> str:
 
 
 class Mounting(RepositoryBase):
+    _daemons: Standby | None = None
+
     def mount(
         self,
         ref: Ref,
@@ -43,12 +49,8 @@ class Mounting(RepositoryBase):
         has ended. With `writable`, `pack(directory)` saves what was written; and writes that an earlier
         mount of `directory` left unsaved are found again.
         """
-        from vhs.mount.launch import Access, Launch
-
         text, path = ref_text(ref), _real_path(directory)
-        cache = self._cache
-        access = Access(location=self.location, cache=cache.location, cache_limit=cache.limit, key=self._key)
-        with Launch(access) as launch, self._call() as context:
+        with self._standby().lend() as launch, self._call() as context:
             from vhs.mount import mounting  # While the daemon starts.
 
             options = mounting.MountOptions(
@@ -75,6 +77,21 @@ class Mounting(RepositoryBase):
 
         with self._call() as context:
             return delete_pin(context, pin.id if isinstance(pin, Pin) else pin)
+
+    def close(self) -> None:
+        super().close()
+        if self._daemons:
+            self._daemons.close()
+
+    def _standby(self) -> Standby:
+        from vhs.mount.launch import Access
+        from vhs.mount.standby import Standby
+
+        cache = self._cache
+        access = Access(location=self.location, cache=cache.location, cache_limit=cache.limit, key=self._key)
+        with self._state:
+            self._daemons = self._daemons or Standby(access)
+            return self._daemons
 
     @contextmanager
     def _reopen(self, location: str) -> Iterator[Context]:

@@ -18,6 +18,7 @@ _REF_CONTENT = struct.Struct("<32sQQQI")
 _REF_PLACEMENT = struct.Struct("<16sIIIIIQI")
 _USAGE = struct.Struct("<16sQ")
 USAGE_SIZE = _USAGE.size
+_REF_FOOTPRINT = 600
 
 
 class PageRef(NamedTuple):
@@ -36,6 +37,17 @@ class PageRef(NamedTuple):
 
     def describe(self) -> str:
         return f"a manifest page in {pack_key(self.frame.pack)}"
+
+
+class Interior(NamedTuple):
+    """A page above the leaves, decoded."""
+
+    level: int
+    children: tuple[PageRef, ...]
+
+    def footprint(self) -> int:
+        """About how much memory it takes."""
+        return sum(_REF_FOOTPRINT + len(child.first_key) + len(child.usage) for child in self.children)
 
 
 class Draft(NamedTuple):

@@ -11,7 +11,6 @@ from typing import NoReturn
 
 from vhs import errors
 from vhs.cache.folder import CacheFolder
-from vhs.cache.memory import RecentFrames
 from vhs.catalog.opening import open_context
 from vhs.catalog.refs import Located, read_through_moves
 from vhs.catalog.roots import StoredRoot
@@ -43,7 +42,10 @@ def main() -> NoReturn:
         access = Access(**receive(_ORDERS))
         cache = CacheFolder(access.cache, access.cache_limit)
         context, _ = open_context(open_store(access.location), cache, None, False, access.key)
+        os.chdir("/")  # Orders may be long in coming, and the caller's folder must not stay busy.
         daemon = _Daemon(context, Orders(**receive(_ORDERS)))
+    except EOFError:  # The caller has ended, and never needed this one.
+        os._exit(0)
     except VhsError as error:
         kind = next(kind.__name__ for kind in type(error).__mro__ if hasattr(errors, kind.__name__))
         send(_REPLIES, (kind, str(error)))
@@ -68,7 +70,7 @@ class _Daemon:
         self._orders = orders
         self._state = MountState(orders.directory, orders.folder)
         self._history = ReadHistory(context, orders.resumed_from)
-        context.recent_frames = RecentFrames(_RECENT_BYTES)
+        context.recent_frames.limit = _RECENT_BYTES
         snapshot = SnapshotRecord.decode(
             orders.identity, orders.placement, context.protection, "the snapshot"
         )
@@ -102,7 +104,6 @@ class _Daemon:
         return connection
 
     def run(self) -> None:
-        os.chdir("/")
         os.dup2(os.open(self._state.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), sys.stderr.fileno())
         try:
             send(_REPLIES, os.getpid())

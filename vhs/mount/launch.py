@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, Self
+from typing import Any
 
 import vhs
 from vhs import errors
@@ -21,9 +21,10 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from vhs.mount.daemon import
 _POLL_MILLISECONDS = 50
 _KILL = 9
 
-# A fork is ready sooner than a new interpreter. Only the CLI sets this: a library's caller may have memory,
-# locks and secrets that a daemon should not keep.
-may_fork = False
+# Set by the CLI, whose process ends after one mount. It then needs no standby, and it may fork, which is
+# sooner ready than a new interpreter: a library's caller may have memory, locks and secrets that a daemon
+# should not keep.
+is_last = False
 
 
 class Access(Value):
@@ -95,16 +96,17 @@ def _fork(streams: tuple[int, ...]) -> int:
 
 
 class Launch:
-    """A daemon that starts up while its caller finds the snapshot. If it never serves, it is killed."""
+    """A daemon that starts up before it is told what to serve. `close` kills it unless it is serving."""
 
     def __init__(self, access: Access) -> None:
         (input_, self._orders), (self._replies, output), (self._complaints, error) = (
             os.pipe() for _ in range(3)
         )
         theirs = (input_, output, error)
-        self._serving = False
+        self._ordered = self._serving = False
+        self._parent = os.getpid()
         try:
-            self._child = (_fork if may_fork and threading.active_count() == 1 else _spawn)(theirs)
+            self._child = (_fork if is_last and threading.active_count() == 1 else _spawn)(theirs)
         except OSError as failure:
             self._close_pipes()
             raise errors.VhsError(f"cannot start the mount's daemon: {failure}") from None
@@ -114,25 +116,28 @@ class Launch:
         with suppress(BrokenPipeError):
             send(self._orders, access.as_dict())
 
-    def __enter__(self) -> Self:
-        return self
+    def is_idle(self) -> bool:
+        """Whether it awaits its orders. One that has failed or ended has replied, or closed its pipe."""
+        return not self._ordered and not self._events(0)
 
-    def __exit__(self, *error: object) -> None:
-        if not self._serving:
-            for kill in (os.kill, os.killpg):  # It may not have its own group yet.
-                with suppress(ProcessLookupError):
+    def close(self) -> None:
+        if self._parent == os.getpid():  # In a fork of the caller, only the pipes are ours.
+            # Once the daemon has ended, and if the caller reaps all its children, the ID may be a stranger's.
+            is_alive = not self._events(0) & select.POLLHUP
+            for kill in (os.kill, os.killpg) if is_alive and not self._serving else ():
+                with suppress(ProcessLookupError, PermissionError):  # It may not have its own group yet.
                     kill(self._child, _KILL)
-        with suppress(ChildProcessError):
-            os.waitpid(self._child, 0)  # The daemon is this child's child, so nobody need wait for that.
+            # The daemon is this child's child, so nobody need wait for that.
+            with suppress(ChildProcessError):
+                os.waitpid(self._child, 0 if is_alive or self._ordered else os.WNOHANG)
         self._close_pipes()
 
     def serve(self, orders: Orders, check: Callable[[], None]) -> int:
         """Return the daemon's process ID once its mount is usable."""
+        self._ordered = True
         with suppress(BrokenPipeError):
             send(self._orders, orders.as_dict())
-        replies = select.poll()
-        replies.register(self._replies, select.POLLIN)
-        while not replies.poll(_POLL_MILLISECONDS):
+        while not self._events(_POLL_MILLISECONDS):
             check()
         try:
             reply = receive(self._replies)
@@ -148,6 +153,11 @@ class Launch:
             raise getattr(errors, kind, errors.VhsError)(message)
         self._serving = True
         return reply
+
+    def _events(self, milliseconds: int) -> int:
+        replies = select.poll()
+        replies.register(self._replies, select.POLLIN)
+        return sum(events for _, events in replies.poll(milliseconds))
 
     def _close_pipes(self) -> None:
         for pipe in (self._orders, self._replies, self._complaints):

@@ -43,7 +43,7 @@ class Node(NamedTuple):
 
 class _Interior(NamedTuple):
     level: int
-    children: list[PageRef]
+    children: tuple[PageRef, ...]
     positions: list[Position]
     entries_before: list[int]
 

@@ -172,7 +172,8 @@ def store_changes(attempt: Attempt, capture: _core.Capture, unread: int | None =
     A save whose cost must not follow its parent's size gives `unread`: the bytes that its patches skip.
     """
     context, bytes_to_read = attempt.context, capture.counts()[2] - (unread or 0)
-    if bytes_to_read >= LEARNING_THRESHOLD:
+    # Patches are mostly scattered pages, which no stranger has as chunks.
+    if bytes_to_read >= LEARNING_THRESHOLD * (8 if unread else 1):
         attempt.reuse.learn_from_newest()
     claim = attempt.reuse.claimer(capture, None if unread is None else bytes_to_read)
 
