@@ -256,7 +256,7 @@ def outcome(operation, top):
 
 
 def timeless(top):
-    return {path: {**vars(entry), "mtime_ns": None} for path, entry in fingerprint(top).items()}
+    return {path: {**entry._asdict(), "mtime_ns": None} for path, entry in fingerprint(top).items()}
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VHS_TEST_SEEDS", 3))))

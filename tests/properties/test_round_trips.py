@@ -239,8 +239,8 @@ class Sandbox(RuleBasedStateMachine):
         found = fingerprint(self.work)
         for name in expected.keys() | found.keys():
             if name == path or name.startswith(f"{path}/"):
-                assert {**vars(found[name]), "first_hard_link": ""} == {
-                    **vars(expected[name]),
+                assert {**found[name]._asdict(), "first_hard_link": ""} == {
+                    **expected[name]._asdict(),
                     "first_hard_link": "",
                 }
 

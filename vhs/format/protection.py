@@ -26,7 +26,7 @@ class Protection:
 
     def digest(self, data: bytes | memoryview) -> bytes:
         """The ID of a chunk, a page's content or a snapshot."""
-        return blake3(data, key=self.id_key).digest()
+        return (blake3(data, key=self.id_key) if self.id_key else blake3(data)).digest()
 
     def seal(self, data: bytes, key: str, offset: int = 0) -> bytes:
         """What to store for `data` at `offset` in the object `key`."""
