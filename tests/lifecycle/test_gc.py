@@ -92,6 +92,22 @@ def test_compaction_keeps_ids_and_moves_every_holder(request, source, tmp_path, 
         assert repo.gc(grace=0).packs_deleted == 0
 
 
+def test_gc_does_not_take_its_own_leftover_reservation_for_a_running_save(repo, source, monkeypatch):
+    thin_out(repo, source)
+    delete, refused = LocalStore.delete, []
+
+    def fail_once(store, keys):
+        keys = list(keys)
+        if not refused and any(key.startswith("writers/") for key in keys):
+            refused.append(keys)
+            raise vhs.StoreUnavailableError("the store is down")
+        delete(store, keys)
+
+    monkeypatch.setattr(LocalStore, "delete", fail_once)
+    assert repo.gc(thorough=True).packs_compacted
+    assert refused and not objects(repo, "writers/")
+
+
 def test_a_pin_keeps_a_forgotten_snapshot_through_compaction(repo, source, tmp_path):
     kept = thin_out(repo, source)
     store = LocalStore(repo.location)

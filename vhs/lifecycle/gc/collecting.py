@@ -190,6 +190,10 @@ class Collection:
                 item.size for item in self._context.store.list(layout.pack_key(reservation.writer))
             )
         self._read_again()
+        # Its writer has ended, so whatever it failed to withdraw only keeps the old packs alive.
+        if reservation.writer in self._inventory.writers:
+            stalled_writers.fence(self._context, self._job, self._inventory, {reservation.writer})
+            self._read_again()
         self._reclaim()
         return full
 
