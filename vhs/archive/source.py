@@ -79,4 +79,8 @@ def open_source(given: AnyPath | BinaryIO) -> Iterator[Source]:
         yield Source(printable(path), folder=path)
         return
     with file:
-        yield Source(printable(path), file)
+        try:
+            source = Source(printable(path), file)
+        except OSError as error:
+            raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
+        yield source

@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from vhs.context import Context
 from vhs.errors import NoSpaceError, TargetError, UsageError, VhsError
@@ -103,7 +103,8 @@ def _bare(path: bytes) -> bytes:
 
 def _make_way(given: bytes, is_file: bool) -> None:
     path = _bare(given)
-    os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
+    with suppress(FileExistsError):  # `exist_ok` would take a folder that cannot be examined for a file.
+        os.makedirs(os.path.dirname(path) or b".")
     if os.path.lexists(given):
         (os.rmdir if is_file else os.unlink)(path)
     if not is_file:

@@ -27,7 +27,11 @@ _FOLDER_FLAGS = _ROOT_FLAGS | os.O_NOFOLLOW
 
 def make_root(root: str) -> None:
     """Make `root` durably, for its owner alone. An existing folder keeps its mode."""
-    os.makedirs(root, mode=0o700, exist_ok=True)
+    try:
+        os.makedirs(root, mode=0o700)
+    except FileExistsError:  # `exist_ok` would take a folder that cannot be examined for a file.
+        if not stat.S_ISDIR(os.stat(root).st_mode):
+            raise
     path = os.path.realpath(root)
     device = os.stat(path).st_dev
     while path != "/":

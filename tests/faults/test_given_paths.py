@@ -1,4 +1,4 @@
-"""Faults that hit the path that a restore goes to, which the sweeps leave alone."""
+"""Faults at the paths that a command is given, which the sweeps leave alone or sample too thinly."""
 
 import errno
 import itertools
@@ -8,8 +8,41 @@ import pytest
 
 import vhs
 from benchmarks.compare import fingerprint
+from tests.support.archives import member, tar_of
 from tests.support.keys import write_key
 from tests.support.trees import assert_same_tree, write_tree
+from vhs.store.local import LocalStore
+
+
+def fail_stats_of(path, monkeypatch):
+    def failing(real):
+        def examine(*arguments, **options):
+            if os.path.samestat(status := real(*arguments, **options), before):
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            return status
+
+        return examine
+
+    before = os.stat(path)
+    monkeypatch.setattr(os, "stat", failing(os.stat))
+    monkeypatch.setattr(os, "fstat", failing(os.fstat))
+
+
+def test_an_archive_that_cannot_be_examined_is_named(repo, tmp_path, monkeypatch):
+    archive = write_tree(tmp_path, {"a.tar": tar_of(member("file"))}) / "a.tar"
+    fail_stats_of(archive, monkeypatch)
+    with pytest.raises(vhs.SourceError, match=r"a\.tar: Input/output error"):
+        repo.import_(archive)
+
+
+def test_a_folder_that_cannot_be_examined_is_not_taken_for_a_file(repo, source, tmp_path, monkeypatch):
+    saved = repo.pack(write_tree(source, {"file": "saved"}))
+    (folder := tmp_path / "folder").mkdir()
+    fail_stats_of(folder, monkeypatch)
+    with pytest.raises(vhs.StoreUnavailableError, match="Input/output error"):
+        LocalStore(folder).prepare()
+    repo.restore(saved, folder / "target")
+    assert (folder / "target/file").read_text() == "saved"
 
 
 def test_no_failing_stat_lets_a_rollback_remove_vhss_own_files(source, monkeypatch):
