@@ -64,3 +64,11 @@ class Disk:
         else:
             self._now[status.st_ino] = os.pread(self._held[status.st_ino], status.st_size, 0)
         return status.st_ino
+
+
+def unsynced_versions(before, after):
+    """Of a folder that is never synced: its new files whole, empty, and half turned to zeros."""
+    yield after  # The worst for a cache, which then knows of packs that are lost.
+    new = {path: data for path, data in after.items() if data != before.get(path)}
+    yield after | dict.fromkeys(new, b"")
+    yield after | {path: data[: len(data) // 2].ljust(len(data), b"\0") for path, data in new.items()}

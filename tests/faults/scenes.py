@@ -42,13 +42,16 @@ class Scene:
     def __init__(self, top, quick):
         """`quick` may be a tmpfs. The trees are in `top`, since a tmpfs would get no stat cache."""
         self.top = top
-        self.location, self._cache, self._checks = quick / "repo", quick / "cache", quick / "check"
+        self.location, self.cache, self._checks = quick / "repo", quick / "cache", quick / "check"
         self._cold = quick / "cold"
         self.old, self.new = varied_tree(top / "old", 1), varied_tree(top / "new", 2)
         self.trees = {"old": fingerprint(self.old), "new": fingerprint(self.new)}
         self.acknowledged = {}
         self.prepare()
-        self._saved = {folder: contents(folder) for folder in (self.location, self._cache)}
+        self._saved = {folder: contents(folder) for folder in (self.location, self.cache)}
+        with self._open_cold() as repo:
+            self._earlier = {snapshot.id for snapshot in repo.list()}
+        self.reset()  # That may have made the repository.
         self.run()  # Whatever is imported late is imported now.
 
     def prepare(self):
@@ -56,7 +59,7 @@ class Scene:
             self.acknowledged[repo.pack(self.old, name="work").id] = "old"
 
     def open(self, wrap=lambda store: store):
-        return vhs.Repository(wrap(open_store(str(self.location))), True, 1, CacheFolder(str(self._cache)))
+        return vhs.Repository(wrap(open_store(str(self.location))), True, 1, CacheFolder(str(self.cache)))
 
     def reset(self):
         for folder, saved in self._saved.items():
@@ -87,6 +90,10 @@ class Scene:
             assert names >= ({"work"} if self.acknowledged else set())
             for snapshot, tree in self.acknowledged.items():
                 self._assert_holds(repo, snapshot, tree)
+            # What a failed command has left must be the whole new tree too, and not merely readable.
+            for snapshot in () if succeeded else repo.list():
+                if snapshot.id not in self._earlier:
+                    self._assert_holds(repo, snapshot.id, "new")
         if succeeded:
             self.check_done()
 
@@ -176,7 +183,7 @@ class Copy(Scene):
             origin.pack(self.new, name="work")
 
     def _origin(self):
-        return vhs.Repository.open(self.top / "origin", create=True, cache_dir=self._cache, threads=1)
+        return vhs.Repository.open(self.top / "origin", create=True, cache_dir=self.cache, threads=1)
 
     def act(self, repo):
         with self._origin() as origin:

@@ -6,14 +6,15 @@ import signal
 import sys
 import tempfile
 from functools import partial
+from itertools import cycle, product
 from pathlib import Path
 from threading import current_thread, main_thread
 
 import vhs
 from tests.faults.hooks import CHANGES, THOROUGH, Nth, hooked, sweep
 from tests.faults.meddling import MEDDLERS, meddled
-from tests.faults.power_loss import Disk
-from tests.faults.scenes import SCENES, put_back
+from tests.faults.power_loss import Disk, unsynced_versions
+from tests.faults.scenes import SCENES, contents, put_back
 from tests.support.children import KILLED, in_child
 from vhs.lifecycle.gc import stalled_writers
 from vhs.store import local, local_files
@@ -36,10 +37,10 @@ def attempt(run):
     return True
 
 
-def failing_files(scene, stride, code, lasting):
+def failing_files(scene, stride, code, lasting, counts=lambda name: True):
     def case(number):
         scene.reset()
-        before, fault = open_descriptors(), Nth(number, lambda: code, lasting)
+        before, fault = open_descriptors(), Nth(number, lambda: code, lasting, counts)
         with hooked(fault):
             succeeded = attempt(scene.run)
         assert succeeded or fault.hit
@@ -111,31 +112,46 @@ def interrupts(scene, stride):
             with hooked(fault):
                 scene.run()
         except KeyboardInterrupt:
-            return "interrupted"
-        return "ignored" if fault.hit else "done"
+            return True
+        assert not fault.hit, f"Ctrl-C before a {fault.hit} was swallowed"
+        return False
 
     def case(number):
         scene.reset()
-        outcome = in_child(lambda: run(number))
+        was_interrupted = in_child(lambda: run(number))
         scene.check_not_half_published()
-        scene.check(outcome != "interrupted")
-        return outcome != "done"
+        scene.check(not was_interrupted)
+        return was_interrupted
 
     return sweep(case, stride)
 
 
 def power_losses(scene, stride):
     scene.reset()
-    disk = Disk(scene.location)
+    disk, cache_before = Disk(scene.location), contents(scene.cache)
     with hooked(disk.observe):
         scene.run()
     cases = [(image, False) for image in disk.images][:: 1 if THOROUGH else stride]
     cases += [(image, True) for image in disk.possible_images()]
     disk.close()
-    for image, acknowledged in cases:
-        put_back(scene.location, dict(image))  # The cache stays, and knows of packs that are now lost.
+    caches = list(unsynced_versions(cache_before, contents(scene.cache)))
+    pairs = list(product(cases, caches) if THOROUGH else zip(cases, cycle(caches)))
+    for (image, acknowledged), cache in pairs:
+        put_back(scene.location, dict(image))
+        put_back(scene.cache, cache)
         scene.check(acknowledged)
-    return len(cases)
+    return len(pairs)
+
+
+def synced_last(scene, _):
+    """A target needs no model of a disk: one `syncfs` after the last change makes all of it durable."""
+    scene.reset()
+    names = []
+    with hooked(lambda name, _: names.append(name)):
+        scene.run()
+    changes = [name for name in names if name.startswith((*CHANGES, "syncfs"))]
+    assert changes[-1] == "syncfs", changes[-5:]
+    return len(changes)
 
 
 def without_fsync(module, name):
@@ -157,12 +173,14 @@ def without_fsync(module, name):
 SWEEPS = {
     "file-fails-once": lambda *given: failing_files(*given, errno.EIO, lasting=False),
     "files-keep-failing": lambda *given: failing_files(*given, errno.ENOSPC, lasting=True),
+    "statx-fails": lambda *given: failing_files(*given, errno.EIO, False, lambda name: name == "statx"),
     "store-fails-once": lambda *given: failing_store(*given, lasting=False),
     "store-keeps-failing": lambda *given: failing_store(*given, lasting=True),
     "kill": kills,
     "ctrl-c": interrupts,
     **{name: partial(meddled, meddler=name) for name in MEDDLERS},
     "power-loss": power_losses,
+    "synced-last": synced_last,
     "files-not-synced": without_fsync(local_files, "stage"),
     "folders-not-synced": without_fsync(local, "sync_folder"),
 }

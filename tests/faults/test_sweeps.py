@@ -64,6 +64,14 @@ def test_nothing_is_lost_and_nothing_needs_repair(run_sweep, kind):
     assert_passed(run_sweep(kind, STRIDES[kind], SCENES))
 
 
+def test_no_failing_stat_makes_a_save_pass_over_an_ignore_file(run_sweep):
+    assert_passed(run_sweep("statx-fails", 1, ["Pack"]))
+
+
+def test_a_restore_syncs_after_its_last_change(run_sweep):
+    assert_passed(run_sweep("synced-last", 1, ["Restore", "FirstRestore"]))
+
+
 @pytest.mark.parametrize("meddler", MEDDLERS)
 def test_another_process_cannot_lead_vhs_outside(run_sweep, meddler):
     saves = [] if meddler == "hard-links" else ["Pack"]  # What is linked into a source is inside it.

@@ -69,12 +69,13 @@ def _passes(name, seconds):
                 traceback.print_exc()
             finally:
                 os._exit(1)
-        status = os.waitpid(child, 0)[1]
+        _, status, usage = os.wait4(child, 0)
     text = log.read_text(errors="replace")
     if status or not (done := re.search(r"#(\d+)\s+DONE\s+cov: (\d+)", text)):
         print(f"{name} failed; {log} ends:\n{text[-6000:]}", flush=True)
         return False
-    print(f"{name:16} {int(done[1]):9,} inputs {int(done[2]):6,} edges", flush=True)
+    spent = usage.ru_utime + usage.ru_stime
+    print(f"{name:16} {int(done[1]):9,} inputs {int(done[2]):6,} edges {spent:6.0f} s of CPU", flush=True)
     return True
 
 

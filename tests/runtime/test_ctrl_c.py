@@ -14,10 +14,22 @@ import pytest
 
 import vhs
 from testbed.faults import Fault
+from tests.support.archives import member, tar_of
 from tests.support.saves import assert_restores
 from tests.support.trees import noise, write_tree
 
-LIMIT_SECONDS = 1 if os.environ.get("VHS_TEST_THOROUGH") else 4
+THOROUGH = bool(os.environ.get("VHS_TEST_THOROUGH"))
+LIMIT_SECONDS = 1 if THOROUGH else 4
+MORE_COMMANDS = [
+    ("verify --read-data", "GET", "packs/"),
+    ("copy work --to TARGET", "GET", "packs/"),
+    ("export work TARGET --format tar", "GET", "packs/"),
+    ("import ARCHIVE --name work", "PUT", "packs/"),
+    ("cat work file", "GET", "packs/"),
+    ("diff work SOURCE", "GET", "packs/"),
+    ("du", "GET", "snapshots/"),
+    ("name delete work", "PUT", "names/"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +78,7 @@ def remote(relay, s3_url, source):
         ("restore work TARGET", "GET", "packs/"),
         ("fork work a b", "PUT", "names/"),
         ("gc", "GET", "snapshots/"),
+        *(MORE_COMMANDS if THOROUGH else ()),
     ],
 )
 def test_ctrl_c_does_not_wait_for_a_silent_store(
@@ -73,7 +86,9 @@ def test_ctrl_c_does_not_wait_for_a_silent_store(
 ):
     before = remote.list().items
     silent = fall_silent_at(relay, method, key_part)
-    words = [{"SOURCE": source, "TARGET": tmp_path / "target"}.get(word, word) for word in command.split()]
+    paths = {"SOURCE": source, "TARGET": tmp_path / "target", "ARCHIVE": tmp_path / "new.tar"}
+    paths["ARCHIVE"].write_bytes(tar_of(member("new", b"data")))
+    words = [paths.get(word, word) for word in command.split()]
     with cli.start(
         *words, "--repo", remote.location, env={"VHS_CACHE_DIR": str(tmp_path / "cold")}
     ) as process:

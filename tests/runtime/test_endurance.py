@@ -108,7 +108,7 @@ def resources(repo):
     heap = libc.mallinfo2()
     return {
         "descriptors": len(os.listdir("/proc/self/fd")),
-        "threads": sum(thread.name.startswith("vhs-") for thread in threading.enumerate()),
+        "threads": threading.active_count(),
         "objects": sys.getallocatedblocks(),
         "allocated": heap.uordblks + heap.hblkhd,
         "resident": int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE"),
@@ -119,7 +119,7 @@ def resources(repo):
 def test_results_are_right_and_nothing_grows(tmp_path, caplog):
     caplog.set_level("ERROR", "vhs")  # pytest would keep every record.
     outcomes, samples = Counter(), []
-    others = sum(thread.name.startswith("vhs-") for thread in threading.enumerate())
+    others = threading.active_count()
     with vhs.Repository.open(tmp_path / "repo", create=True, threads=4) as repo:
         sandboxes = [Sandbox(repo, tmp_path, number) for number in range(THREADS)]
         repo.gc()  # Its imports are not growth.
