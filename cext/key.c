@@ -8,10 +8,14 @@ bool name_is_valid(struct bytes text) {
     return name[0] != '.' || (length > 1 && (name[1] != '.' || length > 2));
 }
 
-bool key_is_valid(struct bytes key) {
+bool key_is_valid(struct bytes key) { return key_is_valid_after(key, 0); }
+
+bool key_is_valid_after(struct bytes key, size_t shared) {
     if (key.length == 0) return true;
     if (key.length > MAX_KEY) return false;
-    const uint8_t *at = key.data, *end = key.data + key.length;
+    /* Go back to just after a folder's name, which a NUL ends. A second NUL would end all folders. */
+    while (shared && (shared < 2 || key.data[shared - 1] || !key.data[shared - 2])) shared--;
+    const uint8_t *at = key.data + shared, *end = key.data + key.length;
     while (at < end && *at) {
         const uint8_t *stop = memchr(at, 0, end - at);
         if (!stop || !name_is_valid(bytes_of(at, stop - at))) return false;

@@ -14,7 +14,7 @@ struct decoder {
     struct input content, placement;
     struct array frames; /* The table index of each of the page's frames. */
     struct array key;
-    size_t key_bytes;
+    size_t key_bytes, key_shared; /* The latter with the key before, which was valid. */
     struct failure *failure;
 };
 
@@ -108,7 +108,7 @@ static struct entry *start_entry(struct decoder *decoder, struct bytes key) {
     struct table *table = decoder->table;
     uint32_t count = table_count(table);
     const char *reason = NULL;
-    if (!key_is_valid(key))
+    if (!key_is_valid_after(key, decoder->key_shared))
         reason = "a path is empty, absolute, too long, or holds '.' or '..'";
     else if (count && bytes_compare(entry_key(table, table_entry(table, count - 1)), key) >= 0)
         reason = "a path is repeated or out of order";
@@ -139,7 +139,7 @@ static bool take_continuation(struct decoder *decoder, struct bytes key, uint64_
 
 static bool take_key(struct decoder *decoder) {
     struct array *key = &decoder->key;
-    key->size = take_number(&decoder->content, key->size);
+    decoder->key_shared = key->size = take_number(&decoder->content, key->size);
     struct bytes suffix = take_bytes(&decoder->content, MAX_KEY);
     if (!array_append(key, suffix.data, suffix.length)) return fail_memory(decoder->failure);
     decoder->key_bytes += key->size;

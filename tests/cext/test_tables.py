@@ -1,5 +1,6 @@
 """Page coding, merging and spilling of manifest tables, against Python lists."""
 
+import itertools
 import os
 import random
 import stat
@@ -11,6 +12,7 @@ from tests.support.tables import random_rows, rows_of, table_of
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
 from vhs.content.manifest_writer import draft_leaves
+from vhs.format.records import Record
 
 
 def decoded(pages):
@@ -131,3 +133,27 @@ def test_saves_and_restores_are_the_same_with_every_array_spilled(repo, source, 
         manifest_root(repo, repo.pack(source, rehash=True)).content_id
         == manifest_root(repo, second).content_id
     )
+
+
+def test_a_key_is_judged_whole_whatever_it_shares_with_the_one_before():
+    def is_valid(key):
+        folder, _, name = key.rpartition(b"\0")
+        names = [*folder.split(b"\0")[:-1], name]
+        well_formed = b"\0" in key and folder[-1:] in (b"", b"\0")
+        return well_formed and all(name not in (b"", b".", b"..") and b"/" not in name for name in names)
+
+    suffixes = [bytes(each) for size in range(5) for each in itertools.product(b"\0./z", repeat=size)]
+    accepted = 0
+    for first in (b"\0a", b"a\0\0b", b".a\0..b\0\0..c"):
+        (page,) = draft_leaves(table_of([(Record(first, stat.S_IFIFO), [])]))
+        head, metadata = page.content[:1], page.content[3 + len(first) :]
+        for shared, suffix in itertools.product(range(len(first) + 1), suffixes):
+            key = first[:shared] + suffix
+            content = page.content + head + bytes([shared, len(suffix)]) + suffix + metadata
+            if is_valid(key) and key > first:
+                assert decoded([page._replace(content=content)]).key(1) == key
+                accepted += 1
+            else:
+                with pytest.raises(_core.Failure):
+                    decoded([page._replace(content=content)])
+    assert accepted > 100

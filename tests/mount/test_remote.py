@@ -6,6 +6,7 @@ import pytest
 
 import vhs
 from testbed.faults import Reply
+from testbed.relay import round_trips
 from tests.support.trees import assert_same_tree, noise, write_tree
 
 MIB = 1 << 20
@@ -86,3 +87,14 @@ def test_read_only_credentials_are_told_of_no_pin(new_host, repo, relay, source)
     with pytest.raises(vhs.AccessDeniedError, match="--no-pin"):
         new_host("work")
     assert (new_host("work", pin=False) / "file").read_text() == "text"
+
+
+def test_a_warm_save_of_a_mount_takes_at_most_five_round_trips(mounts, repo, relay, source):
+    repo.pack(write_tree(source, {"file": "text"}), name="work")
+    place = mounts("work", writable=True)
+    (place / "new").write_text("written")
+    relay.delay = 0.25  # Long enough that requests sent together overlap on a busy machine.
+    relay.clear()
+    assert repo.pack(place, name="work").bytes_read == len("written")
+    assert round_trips(relay.requests) <= 5
+    relay.delay = 0

@@ -91,7 +91,10 @@ class Reader:
     def number(self) -> int:
         value = 0
         for shift in range(0, 64, 7):
-            byte = self.fixed(1)[0]
+            if self._at >= len(self._data):
+                raise self.malformed("it ends too soon")
+            byte = self._data[self._at]
+            self._at += 1
             value |= (byte & 0x7F) << shift
             if byte < 0x80 and value <= MAX_NUMBER:
                 return value

@@ -10,6 +10,7 @@ from vhs.catalog.refs import Located, find_by_id, read_through_moves, resolve
 from vhs.content.browsing import manifest_of
 from vhs.context import Context
 from vhs.errors import DamagedError, SourceError, UsageError
+from vhs.format import layout
 from vhs.format.records import Record
 from vhs.mount import images, pins, upper
 from vhs.mount.state import MountRecord, MountState
@@ -73,6 +74,9 @@ class MountSave:
         record = self._record
         return (pins.pinned(context, record.pin) if record.pin else None) or resolve(context, record.snapshot)
 
+    def _mounted_for(self, attempt: Attempt) -> Located:
+        return attempt.pinned or resolve(attempt.context, self._record.snapshot)
+
     def _last_saved(self, attempt: Attempt) -> Located | None:
         """Nothing pins it, so it may have been forgotten."""
         wanted = self._record.saved
@@ -87,10 +91,11 @@ class MountSave:
         self, context: Context, options: SaveOptions, produce: Callable[[Attempt], Content]
     ) -> SavedSnapshot:
         def produce_with_lineage(attempt: Attempt) -> Content:
-            attempt.parent = attempt.parent or self._last_saved(attempt) or self._mounted(context)
+            attempt.parent = attempt.parent or self._last_saved(attempt) or self._mounted_for(attempt)
             return produce(attempt)
 
-        return save(context, self._job, options, produce_with_lineage)
+        pin = self._record.pin and layout.PINS + self._record.pin
+        return save(context, self._job, options.replace(pin=pin), produce_with_lineage)
 
     def _mounted_images(self, context: Context) -> dict[int, Record]:
         return read_through_moves(
@@ -119,9 +124,7 @@ class MountSave:
 
         with open_sources(state.upper, None) as sources:
             shown = sources.replace(paths={b"": os.fsencode(state.directory)})
-            overlay = Overlay(
-                scan=scan.replace(sources=shown), lower=lambda: self._mounted(context), aliases_linked=True
-            )
+            overlay = Overlay(scan=scan.replace(sources=shown), lower=self._mounted_for, aliases_linked=True)
             saved = self._save(context, options, produce)
         state.write(record.replace(saved=saved.id, clean=surveyed, recovered=False))
         return saved.replace(left_out=(*saved.left_out, *covered))
@@ -149,7 +152,7 @@ class MountSave:
             # A power failure may have kept a block and lost its state, or the other way round.
             earlier = None if scan.rehash or self._record.recovered else self._last_saved(attempt)
             usable = earlier is not None and attempt.reuse.admit(earlier) is not None
-            under = earlier if earlier and usable else self._mounted(context)
+            under = earlier if earlier and usable else self._mounted_for(attempt)
             patches = {}
             for number, image in written.items():
                 image.begin_save()

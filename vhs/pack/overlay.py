@@ -29,13 +29,12 @@ _NOT_SAVED = _core.NODE_EXCLUDED | _core.NODE_OWN | _core.NODE_SOCKET | _core.NO
 
 class Overlay(Value):
     scan: Scan  # Of the upper directory.
-    lower: Callable[[], Located] | None = None  # Asked once an attempt. By default, the save's parent.
-    aliases_linked: bool = (
-        False  # Under index=on, every name of a copied-up inode is known to be in the upper.
-    )
+    lower: Callable[[Attempt], Located] | None = None  # By default, the save's parent.
+    # Under index=on, every name of a copied-up inode is known to be in the upper.
+    aliases_linked: bool = False
 
     def produce(self, attempt: Attempt) -> Content:
-        lower = self.lower() if self.lower else attempt.fixed_parent()
+        lower = self.lower(attempt) if self.lower else attempt.fixed_parent()
         upper = printable(self.scan.sources.host_path(b""))
         if b"" not in self.scan.sources.paths:
             raise UsageError("--overlay saves one directory: the overlay's upperdir")

@@ -12,7 +12,7 @@ from vhs.catalog.commit import Commit, PacksLostError
 from vhs.catalog.publication import Publication, Publisher
 from vhs.catalog.refs import Located, check_ref, located_in, resolve
 from vhs.catalog.reservation import Reservation
-from vhs.catalog.roots import key_of_name, read_control, read_root, recent_control
+from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root, recent_control
 from vhs.catalog.spelling import check_id_prefix, check_name, check_tags
 from vhs.content.browsing import describe
 from vhs.content.manifest_writer import ManifestWriter
@@ -42,6 +42,7 @@ class SaveOptions(Value):
     bases: tuple[str, ...]
     level: int
     on_source_read: Callable[[], object] | None
+    pin: str | None = None  # The key of a root that the producer will ask for, as `Attempt.pinned`.
 
     @staticmethod
     def check(
@@ -119,8 +120,13 @@ class Attempt:
         self.reuse = Reuse(context, job, control, banned, index, self._manifests)
         self.source_released = False
 
+        def read(key: str | None) -> StoredRoot | None:
+            return read_root(context, key) if key else None
+
         name = options.publication.name
-        self._name_root = read_root(context, key_of_name(context, name)) if name else None
+        keys = [key_of_name(context, name) if name else None, options.pin]
+        self._name_root, pin = job.map(context.io, read, keys) if all(keys) else map(read, keys)
+        self.pinned = located_in(pin) if pin else None
         self.parent = located_in(self._name_root) if self._name_root else None
         if options.parent is not None and (options.parent != name or self.parent is None):
             self.parent = resolve(context, options.parent)
