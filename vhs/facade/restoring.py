@@ -38,7 +38,8 @@ class Restoring(RepositoryBase):
         `salvage` restores all that damage has spared. If anything is missing, it then raises a
         `DamagedError` whose `restored` lists it.
         """
-        from vhs.restore.restore import RestoreOptions, restore
+        from vhs.restore.restore import restore
+        from vhs.restore.stages import RestoreOptions
 
         options = RestoreOptions(
             target=os.fsencode(target),

@@ -9,7 +9,6 @@ import errno
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 
 from xxhash import xxh3_128_hexdigest
 
@@ -24,13 +23,13 @@ from vhs.errors import (
     VhsError,
 )
 from vhs.store.keys import check_key, check_length, is_component
-from vhs.store.local_files import discard, lock_object, open_object, read_bytes, stage, unlock
+from vhs.store.local_files import open_object, read_bytes
 from vhs.store.local_folders import list_folder, make_root, open_folder, sweep_folder, sync_folder
 from vhs.store.local_reserve import NO_SPACE, Reserve
+from vhs.store.local_swaps import NOT_A_FILE, publish, unlink, unlink_if_unchanged
 from vhs.store.protocol import ObjectInfo, Versioned
 
 _WRITE_ATTEMPTS = 4
-_NOT_A_FILE = (errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
 
 class LocalStore:
@@ -82,7 +81,7 @@ class LocalStore:
         try:
             folder = open_folder(self.location, folders)
             try:
-                if not _unlink_if_unchanged(folder, name, expected):
+                if not unlink_if_unchanged(folder, name, expected):
                     return False
                 os.fsync(folder)
             finally:
@@ -179,7 +178,7 @@ class LocalStore:
             folder = None
             try:
                 folder = open_folder(self.location, folders, create=expected is None)
-                if not _publish(folder, name, parts, conditional, expected):
+                if not publish(folder, name, parts, conditional, expected):
                     return False
             except OSError as error:
                 if error.errno == errno.ENOENT and folder is None and expected is not None:
@@ -203,7 +202,7 @@ class LocalStore:
             folder = open_folder(self.location, folders)
             try:
                 for name in names:
-                    _unlink(folder, name)
+                    unlink(folder, name)
                 os.fsync(folder)
             finally:
                 os.close(folder)
@@ -225,7 +224,7 @@ class LocalStore:
             if not os.path.isdir(self.location):
                 return UsageError(f"{self.location} is not a folder, so it cannot hold a repository")
             return DamagedError(f"{what}: a file or a link stands where a folder belongs")
-        if code in _NOT_A_FILE:
+        if code in NOT_A_FILE:
             return DamagedError(f"{what}: it is not a regular file")
         if code == errno.EOVERFLOW:
             return DamagedError(f"{what}: it is far larger than any object that vhs writes")
@@ -238,82 +237,3 @@ def _split(key: str) -> tuple[tuple[str, ...], str]:
     check_key(key)
     *folders, name = key.split("/")
     return tuple(folders), name
-
-
-def _publish(folder: int, name: str, parts: Sequence[bytes], conditional: bool, expected: str | None) -> bool:
-    """The slow steps, writing and syncing, come before any lock is taken."""
-    temporary = stage(folder, parts)
-    renamed = False
-    try:
-        if not conditional:
-            os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-            renamed = True
-        elif expected is None:
-            return _link_if_absent(folder, temporary, name)
-        else:
-            renamed = _rename_if_unchanged(folder, temporary, name, expected)
-        return renamed
-    finally:
-        if not renamed:
-            discard(folder, temporary)
-
-
-def _link_if_absent(folder: int, temporary: str, name: str) -> bool:
-    """Unlike rename, link refuses to replace, so creating an object needs no lock."""
-    try:
-        os.link(temporary, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
-    except FileExistsError:
-        return False
-    except OSError as error:
-        if error.errno == errno.EPERM:  # How link says that the file system has none.
-            raise OSError(errno.EOPNOTSUPP, "no hard links") from error
-        raise
-    return True
-
-
-def _rename_if_unchanged(folder: int, temporary: str, name: str, expected: str) -> bool:
-    locked = lock_object(folder, name)
-    if locked is None:
-        return False
-    file, size = locked
-    try:
-        if xxh3_128_hexdigest(read_bytes(file, 0, size)) != expected:
-            return False
-        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-        return True
-    finally:
-        unlock(file)
-
-
-def _unlink_if_unchanged(folder: int, name: str, expected: str) -> bool:
-    """Return whether the object is gone."""
-    locked = lock_object(folder, name)
-    if locked is None:
-        return True
-    file, size = locked
-    try:
-        if xxh3_128_hexdigest(read_bytes(file, 0, size)) != expected:
-            return False
-        os.unlink(name, dir_fd=folder)
-        return True
-    finally:
-        unlock(file)
-
-
-def _unlink(folder: int, name: str) -> None:
-    """Take the lock, or a swap that has already compared versions would bring the object back."""
-    file = None
-    try:
-        locked = lock_object(folder, name)
-        if locked is None:
-            return
-        file = locked[0]
-    except OSError as error:
-        if error.errno not in (*_NOT_A_FILE, errno.EACCES):  # No swap can lock these either.
-            raise
-    try:
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=folder)
-    finally:
-        if file is not None:
-            unlock(file)
