@@ -40,6 +40,7 @@ static inline bool batch_begin(struct batch *batch) {
 static inline bool batch_hash(struct batch *batch, const struct hasher *hasher, const uint8_t *data,
                               struct failure *failure) {
     batch->ids.size = 0;
+    if (!batch_count(batch)) return true; /* Its arrays may be null. */
     if (!array_extend(&batch->ids, batch_count(batch) * CHUNK_ID_SIZE)) return fail_memory(failure);
     hasher_run(hasher, data, batch_span(batch, 0), batch_count(batch), batch->ids.data);
     return true;
