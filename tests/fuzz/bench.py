@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import time
+import zlib
 from contextlib import contextmanager, suppress
 
 import vhs
@@ -36,6 +37,11 @@ def each_may_refuse(*calls):
     for call in calls:
         with suppress(VhsError):
             call()
+
+
+def a_third_may_refuse(data, *calls):
+    """Whole commands are slow, so an input gets the third of them that its checksum picks."""
+    each_may_refuse(*calls[zlib.crc32(data) % 3 :: 3])
 
 
 def small_tree(top):

@@ -6,7 +6,7 @@ import struct
 from functools import partial
 from pathlib import Path
 
-from tests.fuzz.bench import body_of, each_may_refuse, join, split
+from tests.fuzz.bench import a_third_may_refuse, body_of, each_may_refuse, join, split
 from vhs.cache.images import ImageCache
 from vhs.format import wire
 from vhs.format.receipts import Receipt
@@ -33,7 +33,8 @@ def stat_cache(bench):
     def run(data):
         bench.reset()
         repo, source = bench.repo, bench.source
-        each_may_refuse(
+        a_third_may_refuse(
+            data,
             partial(with_cache, data, partial(repo.restore, "work", source, overwrite=True, dry_run=True)),
             partial(with_cache, data, partial(repo.diff, "work", source)),
             partial(with_cache, data, partial(repo.pack, source, name="work")),

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from tests.fuzz.bench import body_of, each_may_refuse, join, split
+from tests.fuzz.bench import a_third_may_refuse, body_of, each_may_refuse, join, split
 from tests.support.tables import random_rows, rows_of, table_of
 from vhs import _core
 from vhs.catalog.commit import new_writer_id
@@ -202,14 +202,15 @@ def pack_index(bench):
         bench.store.put(
             layout.pack_key(pack), [whole[:start], footer, struct.pack("<II", start, len(footer) + 8)]
         )
-        each_may_refuse(bench.repo.verify, partial(bench.repo.verify, read_data=True), bench.repo.gc)
+        a_third_may_refuse(data, bench.repo.verify, partial(bench.repo.verify, read_data=True), bench.repo.gc)
 
     return [body_of(whole[start + 8 : -8]), whole[start:]], run
 
 
-def _use_catalog(bench):
+def _use_catalog(bench, data):
     repo = bench.repo
-    each_may_refuse(
+    a_third_may_refuse(
+        data,
         lambda: repo.show("work").created,
         lambda: list(repo.list()),
         repo.name_list,
@@ -233,7 +234,7 @@ def root(bench):
         bench.reset()
         for key in (layout.snapshot_key((decoded.snapshot or bench.saved).id), layout.name_key("work")):
             bench.store.put(key, [stored])
-        _use_catalog(bench)
+        _use_catalog(bench, data)
 
     large = 1 << 63
     busy = Root(
@@ -261,7 +262,7 @@ def gc_object(bench):
         bench.reset()
         bench.store.put(layout.CONTROL, [stored])
         bench.store.put(layout.pack_key(bytes(16)), [b"unused"])
-        _use_catalog(bench)
+        _use_catalog(bench, data)
 
     used, other = frozenset(bench.snapshot.packs()), frozenset([b"p" * 16])
     controls = (
