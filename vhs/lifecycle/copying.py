@@ -23,7 +23,7 @@ from vhs.format import layout
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
-from vhs.lifecycle.rekeying import Rekeying, find_rekeyed, find_rekeyed_parent
+from vhs.lifecycle.rekeying import Rekeying, find_rekeyed, find_rekeyed_parent, make_same_ids
 from vhs.lifecycle.resumption import Receipts
 from vhs.results.upkeep import Copied, CopiedSnapshot
 from vhs.runtime.job import Job, Tasks
@@ -71,7 +71,7 @@ class _Copy:
         self._job = job
         self._located = located
         self._related = related
-        self._same_ids = source.protection.digest(b"") == destination.protection.digest(b"")
+        self._same_ids = make_same_ids(source, destination)
         holder = located.holder
         self._name = holder.root if holder.key.startswith(layout.NAMES) else None
         own_key = layout.snapshot_key(located.snapshot.id)

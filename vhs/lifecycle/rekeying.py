@@ -29,6 +29,10 @@ from vhs.runtime.job import Job
 _DOMAIN = b"vhs copy of "
 
 
+def make_same_ids(a: Context, b: Context) -> bool:
+    return a.protection.digest(b"") == b.protection.digest(b"")
+
+
 def _nonce(destination: Context, original_id: str) -> bytes:
     return destination.protection.digest(_DOMAIN + bytes.fromhex(original_id))[:NONCE_SIZE]
 
@@ -82,14 +86,15 @@ class Rekeying:
     def run(
         self,
         snapshot: SnapshotRecord,
-        find_more: Callable[[Holdings, int], None],
-        on_frame: Callable[[Frame, dict[Chunk, Ranges]], None],
+        find_more: Callable[[Holdings, int], None] | None = None,
+        on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None = None,
     ) -> SnapshotRecord:
         table = Manifest(FrameReader(self._source, self._job), snapshot.manifest).load()
         needs: Needs = {}
         for index in range(len(table)):
             add_needs(needs, (Extent(*extent) for extent in table.extents(index)))
-        find_more(self._holdings, sum(frame.stored for frame in needs))
+        if find_more:
+            find_more(self._holdings, sum(frame.stored for frame in needs))
         new_ids = self._store_chunks(needs, on_frame)
         rekeyed = _core.Table()
         for index in range(len(table)):
@@ -112,7 +117,7 @@ class Rekeying:
         )
 
     def _store_chunks(
-        self, needs: Needs, on_frame: Callable[[Frame, dict[Chunk, Ranges]], None]
+        self, needs: Needs, on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None
     ) -> dict[tuple[tuple[bytes, int, int, int], int, int], bytes]:
         """Return each chunk's new ID, by its place and length. A redacted one becomes an ordinary one."""
         reader = ChunkReader(FrameReader(self._source, self._job, cached=False))

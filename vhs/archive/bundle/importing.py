@@ -140,7 +140,7 @@ class BundleImport:
             credentials = self._inspect(bundle, located, base, relatives)
             copied = copy(bundle, context, job, [located], [relative.snapshot.id for relative in relatives])
         return SavedSnapshot(
-            **vars(describe(context, resolve(context, copied.items[0].id))),
+            **vars(describe(context, resolve(context, copied[0].id))),
             repository=context.store.location,
             bytes_read=self._source.bytes_read,
             bytes_stored=copied.bytes_stored,

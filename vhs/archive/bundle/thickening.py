@@ -14,7 +14,7 @@ from vhs.errors import NotFoundError
 from vhs.format.bundles import Base
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
-from vhs.lifecycle.rekeying import Rekeying, find_rekeyed
+from vhs.lifecycle.rekeying import Rekeying, find_rekeyed, make_same_ids
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 
@@ -33,15 +33,11 @@ class _Resealed(Protection):
         return self._seal.unseal(stored, key, offset)
 
 
-def _same_ids(a: Context, b: Context) -> bool:
-    return a.protection.digest(b"") == b.protection.digest(b"")
-
-
 def find_base(context: Context, bundle: Context, base: Base, relatives: list[Located]) -> Located:
     """`relatives` count too, since a name keeps a snapshot that has been forgotten."""
     found = next((relative for relative in relatives if relative.snapshot.id == base.id), None)
     found = found or (
-        find_by_id(context, base.id) if _same_ids(context, bundle) else find_rekeyed(context, *base)
+        find_by_id(context, base.id) if make_same_ids(context, bundle) else find_rekeyed(context, *base)
     )
     if found is None:
         raise NotFoundError(
@@ -57,19 +53,17 @@ def thickened(
 ) -> Iterator[tuple[Context, SnapshotRecord]]:
     """Give a context in which all of the snapshot can be read, and its placement there."""
     protection = bundle.protection
-    if context.protection.encrypted or _same_ids(context, bundle):
+    if context.protection.encrypted or make_same_ids(context, bundle):
         protection = _Resealed(bundle.protection, context.protection)
     with scratch_file(context) as (output, file):
         store = StagingStore(bundle.store.location, output, file, behind=context.store)
         with context_beside(context, store, bundle.config, protection) as staged:
             holder = context
-            if not _same_ids(context, bundle):
+            if not make_same_ids(context, bundle):
                 # The bundle names the base's pages and chunks by IDs that only hashing them again gives.
                 holder, original = staged, base
                 base = write_packs(
-                    staged,
-                    job,
-                    lambda packs: Rekeying(context, staged, job, packs, ()).run(original, _ignore, _ignore),
+                    staged, job, lambda packs: Rekeying(context, staged, job, packs, ()).run(original)
                 )
             placed = write_packs(
                 staged,
@@ -80,7 +74,3 @@ def thickened(
             )
             put_parent_stub(bundle, staged, snapshot)
             yield staged, placed
-
-
-def _ignore(*arguments: object) -> None:
-    """Nothing is resumed here, so there are no receipts to read or write."""
