@@ -2,6 +2,8 @@
 
 import os
 import struct
+from contextlib import ExitStack
+from tempfile import TemporaryFile
 
 import pytest
 
@@ -12,11 +14,9 @@ HINT = struct.Struct("<32s16s4IQQ")
 
 
 @pytest.fixture
-def new_file():
-    files = []
-    yield lambda: files.append(os.memfd_create("segment")) or files[-1]
-    for file in files:
-        os.close(file)
+def new_file(tmp_path):
+    with ExitStack() as files:
+        yield lambda: files.enter_context(TemporaryFile(dir=tmp_path)).fileno()
 
 
 def hints_in(file, sized_for):

@@ -102,3 +102,11 @@ def test_a_terminal_gets_a_bar_that_is_erased(cli, source, words, shown):
     os.close(reading)
     assert len(done.stdout) == 65
     assert (b"read [" + b"#" * 24 + b"] 100%" in screen) == (b"\r\x1b[Ksaved " in screen) == shown
+
+
+def test_two_dashes_end_the_options(cli, tmp_path):
+    write_tree(tmp_path / "--strict", {"-f": "text"})
+    cli("pack", "--name", "work", "--", "--strict", cwd=tmp_path)
+    cli("fork", "--", "work", "one", "two")
+    assert cli("cat", "two", "--quiet", "--", "-f").stdout == "text"
+    assert "arguments: -x;" in cli("show", "--", "work", "-x", status=2).stderr

@@ -69,3 +69,13 @@ def test_a_malformed_expiry_makes_no_repository(cli, source):
 def test_help_has_examples(command, capsys):
     assert main([*command.split(), "--help"]) == 0
     assert f"vhs {command}" in capsys.readouterr().out.partition("examples:")[2]
+
+
+def test_options_may_stand_anywhere_around_an_action(cli, repo, source):
+    saved = repo.pack(source, name="base")
+    assert cli.json("name", "--threads", "1", "set", "one", "--keep-last", "2", "base")["id"] == saved.id
+    deleted = cli.json(
+        "--repo", cli.repo, "name", "delete", "one", "--quiet", "base", env={"VHS_REPO": "none"}
+    )
+    assert [item["name"] for item in deleted["items"]] == ["one", "base"]
+    assert "invalid choice" in cli("name", "--quiet", "move", status=2).stderr

@@ -41,7 +41,7 @@ def code_to_run(block):
 @pytest.fixture
 def scene(block, repo, tmp_path, monkeypatch):
     code = code_to_run(block)
-    if re.search(r"vhs mount|\.mount\(|mount -|--freeze|overlay", code):
+    if mounting := re.search(r"vhs mount|\.mount\(|mount -|--freeze|overlay", code):
         need_root()
         need(os.path.exists("/dev/fuse"), "FUSE")
     program = write_tree(tmp_path / "bin", {"vhs": f'#!/bin/sh\nexec "{sys.executable}" -m vhs "$@"'}) / "vhs"
@@ -51,7 +51,9 @@ def scene(block, repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(program.parent), prepend=":")
     for variable, value in (("HOME", home), ("VHS_REPO", repo.location), ("VHS_STATE_DIR", home / "state")):
         monkeypatch.setenv(variable, str(value))
-    with Mounts(repo, tmp_path), ExitStack() as cleanup:
+    with ExitStack() as cleanup:
+        if mounting:
+            cleanup.enter_context(Mounts(repo, tmp_path))
         yield Scene(repo, code, cleanup)
         for point, kind in mounts_under(home / "mnt"):
             if kind == "ext4" and not point.endswith("rootfs"):

@@ -12,12 +12,14 @@ import pytest
 
 import vhs
 from tests.support.file_systems import ext4, loop_device, mounted, tmpfs
+from tests.support.needs import need_program
 from tests.support.trees import noise, write_tree
 
 FILES = {f"file{number}": noise(5000, number) for number in range(200)}
 
 
 def run(*words):
+    need_program(words[0])
     subprocess.run(words, check=True, capture_output=True)
 
 

@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from tests.support.needs import need
 from tests.support.trees import assert_same_tree
 
 TIME_LIMIT_SECONDS = 120
@@ -23,6 +24,7 @@ def mounts_under(folder):
 
 class Mounts:
     def __init__(self, repo, folder):
+        need(hasattr(os, "pidfd_open"), "a Python that was built with pidfd_open")
         self._repo = repo
         self._folder = folder
         self._numbers = itertools.count()

@@ -29,6 +29,7 @@ class Parser(argparse.ArgumentParser):
         self._actions_parser: argparse._SubParsersAction[Parser] | None = None
 
     def error(self, message: str) -> NoReturn:
+        message = message.replace("\0", "")  # See `_parse_intermixed`.
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
     def examples(self, *lines: str) -> None:
@@ -50,15 +51,32 @@ class Parser(argparse.ArgumentParser):
         return parser
 
     def parse_command(self, words: Sequence[str], before: Sequence[str]) -> argparse.Namespace:
-        defaults = argparse.Namespace(repo=None, json=False, quiet=False, threads=None)
-        # Intermixed parsing lets an option stand between two positionals, but cannot do second words.
-        parse = self.parse_args if self._actions_parser else self.parse_intermixed_args
-        return parse([*before, *words], defaults)
+        if self._actions_parser is None:
+            return self._parse_intermixed([*before, *words])
+        # Intermixed parsing lets an option stand between two positionals, but cannot find a second word.
+        at = 0
+        while at < len(words) and words[at].startswith("-"):
+            at += 2 if words[at] in ("--repo", "--threads") else 1
+        if at < len(words) and (action := self._actions_parser.choices.get(words[at])):
+            return action.parse_command(words[at + 1 :], [*before, *words[:at]])
+        return self.parse_args([*before, *words])  # For the help, or the error.
+
+    def _parse_intermixed(self, words: list[str]) -> argparse.Namespace:
+        if "--" not in words:
+            return self.parse_intermixed_args(words)
+        # Python 3.11 may lose the `--`, so what follows it is masked with a NUL, which no argument holds.
+        end = words.index("--")
+        arguments = self.parse_intermixed_args([*words[:end], *(f"\0{word}" for word in words[end + 1 :])])
+        for name, value in vars(arguments).items():
+            if isinstance(value, str):
+                setattr(arguments, name, value.removeprefix("\0"))
+            elif isinstance(value, list):
+                value[:] = (word.removeprefix("\0") for word in value)
+        return arguments
 
 
 def add_common_options(parser: Parser) -> None:
-    # No defaults here, or an action's parser would overwrite what came before the action.
-    group = parser.add_argument_group("common options", argument_default=argparse.SUPPRESS)
+    group = parser.add_argument_group("common options")
     group.add_argument(
         "--repo", help="a path or s3://bucket/prefix (default: $VHS_REPO, else ~/.local/share/vhs)"
     )
