@@ -22,7 +22,7 @@ THOROUGH = bool(os.environ.get("VHS_TEST_THOROUGH"))
 LIMIT_SECONDS = 1 if THOROUGH else 4
 MORE_COMMANDS = [
     ("verify --read-data", "GET", "packs/"),
-    ("copy work --to TARGET", "GET", "packs/"),
+    ("copy work --to TARGET --quiet", "GET", "packs/"),
     ("export work TARGET --format tar", "GET", "packs/"),
     ("import ARCHIVE --name work", "PUT", "packs/"),
     ("cat work file", "GET", "packs/"),
@@ -120,6 +120,7 @@ def test_a_command_that_cannot_unwind_still_ends():
     program = """if True:
         import ctypes, signal, vhs.cli.main as cli
         def stuck():
+            signal.signal(signal.SIGINT, lambda *_: None)  # In case it comes before the sleep has begun.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             print(flush=True)
             ctypes.CDLL(None).sleep(25)

@@ -17,7 +17,8 @@ import vhs
 from tests.support.trees import noise, write_tree
 
 THREADS = 32
-ROUNDS, CALLS_A_ROUND = (10, 1000) if os.environ.get("VHS_TEST_THOROUGH") else (3, 200)
+THOROUGH = bool(os.environ.get("VHS_TEST_THOROUGH"))
+ROUNDS, CALLS_A_ROUND = (10, 1000) if THOROUGH else (3, 200)
 
 
 class CancelledAtRandom(threading.Event):
@@ -139,5 +140,7 @@ def test_results_are_right_and_nothing_grows(tmp_path, caplog):
     assert last["threads"] - others <= 4 + 6  # The two pools.
     assert last["objects"] - first["objects"] < 2000
     assert last["allocated"] - first["allocated"] < 16 << 20
+    if THOROUGH:  # By half-way every thread has its batch, so a far smaller leak shows.
+        assert last["allocated"] - samples[ROUNDS // 2]["allocated"] < 1 << 20
     # Resident memory also has what the allocator keeps, which takes thousands of calls to level off.
     assert last["resident"] - samples[ROUNDS // 2]["resident"] < 16 << 20
