@@ -150,3 +150,13 @@ def test_snapshots_restore_without_the_gc_object(repo, source, harm):
     assert_restores(repo, saved, source)
     with pytest.raises(vhs.DamagedError, match="gc"):
         repo.verify()
+
+
+def test_an_unreadable_pin_can_be_given_up_as_gc_advises(repo, source):
+    repo.pack(source)
+    pin = "0123456789abcdef" * 2
+    write_tree(repo.location, {f"pins/{pin}": "junk"})
+    with pytest.raises(vhs.DamagedError, match=f"{pin}.*vhs pin delete"):
+        repo.gc()
+    assert repo.pin_delete(pin).id == pin
+    repo.gc()

@@ -71,7 +71,7 @@ class HostIndex:
                 if failure.args[0] == _core.FAILURE_MALFORMED:
                     self._delete_files()  # This view keeps them open, since its caller counts on `covers`.
         for start, stop in _runs(table):
-            segment = _Segment(b"", self._own(os.memfd_create("vhs-index")))
+            segment = _Segment(b"", self._own(_nameless_file()))
             try:
                 segment.hints = _core.write_segment(segment.file, table, start, stop, stamp)
             except _core.Failure as error:
@@ -144,6 +144,17 @@ class HostIndex:
     def _drop(self, segments: list[_Segment]) -> None:
         for segment in segments:
             self._folder.delete(self._prefix + segment.name.hex())
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # conda-forge's Python, built for an old libc, lacks it.
+        return os.memfd_create("vhs-index")
+    import ctypes
+
+    file: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"vhs-index", 1)  # MFD_CLOEXEC
+    if file < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return file
 
 
 def _mark(manifest: PageRef) -> bytes:

@@ -74,7 +74,7 @@ def _spawn(streams: tuple[int, ...]) -> int:
     path = [*map(os.path.abspath, sys.path), os.path.dirname(vhs.__path__[0])]
     return os.posix_spawn(
         sys.executable,
-        [sys.executable, "-S", "-c", _PROGRAM, *path],
+        [sys.executable, "-S", "-P", "-c", _PROGRAM, *path],
         os.environ,
         file_actions=[(os.POSIX_SPAWN_DUP2, pipe, number) for number, pipe in enumerate(streams)],
         setsid=True,

@@ -7,6 +7,7 @@ import time
 
 from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
 from vhs.catalog.refs import Located, located_in, resolve
+from vhs.catalog.removal import discard_if_damaged
 from vhs.catalog.roots import StoredRoot, read_control, read_root, update_root
 from vhs.catalog.spelling import MIN_PREFIX, short
 from vhs.catalog.survey import read_roots
@@ -81,6 +82,9 @@ def list_pins(context: Context, id_prefix: str = "") -> list[Pin]:
 def delete_pin(context: Context, id_prefix: str) -> Pin:
     if not (isinstance(id_prefix, str) and len(id_prefix) >= MIN_PREFIX and layout.is_hex(id_prefix)):
         raise UsageError(f"{id_prefix!r} is not a pin's ID, nor its first {MIN_PREFIX} or more digits")
+    # This is how one is rid of an unreadable pin, which stops gc.
+    if len(id_prefix) == 2 * _ID_SIZE and discard_if_damaged(context, layout.PINS + id_prefix):
+        return Pin(id=id_prefix, snapshot="", host="", directory="", created_ns=0)
     matches = list_pins(context, id_prefix[: 2 * _ID_SIZE + 1])
     if not matches:
         raise NotFoundError(f"there is no pin {id_prefix} in {context.store.location}; see `vhs pin list`")

@@ -106,7 +106,8 @@ def _depends_on(mount: MountedFileSystem | None, device: bytes) -> bool:
 def _start_keeper(directory: int) -> subprocess.Popen[bytes]:
     with ExitStack() as stack:
         descriptors = [directory]
-        with suppress(OSError):  # An old kernel has only the end of the pipe to go by.
+        # With an old kernel, or a Python built for one, there is only the end of the pipe to go by.
+        with suppress(OSError, AttributeError):
             descriptors.append(os.pidfd_open(os.getpid()))
             stack.callback(os.close, descriptors[-1])
         return subprocess.Popen(
