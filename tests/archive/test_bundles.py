@@ -194,7 +194,7 @@ def test_a_tar_imports_sealed_and_chunked_by_the_key(encrypted, repo, tmp_path):
 
 
 @pytest.mark.parametrize("keys", ["same same", "one two", "plain one", "one plain"])
-def test_thin_bundles_between_keys(source, tmp_path, keys):
+def test_thin_bundles_between_keys(seeded_keys, source, tmp_path, keys):
     files = {name: write_key(tmp_path / name) for name in keys.split() if name != "plain"}
     theirs, ours = ({"key_file": files[name]} if name in files else {} for name in keys.split())
     with (
@@ -204,7 +204,8 @@ def test_thin_bundles_between_keys(source, tmp_path, keys):
         base, child = base_and_child(sender, source)
         received = receiver.import_(Pipe(bundle_of(sender, base)), **theirs)
         saved = receiver.import_(Pipe(bundle_of(sender, child, base=base)), **theirs)
-        assert (saved.parent, saved.bytes_stored < 150_000) == (received.id, True)
+        assert saved.parent == received.id
+        assert saved.bytes_stored < 150_000
         assert files_of(receiver, saved) == files_of(sender, child)
 
 

@@ -82,7 +82,7 @@ def test_what_was_saved_uncompressed_is_compressed_on_the_way(repo, source, tmp_
 
 
 @pytest.mark.parametrize("key", [False, bytes(32)], ids=["plain", "encrypted"])
-def test_another_host_picks_up_an_interrupted_copy(repo, source, tmp_path, monkeypatch, key):
+def test_another_host_picks_up_an_interrupted_copy(seeded_keys, repo, source, tmp_path, monkeypatch, key):
     monkeypatch.setattr("vhs.content.pack_writer.PACK_SIZE", MIB)
     repo.pack(write_tree(source, {"big": noise(8 * MIB)}), name="a")
     swap = LocalStore.swap
@@ -136,7 +136,7 @@ def test_a_leased_name_stays_but_the_snapshot_arrives(repo, source, tmp_path):
         assert (far.show("a").id, far.show(refusal.value.snapshot_id).id) == (first.id, second.id)
 
 
-def test_between_keys_ids_change_but_lineage_and_savings_hold(repo, tree, tmp_path):
+def test_between_keys_ids_change_but_lineage_and_savings_hold(seeded_keys, repo, tree, tmp_path):
     first = repo.pack(tree, name="a", tags={"k": "v"})
     key = os.urandom(32)
     with cold(tmp_path / "far", tmp_path, create=True, key=key) as far:
