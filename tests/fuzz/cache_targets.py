@@ -3,11 +3,15 @@
 import json
 import os
 import struct
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from tests.fuzz.bench import a_third_may_refuse, body_of, each_may_refuse, join, split
+from vhs import _core
 from vhs.cache.images import ImageCache
+from vhs.cache.index import HostIndex
+from vhs.cache.stats import StatCache
 from vhs.format import wire
 from vhs.format.receipts import Receipt
 from vhs.format.records import Frame, Record
@@ -43,6 +47,28 @@ def stat_cache(bench):
     return [bytes(bench.cache.read(names[0]))], run
 
 
+def stat_listing(bench):
+    """The core's part of the stat cache alone, which is a hundred times quicker to try."""
+    origins = [(b"", os.open(bench.source, os.O_RDONLY), _core.TRUST_LEASE)]
+    protection = bench.context.protection
+
+    def walked(nodes, names):
+        walk = _core.Walk(origins, nodes, names, True, [], b"")
+        while walk.step():
+            pass
+        return walk
+
+    def run(data):
+        with suppress(_core.Failure):
+            walk = walked(*split(data, 2))
+            _core.Capture(walk, _core.Table(), protection.hasher, protection.gear)
+            walk.notes(), walk.listing()
+
+    cached = StatCache(bench.cache, bench.context.scope, protection, origins, []).load()
+    assert walked(cached.nodes, cached.names).has_cache()
+    return [join(cached.nodes, cached.names)], run
+
+
 def _mix(value):
     for shift in (32, 29):
         value = (value ^ value >> shift) * 0x9E3779B97F4A7C15 & _WORD
@@ -59,24 +85,50 @@ def _signed(hint):
     return hint[:-8] + struct.pack("<Q", value | 1)
 
 
+def _all_signed(slots):
+    return b"".join(_signed(slots[at : at + _HINT]) for at in range(0, len(slots), _HINT))
+
+
+def index_segment(bench):
+    """The core's part of the host index alone: merging a segment, and looking a chunk up in it."""
+    whole = Path(bench.cache.path, _cached(bench, "/index/")[0]).read_bytes()[:-16]
+    given, other, merged = (os.memfd_create("segment") for _ in range(3))
+    os.write(other, whole)
+    protection, batch, live = bench.context.protection, _core.Batch(), b"".join(bench.snapshot.packs())
+
+    def run(data):
+        count, slots = split(data, 2)
+        os.ftruncate(given, 0), os.ftruncate(merged, 0)
+        os.pwrite(given, _all_signed(slots), 0)
+        with suppress(_core.Failure):
+            _core.merge_segments(merged, given, other, b"d" * 16)
+        intake = _core.Intake(protection.hasher, protection.gear)
+        intake.begin(batch)
+        intake.add(batch, b"22", 0, True)
+        with suppress(_core.Failure):
+            return intake.claim(batch, [(given, int.from_bytes(count[:8], "little"))], live, b"", 0)
+
+    with HostIndex(bench.cache, bench.context.scope) as index:
+        seed = join(struct.pack("<Q", index.segments()[0][1]), whole)
+    assert run(seed) == []  # The chunk was found.
+    return [seed], run
+
+
 def host_index(bench):
     segment, state = _cached(bench, "/index/")
     path, name = Path(bench.cache.path, segment), bytes.fromhex(segment[-32:])
     hints = path.read_bytes()[: -len(name)]
-
-    def signed(slots):
-        return b"".join(_signed(slots[at : at + _HINT]) for at in range(0, len(slots), _HINT))
 
     def run(data):
         listed, slots = split(data, 2)
         bench.reset()
         bench.cache.clear()
         bench.cache.write(state, [listed.replace(b"S" * 16, name)])
-        path.write_bytes(signed(slots) + name)
+        path.write_bytes(_all_signed(slots) + name)
         saved = bench.repo.pack(bench.source, rehash=True)
         bench.repo.ls(saved, recursive=True)  # Whatever the hints said, the manifest must be well formed.
 
-    assert signed(hints) == hints
+    assert _all_signed(hints) == hints
     return [join(bytes(bench.cache.read(state)).replace(name, b"S" * 16), hints)], run
 
 
@@ -138,4 +190,4 @@ def mount_state(bench):
     return [join(json.dumps(record.as_dict()).encode(), block_map.read_bytes(), b"\0\1\2\3")], run
 
 
-TARGETS = [stat_cache, host_index, image_cache, receipt, mount_state]
+TARGETS = [stat_cache, stat_listing, host_index, index_segment, image_cache, receipt, mount_state]
