@@ -6,7 +6,7 @@
 
 /* Zeros are left unwritten a file system block at a time, so every hole comes back. */
 enum { HOLE = 4096 };
-enum { LARGE_FILE = 8 << 20, FRAMES_A_SHED = 64 };
+enum { LARGE_FILE = 8 << 20, LEAST_READ_AHEAD = 32 << 10, FRAMES_A_SHED = 64 };
 
 static bool is_missing(const struct target *target, uint32_t extent) {
     return target_slot(target, table_extent(target->wanted, extent)->entry)->unwritten &&
@@ -124,7 +124,8 @@ static int write_sparsely(struct output *output, const uint8_t *data, size_t len
         if (zeros && output->fresh) continue;
         /* ext4 lets one thread at a time write to a file, and most of a write is allocating its pages.
          * Reading the hole allocates them outside that lock, and costs no I/O. */
-        if (output->shared) readahead(output->fd, offset + start, end - start);
+        if (output->shared && end - start >= LEAST_READ_AHEAD)
+            readahead(output->fd, offset + start, end - start);
         int error = zeros ? zero_range(output->fd, offset + start, end - start)
                           : write_fully(output->fd, data + start, end - start, offset + start);
         if (error) return error;

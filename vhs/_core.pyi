@@ -160,12 +160,12 @@ class Target:
         """Return the number of frames to write. They are numbered in order of pack and offset."""
     def frame(self, number: int, /) -> _Frame: ...
     def first_path(self, number: int, /) -> bytes: ...
-    def uses(self, number: int, /) -> list[tuple[int, int, bytes, int, int]]:
-        """What is needed of the frame, as `vhs.format.redaction.Use` has it."""
+    def unmatched_uses(self, number: int, batch: Batch, /) -> list[tuple[int, int, bytes, int, int]]:
+        """After `write_frame` has refused a frame: each `vhs.format.redaction.Use` of a chunk at fault."""
     def write_frame(self, number: int, plain: _Buffer, batch: Batch, hasher: Hasher = ..., /) -> None:
         """Check every chunk that is needed of the frame, and only then write them.
 
-        With no hasher, the caller has checked all of its `uses`.
+        With no hasher, the caller has checked its `unmatched_uses`.
         """
     def make_links(self) -> None: ...
     def close_directories(self, batch: Batch, /) -> bool: ...

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.compare import fingerprint
-from benchmarks.figures import Metric
+from benchmarks.figures import Figures, Metric
 from benchmarks.inputs.edits import append_to_some, dirty_pages, editable_files
 from benchmarks.inputs.memory import PAGE_BYTES, written_pages
 from benchmarks.object_store import object_store_for
 from benchmarks.programs import copy_exactly
 from benchmarks.rows.row import Row
-from benchmarks.rows.s3 import TRAFFIC_COLUMNS, checked_restore
+from benchmarks.rows.s3 import checked_restore
 from benchmarks.targets import AtMostTimes, Level
 from benchmarks.tools.tool import Role, Tool
 from benchmarks.tools.vhs_command import VhsCommand
 from benchmarks.tools.vhs_library import VhsLibrary
-from benchmarks.trial import ToolType, Trial
+from benchmarks.trial import ToolType, Trial, line_name
 
 GENERATIONS = 100
 
@@ -32,7 +32,7 @@ class Fresh(VhsCommand):
     role = Role.PEER
 
 
-def measure_ageing(trial: Trial, source: Path, edit_and_save: Callable[[Aged, int], object]) -> None:
+def measure_ageing(trial: Trial, source: Path, edit_and_save: Callable[[Aged, int], Figures]) -> None:
     store = object_store_for(trial)
     tools: dict[ToolType, Tool] = {}
 
@@ -41,7 +41,7 @@ def measure_ageing(trial: Trial, source: Path, edit_and_save: Callable[[Aged, in
         tool.save(source)
         if isinstance(tool, Aged):
             for generation in range(GENERATIONS):
-                edit_and_save(tool, generation)
+                trial.record(line_name("save", tool_type), edit_and_save(tool, generation))
 
     # The rows name the aged tool first, so the fresh one saves what the last edit left.
     trial.for_each_tool(save)
@@ -55,9 +55,9 @@ def measure_aged_tree(trial: Trial) -> None:
     tree = copy_exactly(trial.session.inputs.workspace(), trial.session.scratch.new_path("tree"))
     names = editable_files(tree)
 
-    def edit_and_save(tool: Aged, generation: int) -> None:
+    def edit_and_save(tool: Aged, generation: int) -> Figures:
         append_to_some(tree, names, generation)
-        tool.save(tree)
+        return tool.save(tree)
 
     measure_ageing(trial, tree, edit_and_save)
 
@@ -69,9 +69,9 @@ def measure_aged_memory(trial: Trial) -> None:
     every_page, count = range(0, memory.stat().st_size, PAGE_BYTES), len(written_pages(folder / "diff.img"))
     diff = scratch.new_path("diff")
 
-    def edit_and_save(tool: Aged, generation: int) -> None:
+    def edit_and_save(tool: Aged, generation: int) -> Figures:
         dirty_pages(memory, diff, random.Random(generation).sample(every_page, count), generation)
-        tool.save_diff(memory.name, diff)
+        return tool.save_diff(memory.name, diff)
 
     measure_ageing(trial, memory, edit_and_save)
 
@@ -90,7 +90,7 @@ ROWS = tuple(
             _at_most(1.5, Metric.SECONDS, "it takes at most {factor} times as long as a fresh copy"),
             _at_most(2, Metric.FETCHED, "it fetches at most {factor} times the bytes of a fresh copy"),
         ),
-        columns=TRAFFIC_COLUMNS,
+        columns=(Metric.SECONDS, Metric.P95_SECONDS, Metric.PEAK_MEMORY, Metric.REQUESTS, Metric.FETCHED),
         slow=True,
     )
     for name, what, measure in (

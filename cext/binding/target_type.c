@@ -205,14 +205,25 @@ static PyObject *first_path(TargetObject *self, PyObject *arguments) {
     return path_of_key(target_key(target, table_extent(target->wanted, extent)->entry));
 }
 
-static PyObject *uses(TargetObject *self, PyObject *arguments) {
+static PyObject *unmatched_uses(TargetObject *self, PyObject *arguments) {
     struct target *target = &self->target;
     Py_ssize_t place;
+    BatchObject *object;
     uint32_t index = 0;
-    if (!PyArg_ParseTuple(arguments, "n", &place) || !planned_frame(target, place, &index)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "nO!", &place, &BatchType, &object) ||
+        !planned_frame(target, place, &index))
+        return NULL;
+    const struct batch *batch = &object->batch;
+    struct extent_run run = target_extents(target, index);
+    if (!batch_count(batch) || batch->ids.size != batch_count(batch) * CHUNK_ID_SIZE ||
+        batch_span(batch, 0)->item != *run.at)
+        return PyErr_Format(PyExc_ValueError, "the batch did not check this frame");
     PyObject *list = PyList_New(0);
-    for (struct extent_run run = target_extents(target, index); list && run.at < run.end; run.at++) {
+    for (size_t span = 0; list && run.at < run.end; run.at++) {
         const struct extent *extent = table_extent(target->wanted, *run.at);
+        /* A span stands for its own extent and for those up to the next span's. */
+        if (span + 1 < batch_count(batch) && batch_span(batch, span + 1)->item == *run.at) span++;
+        if (!memcmp(extent->id, batch_id(batch, span), CHUNK_ID_SIZE)) continue;
         if (!append_new(list, Py_BuildValue("IIy#II", extent->frame_offset, extent->chunk_length, extent->id,
                                             (Py_ssize_t)CHUNK_ID_SIZE, extent->skip, extent->length)))
             Py_CLEAR(list);
@@ -280,7 +291,7 @@ static PyMethodDef methods[] = {
     METHOD("plan", plan),
     METHOD("frame", frame),
     METHOD("first_path", first_path),
-    METHOD("uses", uses),
+    METHOD("unmatched_uses", unmatched_uses),
     METHOD("write_frame", write_frame),
     METHOD("make_links", make_links),
     METHOD("close_directories", close_directories),

@@ -9,6 +9,7 @@ import vhs
 from tests.support.needs import need_root
 from tests.support.packs import decoded_bytes, objects, pack_bytes
 from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs.catalog.refs import resolve
 from vhs.catalog.roots import read_control
 from vhs.store.local import LocalStore
 
@@ -291,6 +292,22 @@ def test_100_generations_of_scattered_writes_stay_cheap_to_restore(repo, tmp_pat
             (target / "disk").unlink()
             worst = max(worst[0], sum(fetched)), max(worst[1], len(fetched))
     assert worst[0] < 2 * size and worst[1] < 80
+
+
+def test_replaced_pages_do_not_count_as_fragmentation(repo, tmp_path):
+    """Each save replaces every leaf, and these are far larger than the data, which compresses well."""
+    blocks, image, diff = 4096, tmp_path / "image", tmp_path / "diff"
+    image.write_bytes(b"".join(block.to_bytes(8) * 512 for block in range(1, blocks + 1)))
+    repo.pack(parts={"disk": image}, name="a")
+    stored = 0
+    for generation in range(4):
+        with open(diff, "wb") as file:
+            file.truncate(blocks * 4096)
+            for block in range(generation, blocks, 8):
+                os.pwrite(file.fileno(), (blocks + 1 + block).to_bytes(8) * 512, block * 4096)
+        stored += repo.pack(sparse_diffs={"disk": diff}, name="a").bytes_stored
+    with repo._call() as context:
+        assert 0 < resolve(context, "a").snapshot.slack < stored / 2
 
 
 def test_the_command(cli, repo, source):

@@ -34,6 +34,7 @@ class ManifestWriter:
         self._packs = packs
         self._leaves: dict[bytes, PageRef] = {}
         self._interior: dict[tuple[PageRef, ...], PageRef] = {}
+        self.written_leaves: Sequence[PageRef] = ()  # Of the last manifest.
 
     def offer(self, manifest: Manifest) -> list[PageRef]:
         """Allow reuse of a live, undamaged manifest's pages. Return its leaves."""
@@ -53,6 +54,7 @@ class ManifestWriter:
     def write_pages(self, leaves: Iterable[PageRef | Draft]) -> PageRef:
         """Store the leaves that are drafts and the pages above them all, and return the top one."""
         refs, level = self.place(leaves), 0
+        self.written_leaves = refs
         limits.check_pages_to_save(refs, level)
         while not level or len(refs) > 1:
             level += 1

@@ -44,6 +44,8 @@ def unwrap(magic: bytes, data: bytes, what: str, known_flags: int = 0) -> Reader
 
 
 def number(value: int) -> bytes:
+    if 0 <= value < 0x80:
+        return value.to_bytes()
     if not 0 <= value <= MAX_NUMBER:
         raise OverflowError(f"{value} does not fit in 64 bits")
     out = bytearray()

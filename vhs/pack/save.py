@@ -169,7 +169,9 @@ class Attempt:
             content.exclusions,
         )
         if forerunner := content.base or self.parent:
-            snapshot = snapshot.replace(slack=slack_after(forerunner.snapshot, snapshot))
+            old = self.reuse.admit(forerunner)
+            leaves = (old.leaves() if old else (), self._manifests.written_leaves)
+            snapshot = snapshot.replace(slack=slack_after(forerunner.snapshot, snapshot, *leaves))
         earlier = map(self.reuse.admit, filter(None, [*self.relatives, content.base]))
         credentials = new_credentials(content.edits, filter(None, earlier))
         try:

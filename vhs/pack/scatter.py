@@ -1,9 +1,11 @@
-"""The budget for fragmentation, judged from snapshots' records alone so that it costs a save nothing."""
+"""The budget for fragmentation, judged from what a save has at hand so that it costs no request."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
+from vhs.format.pages import PageRef, pack_usage
 from vhs.format.snapshots import SnapshotRecord
 
 MAX_SMALL_PACKS = 32
@@ -16,9 +18,21 @@ def small_packs(usage: Mapping[bytes, int]) -> list[bytes]:
     return [pack for pack, used in usage.items() if used < _SMALL]
 
 
-def slack_after(earlier: SnapshotRecord, snapshot: SnapshotRecord) -> int:
-    """What a save stops using of a pack that it still needs may lie in frames that it still needs."""
-    before, now = earlier.packs(), snapshot.packs()
+def slack_after(
+    earlier: SnapshotRecord,
+    snapshot: SnapshotRecord,
+    earlier_leaves: Iterable[PageRef],
+    leaves: Iterable[PageRef],
+) -> int:
+    """What a save stops using of a pack that it still needs may lie in frames that it still needs.
+
+    Of leaves it is known. That matters for memory, where each save replaces them all.
+    """
+    before, now = Counter(earlier.packs()), snapshot.packs()
+    needed = {leaf.frame for leaf in leaves}
+    before.subtract(
+        pack_usage(leaf._replace(usage=b"") for leaf in earlier_leaves if leaf.frame not in needed)
+    )
     shared = before.keys() & now.keys()
     return earlier.slack + sum(max(0, before[pack] - now[pack]) for pack in shared) if shared else 0
 

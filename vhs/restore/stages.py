@@ -213,7 +213,7 @@ class Stages:
                 if code != _core.FAILURE_MALFORMED:
                     raise
                 # The core knows only intact chunks, and gc may have redacted one that is sliced.
-                if not serves(context.protection, plain, target.uses(number)):
+                if not serves(context.protection, plain, target.unmatched_uses(number, context.batch())):
                     raise DamagedError(
                         f"{printable(path)}: {reason}, in {pack_key(target.frame(number)[0])}"
                     ) from None
