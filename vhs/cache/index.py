@@ -17,7 +17,7 @@ from vhs.errors import DamagedError
 from vhs.format import wire
 from vhs.format.pages import PageRef
 
-_EXTENTS_A_SEGMENT = 1 << 18  # Bounds the memory that sorting takes.
+_EXTENTS_A_SEGMENT = 1 << 19  # Bounds the memory that sorting takes.
 _MERGE_RATIO = 4
 _MAX_COVERED = 1024
 _NAME_SIZE = 16
