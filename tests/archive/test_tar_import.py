@@ -5,6 +5,7 @@ import lzma
 import os
 import random
 import shutil
+import sys
 import tarfile
 import threading
 
@@ -331,3 +332,11 @@ def test_the_command_line(cli, repo, tmp_path):
     (tmp_path / "a.tar").write_bytes(PLAIN[:1024])
     assert "a.tar: it is cut short" in cli("import", tmp_path / "a.tar", status=1).stderr
     assert "--json" in cli("export", "base", "-", "--json", status=2).stderr
+
+
+@pytest.mark.parametrize(("kind", "module"), [("xz", "lzma"), ("bzip2", "bz2")])
+def test_a_python_without_the_decompressor_says_what_to_do(repo, tmp_path, monkeypatch, kind, module):
+    (tmp_path / "archive").write_bytes(COMPRESSORS[kind](bytes(1024)))
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(vhs.VhsError, match=f"built without {module}; pipe it through `{kind} -dc`"):
+        repo.import_(tmp_path / "archive")

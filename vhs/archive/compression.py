@@ -44,6 +44,10 @@ def _corrupt(kind: str, error: Exception) -> BadArchiveError:
     return BadArchiveError(f"its {kind} data is corrupt ({error}); fetch or make it again")
 
 
+def _not_built_in(module: str, program: str) -> BadArchiveError:
+    return BadArchiveError(f"this Python was built without {module}; pipe it through `{program} -dc`")
+
+
 def _input(reader: Reader) -> bytes:
     if data := reader.read_some(_INPUT_SIZE):
         return data
@@ -87,13 +91,19 @@ def _streams(
 
 
 def _xz(reader: Reader) -> Iterator[bytes]:
-    import lzma  # Some builds of Python lack it, as they do bz2.
+    try:
+        import lzma
+    except ImportError:
+        raise _not_built_in("lzma", "xz") from None
 
     return _streams(reader, lambda: lzma.LZMADecompressor(memlimit=MAX_WINDOW + BLOCK_SIZE), lzma.LZMAError)
 
 
 def _bzip2(reader: Reader) -> Iterator[bytes]:
-    import bz2
+    try:
+        import bz2
+    except ImportError:
+        raise _not_built_in("bz2", "bzip2") from None
 
     return _streams(reader, bz2.BZ2Decompressor, OSError)
 
