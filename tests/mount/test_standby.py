@@ -1,5 +1,7 @@
 """The idle daemon that a `Repository` keeps for its next mount."""
 
+import errno
+import gc
 import os
 import select
 import signal
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import vhs
 from tests.support.trees import write_tree
 from vhs.mount import standby
 
@@ -101,3 +104,40 @@ def test_it_ends_with_a_caller_that_is_killed(mounts, repo, saved):
     serving, waiting = map(int, subprocess.run(command, capture_output=True).stdout.split())
     mounts.watch(serving)
     await_end(waiting)
+
+
+def test_it_ends_with_a_repository_that_is_dropped_unclosed(mounts, repo, saved, started):
+    dropped = vhs.Repository.open(repo.location)
+    mounts.watch(dropped.mount(saved, mounts.new_path()).pid)
+    assert members_of(started[-1])
+    del dropped
+    gc.collect()
+    await_end(started[-1])
+
+
+def test_a_mount_succeeds_though_no_pipes_are_left_for_the_next(mounts, saved, started, monkeypatch):
+    real_pipe, spare = os.pipe, []
+
+    def pipe():
+        if not started:
+            return real_pipe()
+        if spare:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        spare.extend(ends := real_pipe())
+        return ends
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pipe", pipe)
+        place = mounts(saved)
+    assert (place / "file").read_text() == "text"
+    assert spare
+    assert not any(os.path.realpath(f"/proc/self/fd/{end}").count("pipe:") for end in spare)
+
+
+def test_none_keeps_a_mount_busy_that_the_caller_has_left(mounts, repo, saved, started, monkeypatch):
+    left = mounts(saved)
+    with monkeypatch.context() as patch:
+        patch.chdir(left)
+        mounts(saved)
+    assert len(started) == 2
+    repo.unmount(left)

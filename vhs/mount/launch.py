@@ -99,20 +99,21 @@ class Launch:
     """A daemon that starts up before it is told what to serve. `close` kills it unless it is serving."""
 
     def __init__(self, access: Access) -> None:
-        (input_, self._orders), (self._replies, output), (self._complaints, error) = (
-            os.pipe() for _ in range(3)
-        )
-        theirs = (input_, output, error)
         self._ordered = self._serving = False
         self._parent = os.getpid()
+        ends: list[int] = []
         try:
+            for _ in range(3):
+                ends += os.pipe()
+            input_, self._orders, self._replies, output, self._complaints, error = ends
+            theirs = (input_, output, error)
             self._child = (_fork if is_last and threading.active_count() == 1 else _spawn)(theirs)
         except OSError as failure:
-            self._close_pipes()
-            raise errors.VhsError(f"cannot start the mount's daemon: {failure}") from None
-        finally:
-            for pipe in theirs:
+            for pipe in ends:
                 os.close(pipe)
+            raise errors.VhsError(f"cannot start the mount's daemon: {failure}") from None
+        for pipe in theirs:
+            os.close(pipe)
         with suppress(BrokenPipeError):
             send(self._orders, access.as_dict())
 

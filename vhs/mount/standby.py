@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from vhs.errors import VhsError
 from vhs.mount import launch
 from vhs.mount.launch import Access, Launch
+from vhs.mount.places import folder_of
 
 
 def _circumstances() -> object:
@@ -25,6 +26,17 @@ def _circumstances() -> object:
         return object()  # Equal to nothing, so no daemon is kept for later.
     user = os.getresuid(), os.getresgid(), os.getgroups()
     return os.getpid(), user, dict(os.environ), groups, [(place.st_dev, place.st_ino) for place in places]
+
+
+def _works_in_a_mount() -> bool:
+    """A daemon starts in the caller's folder, and would keep that mount busy after the caller has left it."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        return True  # It was deleted, so there is no telling.
+    while folder != "/" and not os.path.exists(folder_of(folder)):
+        folder = os.path.dirname(folder)
+    return folder != "/"
 
 
 class Standby:
@@ -45,7 +57,7 @@ class Standby:
         except BaseException:
             lent.close()
             raise
-        if launch.is_last:
+        if launch.is_last or _works_in_a_mount():
             lent.close()
         elif lent.is_idle():  # The mount shares another's daemon.
             self._keep(lent, now)
