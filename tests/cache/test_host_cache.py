@@ -11,6 +11,7 @@ import pytest
 import vhs
 from tests.support.saves import assert_restores, at_phase, rewrite
 from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs.cache.folder import CacheFolder
 
 
 def flip_some(path):
@@ -110,3 +111,19 @@ def test_one_directory_may_be_saved_to_two_repositories(repo, tree, tmp_path):
     repo.pack(tree)
     with vhs.Repository.open(tmp_path / "second", create=True) as second:
         assert_restores(second, second.pack(tree), tree)
+
+
+def test_a_scan_beside_a_write_does_not_lose_count_of_it(tmp_path, monkeypatch):
+    limit = 400_000
+    slow, quick = (CacheFolder(str(tmp_path / "cache"), limit) for _ in range(2))
+    writev = os.writev
+
+    def overtaken(file, parts):
+        monkeypatch.setattr(os, "writev", writev)
+        for number in range(5):
+            quick.write(f"quick-{number}", [bytes(90_000)])
+        return writev(file, parts)
+
+    monkeypatch.setattr(os, "writev", overtaken)
+    slow.write_many([(f"slow-{number}", [bytes(90_000)]) for number in range(3)])
+    assert limit / 2 < sum(size for _, size, _ in slow.files()) <= limit

@@ -35,8 +35,9 @@ def footprint_of(status: os.stat_result) -> int:
 class CacheFolder:
     """Files are named by relative paths. No method raises for a cache that is missing, full or broken.
 
-    The ledger holds the bytes in use, so that the folder is only scanned when something must go. A file's
-    mtime is when it was last used.
+    The ledger holds the bytes in use, so that the folder is only scanned when something must go. Files are
+    counted after they are written and deleted under its lock, so a scan beside either can only make it too
+    high. A file's mtime is when it was last used.
     """
 
     def __init__(self, location: str, limit: int = DEFAULT_LIMIT) -> None:
@@ -113,30 +114,34 @@ class CacheFolder:
         self.write_many([(name, parts)])
 
     def write_many(self, files: Sequence[tuple[str, Sequence[bytes | memoryview]]]) -> None:
-        sizes = [footprint(sum(map(len, parts)) + _CHECKSUM_SIZE) for _, parts in files]
-        if not files or not self.account(sum(sizes)):
+        size = sum(footprint(sum(map(len, parts)) + _CHECKSUM_SIZE) for _, parts in files)
+        if not files or size > self.limit:
             return
-        unused = 0
-        for (name, parts), size in zip(files, sizes, strict=True):
-            checksum = xxh3_64(seed=xxh3_64_intdigest(name.encode()))
-            for part in parts:
-                checksum.update(part)
-            # No temporary name: a reader that meets half a file sees a wrong checksum, which is a miss.
-            unused += self._unlink(name)
-            try:
-                file = self.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-            except OSError:
-                unused += size
-                continue
-            with suppress(OSError):
-                os.writev(file, [*parts, checksum.digest()])
-            os.close(file)
-        if unused:
-            self.account(-unused)
+        # No temporary name: a reader that meets half a file sees a wrong checksum, which is a miss.
+        names = [name for name, _ in files]
+        self.delete(*names)
+        if not self.account(sum(self._create(name, parts) for name, parts in files)):
+            for name in names:
+                self._unlink(name)
 
-    def delete(self, name: str) -> None:
-        if freed := self._unlink(name):
-            self.account(-freed)
+    def _create(self, name: str, parts: Sequence[bytes | memoryview]) -> int:
+        checksum = xxh3_64(seed=xxh3_64_intdigest(name.encode()))
+        for part in parts:
+            checksum.update(part)
+        try:
+            file = self.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+        except OSError:
+            return 0
+        with suppress(OSError):
+            os.writev(file, [*parts, checksum.digest()])
+        os.close(file)
+        return footprint(sum(map(len, parts)) + _CHECKSUM_SIZE)
+
+    def delete(self, *names: str) -> None:
+        if present := [name for name in names if os.path.lexists(f"{self.path}/{name}")]:
+            with self.locked(_LEDGER) as ledger:
+                freed = sum(map(self._unlink, present))
+                self._record(ledger, -freed)
 
     def _unlink(self, name: str) -> int:
         path = f"{self.path}/{name}"
@@ -161,26 +166,26 @@ class CacheFolder:
                     fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may share the descriptor.
                 os.close(file)
 
-    def account(self, change: int) -> bool:
-        """Record a change in the bytes in use, evicting to make room. False means: do not add them."""
-        if change > self.limit:
+    def account(self, added: int) -> bool:
+        """Record bytes that have been written, and evict if need be. False means: delete them again."""
+        if added > self.limit:
             return False
-        with self.locked(_LEDGER) as ledger, suppress(OSError):
-            if ledger is not None:
-                record = os.pread(ledger, 16, 0)
-                used = (
-                    int.from_bytes(record[:8], "little")
-                    if xxh3_64(record[:8]).digest() == record[8:]
-                    else None
-                )
-                if used is None or (change > 0 and used + change > self.limit):
-                    # A tenth more than is needed goes, so that scans are rare.
-                    used = self._evict(self.limit - max(change, 0), self.limit * 9 // 10 - max(change, 0))
-                    change = max(change, 0)
-                number = max(0, used + change).to_bytes(8, "little")
-                os.pwrite(ledger, number + xxh3_64(number).digest(), 0)
-                return True
-        return False
+        with self.locked(_LEDGER) as ledger:
+            return self._record(ledger, added)
+
+    def _record(self, ledger: int | None, change: int) -> bool:
+        if ledger is None:
+            return False
+        try:
+            record = os.pread(ledger, 16, 0)
+            used = int.from_bytes(record[:8], "little") + change
+            if xxh3_64(record[:8]).digest() != record[8:] or (change > 0 and used > self.limit):
+                used = self._evict()
+            number = max(0, used).to_bytes(8, "little")
+            os.pwrite(ledger, number + xxh3_64(number).digest(), 0)
+        except OSError:
+            return False
+        return True
 
     def files(self) -> Iterator[tuple[int, int, str]]:
         """The time of last use, the footprint and the name of each file."""
@@ -197,11 +202,11 @@ class CacheFolder:
         self._unlink(_LEDGER + _LOCK_SUFFIX)
         return freed
 
-    def _evict(self, allowed: int, goal: int) -> int:
+    def _evict(self) -> int:
         files = sorted(self.files(), reverse=True)
         used = sum(size for _, size, _ in files)
-        if used > allowed:
-            while files and used > goal:
+        if used > self.limit:
+            while files and used > self.limit * 9 // 10:  # More than is needed goes, so that scans are rare.
                 _, size, name = files.pop()
                 self._unlink(name)
                 used -= size

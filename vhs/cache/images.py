@@ -62,20 +62,19 @@ class ImageCache:
         self._folder.delete(name)
         size = footprint_of(os.fstat(image))
         # One image must not push out everything else.
-        if size > self._folder.limit // 2 or not self._folder.account(size):
+        if size > self._folder.limit // 2:
             return
         try:
             file = self._folder.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         except OSError:
-            self._folder.account(-size)
             return
         cloned = False
         with suppress(OSError):
             fcntl.ioctl(file, _FICLONE, image)
             cloned = True
-        self._folder.account(footprint_of(os.fstat(file)) - size)
+        counted = self._folder.account(footprint_of(os.fstat(file)))
         os.close(file)
-        if not cloned:
+        if not (cloned and counted):
             self._folder.delete(name)
 
     def delete(self, sketch: bytes) -> None:
