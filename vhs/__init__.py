@@ -1,88 +1,23 @@
 """A content-addressed snapshot engine for sandboxes. Start at `Repository`."""
 
-from vhs.asynchronous import run
-from vhs.errors import (
-    AccessDeniedError,
-    CancelledError,
-    ConflictError,
-    DamagedError,
-    EncryptionKeyError,
-    NoSpaceError,
-    NotFoundError,
-    SourceChangedError,
-    SourceError,
-    StoreUnavailableError,
-    TargetError,
-    UnsupportedError,
-    UsageError,
-    VhsError,
-)
-from vhs.repository import Repository
-from vhs.results import (
-    CacheInfo,
-    Change,
-    Cleared,
-    Damage,
-    Entry,
-    Missing,
-    Page,
-    Restored,
-    SavedSnapshot,
-    Snapshot,
-    Verification,
-    Warmed,
-)
-from vhs.results.archives import Exported
-from vhs.results.mounts import Mount, Pin
-from vhs.results.names import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
-from vhs.results.upkeep import Collected, Copied, CopiedSnapshot
-from vhs.runtime.job import Progress
+TYPE_CHECKING = False  # As in `typing`, which is slow to import.
 
 __version__ = "1.0.0"
 
-__all__ = [
-    "AccessDeniedError",
-    "CacheInfo",
-    "CancelledError",
-    "Change",
-    "Cleared",
-    "Collected",
-    "ConflictError",
-    "Copied",
-    "CopiedSnapshot",
-    "Damage",
-    "DamagedError",
-    "DeletedName",
-    "Difference",
-    "EncryptionKeyError",
-    "Entry",
-    "Exported",
-    "Forgotten",
-    "Fork",
-    "Lease",
-    "Missing",
-    "Mount",
-    "Name",
-    "NoSpaceError",
-    "NotFoundError",
-    "Page",
-    "Pin",
-    "Progress",
-    "Relative",
-    "Repository",
-    "Restored",
-    "SavedSnapshot",
-    "Share",
-    "Snapshot",
-    "SourceChangedError",
-    "SourceError",
-    "StoreUnavailableError",
-    "TargetError",
-    "UnsupportedError",
-    "Usage",
-    "UsageError",
-    "Verification",
-    "VhsError",
-    "Warmed",
-    "run",
-]
+if TYPE_CHECKING:
+    from vhs.public import *  # noqa: F403
+else:
+    # Loaded on first use, so that the command can prepare for its imports, and a mount's daemon skip most.
+
+    def __getattr__(name: str) -> object:
+        # `from vhs import _core` and the like ask here first, perhaps while `public` is being imported.
+        if name[:1].isupper() or name in ("run", "__all__"):
+            from vhs import public
+
+            globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+            if name in globals():
+                return globals()[name]
+        raise AttributeError(f"module 'vhs' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()})

@@ -29,8 +29,9 @@ def measure_save_after_edit(trial: Trial) -> None:
     tools = save_with_each_tool(trial, tree, as_base=True)
 
     def save(tool_type: ToolType, turn: int) -> Figures:
-        level_page_cache(tree)
-        return tools[tool_type].save(tree)
+        tool = tools[tool_type]
+        level_page_cache(tree, tool.setting.folder, tool.setting.cache)
+        return tool.save(tree)
 
     trial.take_turns(save, before_turn=lambda turn: edit_tree(tree, turn))
     trial.check_last_saves(tools, tree)

@@ -90,7 +90,9 @@ def test_an_ordinary_user_mounts_through_fusermount(mounts):
         return subprocess.run(words, cwd="/", env=settings, capture_output=True, text=True)
 
     usable = [
-        path for path in (sys.executable, "python3") if not as_user(path, "-c", "import vhs").returncode
+        path
+        for path in (sys.executable, "python3")
+        if not as_user(path, "-c", "from vhs import Repository").returncode
     ]
     if not usable:
         pytest.skip("other users cannot read this Python or this checkout")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import errno
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -130,8 +129,7 @@ def _report(console: Console, error: VhsError) -> int:
 
 
 def run() -> NoReturn:
-    """The entry point. A command is short and makes few cycles, so it does without two slow chores."""
-    gc.set_threshold(100_000)
+    """Run the command that this process was started for, and exit."""
     enforce_interrupts()
     status = main()
     for stream in (sys.stdout, sys.stderr):

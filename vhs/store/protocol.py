@@ -11,8 +11,7 @@ an object's place. A write that fails may still have taken effect.
 Never `delete` a key that somebody may `swap`: on some stores a stale swap would bring it back.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: `NamedTuple` would compile each, at a cost to every command.
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
