@@ -10,6 +10,7 @@ from contextlib import suppress
 from xxhash import xxh3_64_hexdigest
 
 from vhs import _core
+from vhs.arguments.host_paths import state_folder
 from vhs.cache.folder import CacheFolder
 from vhs.cache.frames import FrameCache
 from vhs.cache.memory import Recent
@@ -19,7 +20,6 @@ from vhs.format.layout import NAMES, PACKS, SNAPSHOTS
 from vhs.format.pages import Interior, PageRef
 from vhs.format.protection import Protection
 from vhs.format.records import Frame
-from vhs.runtime.host_paths import state_folder
 from vhs.runtime.pool import Budget, Pool
 from vhs.runtime.spill import SpillingPool
 from vhs.store import Store

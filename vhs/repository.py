@@ -1,15 +1,15 @@
 """The library's public face: one method a command."""
 
-from vhs.facade.archiving import Archiving
-from vhs.facade.browsing import Browsing
-from vhs.facade.caching import Caching
-from vhs.facade.comparing import Comparing
-from vhs.facade.leasing import Leasing
-from vhs.facade.mounting import Mounting
-from vhs.facade.naming import Naming
-from vhs.facade.restoring import Restoring
-from vhs.facade.saving import Saving
-from vhs.facade.upkeep import Upkeep
+from vhs.api.archives import Archiving
+from vhs.api.browse import Browsing
+from vhs.api.cache import Caching
+from vhs.api.compare import Comparing
+from vhs.api.leases import Leasing
+from vhs.api.mounts import Mounting
+from vhs.api.names import Naming
+from vhs.api.restore import Restoring
+from vhs.api.save import Saving
+from vhs.api.upkeep import Upkeep
 
 
 class Repository(

@@ -11,11 +11,11 @@ from tests.support.archives import MIB, Pipe, files_of, member, tar_of
 from tests.support.keys import write_key
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
+from vhs.catalog.names import names
 from vhs.catalog.removal import forget_snapshots
 from vhs.format.records import Record
-from vhs.lifecycle import names
-from vhs.pack.save import Content, SaveOptions, save
 from vhs.runtime.job import Job
+from vhs.save.save import Content, SaveOptions, save
 
 MARKER = b"planted-marker"
 

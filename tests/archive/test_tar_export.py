@@ -13,10 +13,10 @@ from tests.support.needs import need, need_program, need_root
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
 from vhs.catalog.refs import resolve
-from vhs.content.browsing import manifest_of
 from vhs.format.records import Record
-from vhs.pack.save import Content, SaveOptions, save
 from vhs.runtime.job import Job
+from vhs.save.save import Content, SaveOptions, save
+from vhs.snapshot.entries import manifest_of
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.zst"])

@@ -10,9 +10,9 @@ from blake3 import blake3
 from tests.support.trees import noise
 from vhs import _core
 from vhs.catalog.refs import resolve
-from vhs.content.browsing import manifest_of
 from vhs.format.protection import Protection
 from vhs.runtime.job import Job
+from vhs.snapshot.entries import manifest_of
 
 GEAR = struct.unpack("<256Q", Protection.gear)
 BLOCK, LEAST, NORMAL, MOST = 64 << 10, 32 << 10, 64 << 10, 256 << 10

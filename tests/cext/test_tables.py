@@ -11,8 +11,8 @@ from tests.support.saves import assert_restores, manifest_root, rewrite
 from tests.support.tables import random_rows, rows_of, table_of
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
-from vhs.content.manifest_writer import draft_leaves
 from vhs.format.records import Record
+from vhs.manifest.writer import draft_leaves
 
 
 def decoded(pages):

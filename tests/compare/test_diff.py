@@ -9,7 +9,7 @@ from benchmarks.compare import fingerprint
 from tests.support.needs import need_root
 from tests.support.trees import noise, write_tree
 from vhs.cache.stats import trust_of
-from vhs.compare import side
+from vhs.history.diff import side
 
 PAGE = 4096
 

@@ -238,7 +238,7 @@ class UnmountInUse(Unmount):
 
     def act(self, repo):
         # It stays in use for as long as one waits.
-        with refused("still mounted elsewhere"), mock.patch("vhs.mount.unmounting._EXIT_SECONDS", 0):
+        with refused("still mounted elsewhere"), mock.patch("vhs.mount.unmount._EXIT_SECONDS", 0):
             repo.unmount(self.shown)
 
     def reset(self):

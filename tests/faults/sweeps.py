@@ -17,8 +17,9 @@ from tests.faults.meddling import MEDDLERS, meddled
 from tests.faults.power_loss import Disk, unsynced_versions
 from tests.faults.scenes import SCENES, contents, put_back
 from tests.support.children import KILLED, in_child
-from vhs.lifecycle.gc import stalled_writers
-from vhs.store import local, local_files
+from vhs.gc import stalled_writers
+from vhs.store.local import files
+from vhs.store.local import store as local
 
 CAUSES = (os.strerror(errno.EIO), os.strerror(errno.ENOSPC), "the store is down")
 
@@ -187,7 +188,7 @@ SWEEPS = {
     **{name: partial(meddled, meddler=name) for name in MEDDLERS},
     "power-loss": power_losses,
     "synced-last": synced_last,
-    "files-not-synced": without_fsync(local_files, "stage"),
+    "files-not-synced": without_fsync(files, "stage"),
     "folders-not-synced": without_fsync(local, "sync_folder"),
 }
 

@@ -15,11 +15,9 @@ from tests.support.saves import assert_restores
 from tests.support.tables import table_of
 from tests.support.trees import noise, write_tree
 from vhs import _core
-from vhs.catalog import commit, spelling
+from vhs.catalog import commit, syntax
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import read_root
-from vhs.content import manifest_writer, pack_writer
-from vhs.content.manifest_writer import ManifestWriter, draft_leaves
 from vhs.format import layout, limits
 from vhs.format.control import Control
 from vhs.format.pages import USAGE_SIZE, draft_interior
@@ -29,6 +27,9 @@ from vhs.format.records import Record
 from vhs.format.roots import Intent, Root
 from vhs.format.snapshots import Exclusions, SnapshotRecord
 from vhs.format.xattrs import encode_xattrs
+from vhs.manifest import writer as manifest_writer
+from vhs.manifest.writer import ManifestWriter, draft_leaves
+from vhs.packs import writer as pack_writer
 from vhs.store.keys import MAX_READ_BYTES
 
 MIB = 1 << 20
@@ -208,8 +209,8 @@ def test_the_largest_root_can_be_read(repo, source):
     text = bytes(_core.MAX_IGNORE_BYTES - _core.IGNORE_FILE_OVERHEAD)
     exclusions = Exclusions(patterns=bytes(MIB), ignore_files=((b"", text),))
     snapshot = SnapshotRecord.create(Protection(), top, None, 0, b"", exclusions)
-    key, value = "\U0001f600" * spelling.MAX_TAG_KEY, "\U0001f600" * spelling.MAX_TAG_VALUE
-    root = Root(snapshot=snapshot, tags={f"{n}{key}": value for n in range(spelling.MAX_TAGS)})
+    key, value = "\U0001f600" * syntax.MAX_TAG_KEY, "\U0001f600" * syntax.MAX_TAG_VALUE
+    root = Root(snapshot=snapshot, tags={f"{n}{key}": value for n in range(syntax.MAX_TAGS)})
     intents = (limits.MAX_INTENDED_PACKS + 2 * commit._MAX_INTENTS) * layout.PACK_ID_SIZE
     assert len(root.encode()) + intents < limits.MAX_OBJECT < MAX_READ_BYTES - 40
     assert Root.decode(root.encode(), Protection(), "it") == root

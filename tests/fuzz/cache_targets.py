@@ -15,9 +15,9 @@ from vhs.cache.stats import StatCache
 from vhs.format import wire
 from vhs.format.receipts import Receipt
 from vhs.format.records import Frame, Record
-from vhs.mount.record import FILE, FILE_OF_VERSION_1, MountRecord, remove_record, with_checksum
-from vhs.mount.state import MountState
-from vhs.mount.written_blocks import UNSAVED, WrittenBlocks
+from vhs.mount.blocks.written_blocks import UNSAVED, WrittenBlocks
+from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import FILE, FILE_OF_VERSION_1, MountRecord, remove_record, with_checksum
 
 _HINT = 80  # As cext/segment.h lays one out, with its checksum last.
 _WORD = (1 << 64) - 1

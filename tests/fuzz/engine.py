@@ -22,17 +22,17 @@ _PARSERS = (
     "vhs/format/*.py",
     "vhs/archive/**/*.py",
     "vhs/cache/[is]*.py",
-    "vhs/content/manifest.py",
+    "vhs/manifest/cursor.py",
     "vhs/store/bundle.py",
     "vhs/store/location.py",
     "vhs/store/s3/address.py",
     "vhs/store/s3/conditions.py",
     "vhs/store/s3/etags.py",
-    "vhs/runtime/patterns.py",
-    "vhs/mount/nodes.py",
-    "vhs/mount/prefetch.py",
-    "vhs/mount/record.py",
-    "vhs/mount/written_blocks.py",
+    "vhs/arguments/patterns.py",
+    "vhs/mount/views/nodes.py",
+    "vhs/mount/views/prefetch.py",
+    "vhs/mount/state/record.py",
+    "vhs/mount/blocks/written_blocks.py",
 )
 
 

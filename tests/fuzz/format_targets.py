@@ -10,11 +10,6 @@ from tests.support.tables import random_rows, rows_of, table_of
 from vhs import _core
 from vhs.catalog.commit import new_writer_id
 from vhs.catalog.refs import resolve
-from vhs.content.browsing import entry_of
-from vhs.content.frame_reader import FrameReader
-from vhs.content.manifest import Manifest, check_tree, malformed
-from vhs.content.manifest_writer import ManifestWriter, draft_leaves
-from vhs.content.pack_writer import PackWriter
 from vhs.errors import DamagedError
 from vhs.format import frames, layout, packs, pages, redaction, wire
 from vhs.format.config import Config
@@ -23,11 +18,16 @@ from vhs.format.records import Record
 from vhs.format.roots import Grant, Intent, Root, Stub
 from vhs.format.snapshots import SnapshotRecord
 from vhs.format.xattrs import decode_xattrs
-from vhs.mount.fetching import MountFrames
-from vhs.mount.nodes import Nodes
-from vhs.mount.prefetch import ReadHistory, prefetch
-from vhs.mount.view import pack_attributes
+from vhs.manifest.cursor import Manifest, check_tree, malformed
+from vhs.manifest.writer import ManifestWriter, draft_leaves
+from vhs.mount.views.nodes import Nodes
+from vhs.mount.views.prefetch import ReadHistory, prefetch
+from vhs.mount.views.read_ahead import MountFrames
+from vhs.mount.views.snapshot_view import pack_attributes
+from vhs.packs.fetcher import FrameReader
+from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job, Tasks
+from vhs.snapshot.entries import entry_of
 
 
 def _decoded(leaves):

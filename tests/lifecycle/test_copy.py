@@ -83,7 +83,7 @@ def test_what_was_saved_uncompressed_is_compressed_on_the_way(repo, source, tmp_
 
 @pytest.mark.parametrize("key", [False, bytes(32)], ids=["plain", "encrypted"])
 def test_another_host_picks_up_an_interrupted_copy(seeded_keys, repo, source, tmp_path, monkeypatch, key):
-    monkeypatch.setattr("vhs.content.pack_writer.PACK_SIZE", MIB)
+    monkeypatch.setattr("vhs.packs.writer.PACK_SIZE", MIB)
     repo.pack(write_tree(source, {"big": noise(8 * MIB)}), name="a")
     swap = LocalStore.swap
 

@@ -194,7 +194,7 @@ def test_damage_is_left_in_place_until_its_snapshot_is_forgotten(repo, source, t
 
 
 def test_the_doomed_lists_stay_bounded_and_old_hints_die_with_them(repo, source, tmp_path, monkeypatch):
-    monkeypatch.setattr("vhs.lifecycle.gc.reclaiming._REMEMBERED_EPOCHS", 2)
+    monkeypatch.setattr("vhs.gc.sweep._REMEMBERED_EPOCHS", 2)
     for n in range(5):
         repo.forget(repo.pack(write_tree(source, {"f": noise(1000, n)})))
         repo.gc(grace=0)
@@ -246,7 +246,7 @@ def fill(disk):
 
 
 def test_on_a_full_disk_forget_and_gc_still_free_space(full_disk, source, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("vhs.content.pack_writer.PACK_SIZE", 1)
+    monkeypatch.setattr("vhs.packs.writer.PACK_SIZE", 1)
     with vhs.Repository.open(full_disk / "repo", create=True) as repo:
         unwanted = repo.pack(write_tree(tmp_path / "other", {"f": noise(400_000, 5000)}))
         thin_out(repo, source, every=2)

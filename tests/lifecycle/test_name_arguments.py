@@ -6,7 +6,7 @@ import pytest
 
 import vhs
 from benchmarks.compare import fingerprint
-from vhs.runtime.durations import duration_text, parse_duration
+from vhs.arguments.durations import duration_text, parse_duration
 
 NAMES = ["", "-x", "a b", "../up", "é", "x" * 201, "abcdef", 7]
 TAGS = [{"": "v"}, {"a=b": "v"}, {"k": "\n"}, {"k": 1}, ["k=v"]]

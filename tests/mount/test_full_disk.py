@@ -100,7 +100,7 @@ def test_stopped_mounts_can_be_recovered(disk, mounts, repo, tree, image):
 
 @on_one_disk
 def test_a_mount_that_a_container_still_has_is_not_taken_for_ended(disk, mounts, repo, tree, monkeypatch):
-    monkeypatch.setattr("vhs.mount.unmounting._EXIT_SECONDS", 0)
+    monkeypatch.setattr("vhs.mount.unmount._EXIT_SECONDS", 0)
     shown = mounts(tree, writable=True)
     (shown / "new").write_text("early")
     repo.pack(shown)

@@ -108,7 +108,7 @@ class Host:
         if not (box.running and box.mount.writable and box.unsaved is False):
             return False
         with bound(box.directory, self.mounts.new_path()), pytest.MonkeyPatch.context() as patch:
-            patch.setattr("vhs.mount.unmounting._EXIT_SECONDS", 0)
+            patch.setattr("vhs.mount.unmount._EXIT_SECONDS", 0)
             with pytest.raises(vhs.VhsError, match="still mounted elsewhere"):
                 self.repo.unmount(box.directory)
         box.running = False

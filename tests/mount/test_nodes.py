@@ -10,11 +10,11 @@ from tests.support.saves import manifest_root
 from tests.support.tables import table_of
 from tests.support.trees import noise
 from vhs import _core
-from vhs.content import manifest_writer
-from vhs.content.frame_reader import FrameReader
 from vhs.format.records import Extent, Record
-from vhs.mount import nodes
-from vhs.mount.images import images_in
+from vhs.manifest import writer
+from vhs.mount.backends.images import images_in
+from vhs.mount.views import nodes
+from vhs.packs.fetcher import FrameReader
 from vhs.runtime.job import Job
 
 LONG = 3000  # Extents, which is several leaves.
@@ -32,10 +32,8 @@ def nodes_of(repo, source, monkeypatch):
 
     def forge(*rows):
         named = [(record._replace(key=b"\0%d" % n), data) for n, (record, data) in enumerate(rows)]
-        drafts = list(
-            manifest_writer.draft_leaves(table_of([(Record(b"", stat.S_IFDIR | 0o755), []), *named]))
-        )
-        monkeypatch.setattr(manifest_writer, "draft_leaves", lambda _: drafts)
+        drafts = list(writer.draft_leaves(table_of([(Record(b"", stat.S_IFDIR | 0o755), []), *named])))
+        monkeypatch.setattr(writer, "draft_leaves", lambda _: drafts)
         repo._context.store.put(f"packs/{bytes(16).hex()}", [bytes(9)])
         root = manifest_root(repo, repo.pack(source))
         return nodes.Nodes(FrameReader(repo._context, Job()), root)

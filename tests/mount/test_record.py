@@ -5,8 +5,8 @@ import os
 import pytest
 
 from vhs.errors import DamagedError
-from vhs.mount.record import FILE, MountRecord
-from vhs.mount.state import MountState
+from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import FILE, MountRecord
 
 
 def record(pid, **fields):

@@ -21,7 +21,7 @@ def base(repo, source):
 @pytest.mark.parametrize("taken_off_by", ["vhs", "umount"])
 @pytest.mark.parametrize("writable", [False, True])
 def test_an_old_daemon_leaves_a_later_mount_alone(mounts, repo, base, monkeypatch, taken_off_by, writable):
-    monkeypatch.setattr("vhs.mount.unmounting._EXIT_SECONDS", 0)
+    monkeypatch.setattr("vhs.mount.unmount._EXIT_SECONDS", 0)
     shown, old = mounts("work"), mounts.last
     with bound(shown, mounts.new_path()):
         repo.unmount(shown) if taken_off_by == "vhs" else subprocess.run(["umount", shown], check=True)

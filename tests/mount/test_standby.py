@@ -14,7 +14,7 @@ import pytest
 import vhs
 from tests.support.mounts import pidfd_of
 from tests.support.trees import write_tree
-from vhs.mount import standby
+from vhs.mount.daemon import standby
 
 
 @pytest.fixture

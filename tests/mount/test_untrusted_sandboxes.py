@@ -84,7 +84,7 @@ def test_an_immutable_hard_link_is_saved_under_all_its_names(mounts, repo, shown
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_directories_may_change_places_during_a_save(mounts, repo, shown, monkeypatch, strict):
-    from vhs.pack import overlay
+    from vhs.save.sources import overlay
 
     for side in "ab":
         (shown / side / "inner/file").chmod(0o600 if side == "a" else 0o640)
@@ -111,7 +111,7 @@ def test_directories_may_change_places_during_a_save(mounts, repo, shown, monkey
 
 
 def test_a_copy_is_saved_with_its_own_data_though_its_directory_was_read_elsewhere(repo, shown, monkeypatch):
-    from vhs.pack.overlay import _Layering
+    from vhs.save.sources.overlay import _Layering
 
     (shown / "a/inner/file").chmod(0o600)
     for old, new in ("ac", "ba", "cb"):

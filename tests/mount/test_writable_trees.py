@@ -174,7 +174,7 @@ def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mi
 
 
 def test_a_mount_that_a_container_still_has_keeps_its_writes(mounts, repo, base, monkeypatch):
-    monkeypatch.setattr("vhs.mount.unmounting._EXIT_SECONDS", 0)
+    monkeypatch.setattr("vhs.mount.unmount._EXIT_SECONDS", 0)
     shown, bound = mounts("work", writable=True), mounts.new_path()
     bound.mkdir()
     subprocess.run(["mount", "--bind", shown, bound], check=True)

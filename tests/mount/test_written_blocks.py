@@ -12,7 +12,7 @@ import pytest
 from tests.support.trees import noise
 from vhs.format.records import Record
 from vhs.mount import system
-from vhs.mount.written_blocks import BLOCK, UNSAVED, WrittenBlocks
+from vhs.mount.blocks.written_blocks import BLOCK, UNSAVED, WrittenBlocks
 
 SAVED = noise(5 * BLOCK + 100)
 

@@ -7,7 +7,7 @@ import pytest
 
 import vhs
 from tests.support.trees import write_tree
-from vhs.pack.credentials import CREDENTIAL_FILES
+from vhs.save.credentials import CREDENTIAL_FILES
 
 
 @pytest.mark.parametrize("folder", ["", "home/agent/"])

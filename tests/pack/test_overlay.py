@@ -163,8 +163,8 @@ def test_a_second_write_through_a_mapping(box, tree):
 
 
 def test_a_copy_up_under_a_large_parent_is_not_stored_again(box, tree, monkeypatch):
-    monkeypatch.setattr("vhs.pack.reuse._ALWAYS_INDEXED_PAGE_BYTES", 0)
-    monkeypatch.setattr("vhs.pack.reuse._INDEXING_COST", 1 << 30)
+    monkeypatch.setattr("vhs.save.reuse._ALWAYS_INDEXED_PAGE_BYTES", 0)
+    monkeypatch.setattr("vhs.save.reuse._INDEXING_COST", 1 << 30)
     shell(box.start(tree, "userxattr"), "chmod 600 a/large")
     shutil.rmtree(os.environ["VHS_CACHE_DIR"])
     assert box.save().bytes_stored < 10_000

@@ -12,11 +12,11 @@ from tests.support.file_systems import mounted, overlay, tmpfs, xfs
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
 from vhs.format.records import Record
-from vhs.pack.patches import Patch, pack_ranges
-from vhs.pack.save import SaveOptions, save
-from vhs.pack.scan import Scan
-from vhs.pack.sources import open_sources
 from vhs.runtime.job import Job
+from vhs.save.save import SaveOptions, save
+from vhs.save.sources.origins import open_sources
+from vhs.save.sources.patches import Patch, pack_ranges
+from vhs.save.sources.scan import Scan
 
 PAGE, SIZE = 4096, 2 << 20
 

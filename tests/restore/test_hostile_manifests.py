@@ -7,10 +7,10 @@ import pytest
 
 import vhs
 from vhs import _core
-from vhs.content import manifest_writer
-from vhs.content.manifest_writer import draft_leaves
 from vhs.format.paths import key_of
 from vhs.format.records import Record
+from vhs.manifest import writer
+from vhs.manifest.writer import draft_leaves
 
 
 def entry(kind, *names, target=b""):
@@ -42,7 +42,7 @@ def forge(repo, source, monkeypatch, records, old=b"", new=b""):
         table.append(record, [])
     drafts = [draft._replace(content=draft.content.replace(old, new)) for draft in draft_leaves(table)]
     with monkeypatch.context() as patch:
-        patch.setattr(manifest_writer, "draft_leaves", lambda _: drafts)
+        patch.setattr(writer, "draft_leaves", lambda _: drafts)
         return repo.pack(source, rehash=True)
 
 

@@ -14,7 +14,7 @@ from tests.support import file_systems
 from tests.support.children import KILLED, die, in_child
 from tests.support.saves import allocated, assert_restores, cold, rewrite
 from tests.support.trees import assert_same_tree, noise, write_tree
-from vhs.content.frame_reader import FrameReader
+from vhs.packs.fetcher import FrameReader
 
 MAKERS = {
     "missing": lambda path: None,

@@ -10,9 +10,9 @@ import vhs
 from tests.support.saves import assert_restores, cold
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
-from vhs.content.browsing import manifest_of
 from vhs.format.layout import pack_key
 from vhs.runtime.job import Job
+from vhs.snapshot.entries import manifest_of
 
 SUFFIX = ".vhs-damaged"
 

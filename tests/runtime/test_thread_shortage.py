@@ -8,9 +8,9 @@ import pytest
 import vhs
 from tests.support.packs import objects
 from vhs.catalog.reservation import Reservation
-from vhs.content.frame_reader import FrameReader
-from vhs.content.pack_writer import PackWriter
 from vhs.format.packs import DATA
+from vhs.packs.fetcher import FrameReader
+from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.pool import Pool
 

@@ -11,7 +11,7 @@ from testbed.relay import round_trips
 from tests.support.commands import CommandLine
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import context
-from vhs.content import pack_writer
+from vhs.packs import writer as pack_writer
 from vhs.store.s3 import S3Store
 
 

@@ -17,8 +17,7 @@ from vhs.errors import (
     UnsupportedError,
     UsageError,
 )
-from vhs.store import local_files
-from vhs.store.local import LocalStore
+from vhs.store.local import LocalStore, files
 
 
 @pytest.fixture
@@ -168,7 +167,7 @@ def test_short_writes_are_continued(store, monkeypatch):
 
 
 def test_a_stopped_lock_holder_blocks_only_its_key_and_not_for_ever(store, root, monkeypatch):
-    monkeypatch.setattr(local_files, "LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(files, "LOCK_WAIT_SECONDS", 0.05)
     held, free = store.swap("names/held", b"1", None), store.swap("names/free", b"1", None)
     with open(root / "names/held") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

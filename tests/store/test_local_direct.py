@@ -4,8 +4,7 @@ import os
 import pytest
 
 from tests.support.trees import noise
-from vhs.store import local_direct
-from vhs.store.local import LocalStore
+from vhs.store.local import LocalStore, direct
 
 
 @pytest.fixture
@@ -28,6 +27,6 @@ def test_a_file_system_that_refuses_midway_gets_an_ordinary_write(store, monkeyp
             raise OSError(errno.EINVAL, "refused")
         os.pwrite(file, data, offset)
 
-    monkeypatch.setattr(local_direct, "_write_all", refuse_second)
+    monkeypatch.setattr(direct, "_write_all", refuse_second)
     store.put("large", [noise(5 << 20)])
     assert store.read("large").data == noise(5 << 20)

@@ -52,7 +52,7 @@ def test_the_local_store_imports_nothing_slow(tmp_path):
     )
     loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split()
     slow = {"botocore", "dataclasses", "hashlib", "logging", "pathlib", "shutil", "tempfile", "uuid"}
-    assert "vhs.store.local" in loaded
+    assert "vhs.store.local.store" in loaded
     assert slow.isdisjoint(loaded)
 
 

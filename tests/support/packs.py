@@ -1,8 +1,7 @@
 """Looking at what a repository stores, beneath its snapshots."""
 
-from vhs.content.frame_reader import FrameReader
 from vhs.format import layout
-from vhs.lifecycle.pack_check import read_index
+from vhs.packs.fetcher import FrameReader, read_index
 from vhs.runtime.job import Job
 
 

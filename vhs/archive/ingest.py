@@ -9,8 +9,8 @@ from vhs.archive.limits import Limits
 from vhs.archive.streams import Reader
 from vhs.archive.tar.reader import TarReader
 from vhs.format.packs import DATA
-from vhs.pack.save import Attempt
 from vhs.runtime.job import Tasks
+from vhs.save.save import Attempt
 
 _PIECE = 1 << 20
 _BLOCK = 64 << 10  # The chunker's: pieces end at its multiples.

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from vhs.archive.streams import BLOCK_SIZE, RangeReader, Reader
+from vhs.arguments.host_paths import host_path
 from vhs.errors import NotFoundError, SourceError, UsageError
 from vhs.format.paths import AnyPath
-from vhs.runtime.host_paths import host_path
 from vhs.runtime.messages import printable
 
 

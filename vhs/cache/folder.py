@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from vhs.runtime.arguments import parse_size
-from vhs.runtime.host_paths import configured_folder, host_path
+from vhs.arguments.checks import parse_size
+from vhs.arguments.host_paths import configured_folder, host_path
 from vhs.runtime.messages import printable, warn
 
 DEFAULT_LIMIT = 10 << 30

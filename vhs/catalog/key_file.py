@@ -6,9 +6,9 @@ import os
 from contextlib import suppress
 from typing import Literal
 
+from vhs.arguments.host_paths import host_path
 from vhs.errors import EncryptionKeyError, UsageError
 from vhs.format.protection import KEY_SIZE
-from vhs.runtime.host_paths import host_path
 from vhs.runtime.messages import printable
 
 KeyChoice = bytes | Literal[False] | None  # The key itself; no key; or whatever the environment says.

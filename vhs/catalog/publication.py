@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from vhs.catalog.commit import Commit, PacksLostError
-from vhs.catalog.fencing import admit
+from vhs.catalog.fence import admit
 from vhs.catalog.markers import marker_keys
 from vhs.catalog.roots import StoredRoot
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.context import Context
 from vhs.errors import ConflictError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
+from vhs.runtime.cancellation import see_through
 from vhs.runtime.job import Job, Tasks
-from vhs.runtime.patience import see_through
 from vhs.value import Value
 
 

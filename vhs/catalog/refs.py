@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TypeVar
 
+from vhs.catalog.root_scan import BATCH, read_roots
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root
-from vhs.catalog.spelling import check_name, looks_like_id, short
-from vhs.catalog.survey import BATCH, read_roots
+from vhs.catalog.syntax import check_name, looks_like_id, short
 from vhs.context import Context
 from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import layout

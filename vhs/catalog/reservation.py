@@ -17,7 +17,7 @@ from vhs.context import Context
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.format.roots import Intent, Root
-from vhs.runtime.patience import for_this_call
+from vhs.runtime.cancellation import for_this_call
 from vhs.runtime.threads import start_thread
 
 HEARTBEAT_SECONDS = 2.5

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from typing import BinaryIO, TextIO
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, size
 from vhs.cli.save import add_saving_options, report_saved, saving_arguments

@@ -6,7 +6,7 @@ import stat
 from argparse import Namespace
 from collections.abc import Mapping
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, open_holder, open_repository, pairs
 from vhs.cli.output import Console, columns, local_time, size
 from vhs.results import ENTRY_TYPES, Entry

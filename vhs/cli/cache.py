@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, columns, size
 from vhs.runtime.messages import printable

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from vhs.api.leases import DEFAULT_TTL
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, local_time
-from vhs.facade.leasing import DEFAULT_TTL
 
 
 def configure_lease(parser: Parser) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, columns, local_time
-from vhs.mount import launch
+from vhs.mount.daemon import launch
 from vhs.runtime.messages import printable
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.browse import add_paging_options, say_if_more, tags_text
 from vhs.cli.options import Parser, open_repository, pairs
 from vhs.cli.output import Console, columns, counted, local_time
@@ -13,7 +13,7 @@ from vhs.results.names import Name
 from vhs.runtime.messages import printable, some_of
 
 if TYPE_CHECKING:
-    from vhs.lifecycle.settings import KeepLast
+    from vhs.catalog.names.settings import KeepLast
 
 
 def count(text: str) -> KeepLast:

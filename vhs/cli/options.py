@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from vhs.arguments.host_paths import host_path
 from vhs.cache.folder import CacheFolder
 from vhs.errors import DamagedError, UsageError
 from vhs.repository import Repository
-from vhs.runtime.host_paths import host_path
 from vhs.runtime.messages import printable
 
 _HELP_WIDTH = 100

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, add_idmap_option, open_holder
 from vhs.cli.output import Console, size
 from vhs.errors import DamagedError

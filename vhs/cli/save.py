@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, add_idmap_option, open_repository, pairs
 from vhs.cli.output import Console, counted, size
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.cli.browse import tags_text
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, local_time

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from vhs.arguments.host_paths import AnyPath as AnyPath
 from vhs.errors import UsageError
-from vhs.runtime.host_paths import AnyPath as AnyPath
 from vhs.runtime.messages import printable
 
 MAX_NAME = 255

@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from vhs.catalog.spelling import short
+from vhs.catalog.syntax import short
 from vhs.errors import SourceError
-from vhs.mount.places import is_bare
-from vhs.mount.saving import MountSave
-from vhs.mount.state import state_at
-from vhs.mount.unmounting import is_served
-from vhs.pack.sources import Sources, open_sources
+from vhs.mount.save import MountSave
+from vhs.mount.state.folder import state_at
+from vhs.mount.state.places import is_bare
+from vhs.mount.unmount import is_served
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
+from vhs.save.sources.origins import Sources, open_sources
 
 
 @contextmanager

@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator
 
 from vhs import _core
+from vhs.arguments.host_paths import configured_state_folder, names_below, state_folder
+from vhs.arguments.patterns import escape
+from vhs.catalog.bootstrap import default_location
 from vhs.catalog.key_file import chosen_file
-from vhs.catalog.opening import default_location
 from vhs.context import Context
 from vhs.format import paths
-from vhs.runtime.host_paths import configured_state_folder, names_below, state_folder
 from vhs.runtime.messages import printable, warn
-from vhs.runtime.patterns import escape
 
 _UNSPELLABLE = str.maketrans({"\n": "?", "\r": "?", " ": "\\ "})  # These end a line, or are trimmed from it.
 

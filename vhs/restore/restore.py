@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from vhs.catalog.refs import Located, read_through_moves, relocate, resolve
 from vhs.catalog.roots import recent_control
-from vhs.catalog.spelling import short
-from vhs.content.browsing import manifest_of
+from vhs.catalog.syntax import short
 from vhs.context import Context
 from vhs.errors import DamagedError, UsageError
 from vhs.format.paths import split_path
@@ -19,6 +18,7 @@ from vhs.restore.stages import RestoreOptions, Stages, nothing_done
 from vhs.results import Restored
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, some_of
+from vhs.snapshot.entries import manifest_of
 
 
 def restore(context: Context, job: Job, ref: str, options: RestoreOptions) -> Restored:

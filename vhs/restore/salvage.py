@@ -11,15 +11,15 @@ from itertools import count
 
 from vhs import _core
 from vhs.catalog.refs import Located
-from vhs.content.browsing import no_such_path
-from vhs.content.frame_reader import FrameReader, ranges
 from vhs.context import Context
 from vhs.format import paths, redaction
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import Use
-from vhs.restore.remains import Gap, Remains, signs_of_loss
+from vhs.packs.fetcher import FrameReader, ranges
+from vhs.restore.damaged_manifest import Gap, Remains, signs_of_loss
 from vhs.results import Missing
 from vhs.runtime.job import Job
+from vhs.snapshot.entries import no_such_path
 
 SUFFIX = b".vhs-damaged"
 

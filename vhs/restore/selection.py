@@ -7,13 +7,13 @@ import stat
 from collections.abc import Callable, Iterable
 
 from vhs import _core
+from vhs.arguments.host_paths import names_below
 from vhs.catalog.refs import Located
-from vhs.content.browsing import no_such_path
-from vhs.content.manifest import KeyRange, Manifest
 from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
-from vhs.runtime.host_paths import names_below
+from vhs.manifest.cursor import KeyRange, Manifest
+from vhs.snapshot.entries import no_such_path
 
 
 def chosen_paths(

@@ -9,19 +9,19 @@ from vhs import _core
 from vhs.cache.index import HostIndex
 from vhs.cache.stats import CachedTree, IdRanges, StatCache, trust_of
 from vhs.catalog.refs import Located, find_by_id
-from vhs.content.browsing import manifest_of
-from vhs.content.frame_reader import FrameError, FrameReader
-from vhs.content.manifest import malformed
 from vhs.context import Context
 from vhs.errors import DamagedError, TargetError
 from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.records import Frame, Record
 from vhs.format.redaction import serves
+from vhs.manifest.cursor import malformed
+from vhs.packs.fetcher import FrameError, FrameReader
 from vhs.restore.destination import Destination, explain, open_destination
 from vhs.results import Change, Restored
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.messages import printable, warn
+from vhs.snapshot.entries import manifest_of
 from vhs.value import Value
 
 _LEAST_CLONED = 8 << 20  # A smaller image is decoded about as quickly.

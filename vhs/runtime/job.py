@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Generic, Literal, Self, TypeVar
 
 from vhs.errors import CancelledError
-from vhs.runtime.patience import for_this_call, heed, note_error
+from vhs.runtime.cancellation import for_this_call, heed, note_error
 from vhs.runtime.pool import Pool
 from vhs.value import Value
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 
+from vhs.arguments.host_paths import host_path
 from vhs.errors import UsageError
-from vhs.runtime.host_paths import host_path
 from vhs.runtime.messages import printable, warn
 
 # Words that other tools put before a colon to name a store. Any other may begin a folder's name.

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
 from tests.lifecycle.model.scheduling import Stop
 from tests.lifecycle.model.world import HOSTS, LossError, World
 from vhs.catalog.commit import Commit
-from vhs.lifecycle.gc import reclaiming
+from vhs.gc import sweep
 
 EXAMPLES = int(os.environ.get("VHS_MODEL_EXAMPLES", "40"))
 SEED = int(os.environ.get("VHS_MODEL_SEED", "1"))
@@ -154,7 +154,7 @@ def test_saves_that_race_collectors_lose_nothing():
     [
         pytest.param(Commit, "_check_not_doomed", lambda *_: None, id="W3"),
         pytest.param(Commit, "_rescue", lambda *_: True, id="W4"),
-        pytest.param(reclaiming, "_is_my_turn", lambda *_: True, id="G4"),
+        pytest.param(sweep, "_is_my_turn", lambda *_: True, id="G4"),
     ],
 )
 def test_without_a_check_the_machine_finds_a_loss(monkeypatch, owner, check, stand_in):

@@ -16,7 +16,7 @@ SECRET = tree_of("e")["e"]
 @pytest.fixture
 def patient(monkeypatch):
     """A paused actor stands for a slow one, which gc would not take for dead."""
-    monkeypatch.setattr("vhs.lifecycle.gc.stalled_writers.find_stalled", lambda *_: set())
+    monkeypatch.setattr("vhs.gc.stalled_writers.find_stalled", lambda *_: set())
 
 
 def due_for_compaction():
@@ -87,7 +87,7 @@ def test_a_collector_that_thorough_took_for_dead_does_not_bring_erased_bytes_bac
 
 def test_compaction_takes_effect_after_the_run_has_trimmed_its_own_doomed_list():
     with due_for_compaction() as world, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("vhs.lifecycle.gc.reclaiming._REMEMBERED_PACKS", 0)
+        patch.setattr("vhs.gc.sweep._REMEMBERED_PACKS", 0)
         world.run(0, 0, "pack", "x")
         world.run(0, 0, "forget", 0)
         assert world.run(1, 0, "gc").packs_compacted

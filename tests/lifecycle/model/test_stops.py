@@ -65,7 +65,7 @@ def test_gc_clears_all_that_a_call_left_when_it_was_killed_at_any_step(call):
 def test_a_save_succeeds_though_gc_runs_between_every_two_of_its_steps(small_packs, monkeypatch):
     with prepared(small_packs=small_packs) as world:
         # A writer whose every step is taken in its turn cannot show the signs of life that gc watches for.
-        monkeypatch.setattr("vhs.lifecycle.gc.stalled_writers.find_stalled", lambda *_: set())
+        monkeypatch.setattr("vhs.gc.stalled_writers.find_stalled", lambda *_: set())
         save = world.start(0, 0, "pack", "abcx", "one")
         while not save.advance(Stop("")).done:
             world.run(1, 0, "gc")
@@ -75,7 +75,7 @@ def test_a_save_succeeds_though_gc_runs_between_every_two_of_its_steps(small_pac
 
 def test_thorough_says_so_when_a_running_save_keeps_forgotten_bytes(monkeypatch):
     with prepared() as world:
-        monkeypatch.setattr("vhs.lifecycle.gc.stalled_writers.find_stalled", lambda *_: set())
+        monkeypatch.setattr("vhs.gc.stalled_writers.find_stalled", lambda *_: set())
         save = world.start(0, 0, "pack", "d", "one").advance(Stop("swap snapshots/", 2))
         with pytest.raises(vhs.ConflictError, match="running save"):
             world.run(1, 0, "gc", "0s", True)

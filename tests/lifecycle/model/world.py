@@ -47,14 +47,14 @@ class World:
             "time.time_ns": self._time_ns,
             "time.sleep": lambda seconds, sleep=time.sleep: sleep(0),
             "vhs.catalog.reservation.HEARTBEAT_SECONDS": 1e6,
-            "vhs.lifecycle.gc.stalled_writers.PATIENCE_SECONDS": 0,
+            "vhs.gc.stalled_writers.PATIENCE_SECONDS": 0,
             "vhs.cache.frames._PATIENCE_SECONDS": 0,
         }
         if forgetful:
-            settings["vhs.lifecycle.gc.reclaiming._REMEMBERED_EPOCHS"] = 0
+            settings["vhs.gc.sweep._REMEMBERED_EPOCHS"] = 0
         if small_packs:  # So that saves reserve their packs, and copies leave receipts.
-            settings["vhs.content.pack_writer.PACK_SIZE"] = 1
-            settings["vhs.lifecycle.resumption._WORTH_LOOKING"] = 1
+            settings["vhs.packs.writer.PACK_SIZE"] = 1
+            settings["vhs.copy.receipts._WORTH_LOOKING"] = 1
         for target, value in settings.items():
             self._exit.enter_context(patch(target, value))
         self.stores = [SteppedStore(remote, conditional_delete) for _ in range(2)]

@@ -4,11 +4,11 @@ import time
 import pytest
 
 import vhs
-from vhs.catalog.survey import read_roots
+from vhs.arguments.durations import parse_duration
+from vhs.catalog.root_scan import read_roots
 from vhs.format import layout
-from vhs.lifecycle.retention import apply_retention
-from vhs.lifecycle.tidying import tidy_catalog
-from vhs.runtime.durations import parse_duration
+from vhs.gc.prune import tidy_catalog
+from vhs.gc.retention import apply_retention
 from vhs.runtime.job import Job
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from vhs.catalog.mounted_names import hold_name
+from vhs.catalog.pins import hold_name
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import read_root, update_root
 from vhs.format.roots import Root

@@ -1,9 +1,9 @@
 import pytest
 
 import vhs
+from vhs.catalog import pins
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import read_control, update_root
-from vhs.mount import pins
 
 
 def listed(repo, **options):
@@ -145,7 +145,7 @@ def test_markers_are_repaired(repo, save, retain):
 
 
 def test_a_save_that_gc_took_for_dead_is_listed(repo, other_host, save, source, monkeypatch):
-    monkeypatch.setattr("vhs.lifecycle.gc.stalled_writers.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("vhs.gc.stalled_writers.PATIENCE_SECONDS", 0)
     first = save("main")
 
     def collect():  # The second save has no packs of its own to lose, so it goes on afterwards.

@@ -10,12 +10,12 @@ from collections.abc import Container
 
 from vhs import _core
 from vhs.archive.limits import Limits
-from vhs.content.chunk_sets import Needs, add_needs
-from vhs.content.frame_reader import FrameReader
-from vhs.content.page_graph import PageGraph
 from vhs.format.layout import pack_key
 from vhs.format.records import Extent, Record, inode_of
 from vhs.format.snapshots import SnapshotRecord
+from vhs.manifest.graph import PageGraph
+from vhs.packs.chunk_sets import Needs, add_needs
+from vhs.packs.fetcher import FrameReader
 
 
 def check_stored(frames: FrameReader, keys: Container[str], snapshot: SnapshotRecord, limits: Limits) -> None:

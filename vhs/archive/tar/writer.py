@@ -7,13 +7,13 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from vhs.archive.tar import pax, sparse
 from vhs.archive.tar.header import BLOCK, FILE_TYPES, HARD_LINK, PAX_LOCAL, POSIX_MAGIC, Header, padding
-from vhs.content.file_reader import FileReader, checked_chunk
-from vhs.content.manifest import Manifest, check_tree
 from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Extent, Frame, Record, inode_of
 from vhs.format.xattrs import decode_xattrs
+from vhs.manifest.cursor import Manifest, check_tree
 from vhs.runtime.messages import printable
+from vhs.snapshot.files import FileReader, checked_chunk
 
 _KINDS = {file_type: kind for kind, file_type in FILE_TYPES.items()}
 _NAME_SIZE = 100

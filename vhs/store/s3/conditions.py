@@ -14,7 +14,7 @@ from contextlib import suppress
 from xxhash import xxh3_64_hexdigest
 
 from vhs.errors import UnsupportedError, VhsError
-from vhs.runtime.patience import GRACE_SECONDS, within_patience
+from vhs.runtime.cancellation import GRACE_SECONDS, within_patience
 from vhs.runtime.threads import start_thread
 from vhs.store.protocol import Cache
 from vhs.store.s3.connection import Connection

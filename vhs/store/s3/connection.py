@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 from botocore import exceptions
 
 from vhs.errors import AccessDeniedError, CancelledError, UsageError
-from vhs.runtime.patience import within_patience
+from vhs.runtime.cancellation import within_patience
 from vhs.store.s3.address import Address, endpoint_identity, parse_endpoint
 from vhs.store.s3.clients import Clients
 from vhs.store.s3.failures import REQUEST_ERRORS, Cause, Failure, classify, explain

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from vhs.errors import StoreUnavailableError
-from vhs.runtime.patience import within_patience
+from vhs.runtime.cancellation import within_patience
 from vhs.store.keys import check_key, check_length, is_key
 from vhs.store.protocol import Cache, ObjectInfo, Versioned
 from vhs.store.s3.address import parse_address

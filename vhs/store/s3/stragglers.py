@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from vhs.runtime.patience import check_patience
+from vhs.runtime.cancellation import check_patience
 from vhs.runtime.threads import start_thread
 from vhs.store.protocol import Versioned
 from vhs.store.s3.download import Download

@@ -1,0 +1,114 @@
+"""`import` and `export`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from typing import BinaryIO, Literal
+
+from vhs.api.base import Location, OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.leases import Token
+from vhs.api.save import save_options
+from vhs.arguments.checks import parse_size, whole_number
+from vhs.arguments.durations import Duration
+from vhs.arguments.host_paths import host_path
+from vhs.catalog.key_file import read_key
+from vhs.catalog.refs import resolve
+from vhs.errors import UsageError
+from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
+from vhs.format.paths import AnyPath
+from vhs.results import SavedSnapshot
+from vhs.results.archives import Exported, ExportFormat
+from vhs.runtime.job import Job
+
+
+class Archiving(RepositoryBase):
+    def import_(
+        self,
+        archive: AnyPath | BinaryIO,
+        *,
+        name: str | None = None,
+        parent: Ref | None = None,
+        base: Ref | Iterable[Ref] | None = None,
+        tags: Mapping[str, str] | None = None,
+        expires: Duration | None = None,
+        if_current: Ref | None = None,
+        lease: Token | None = None,
+        level: int = DEFAULT_LEVEL,
+        format: Literal["tar", "image"] | None = None,
+        image: str | None = None,
+        platform: str | None = None,
+        key_file: Location | None = None,
+        max_entries: int | None = None,
+        max_size: int | str | None = None,
+        progress: OnProgress = None,
+        cancel: threading.Event | None = None,
+    ) -> SavedSnapshot:
+        """Save a tar archive, a container image or a `.vhs` bundle as a snapshot, without unpacking it.
+
+        `archive` is a path, or a file that is open for binary reading. Its bytes say which kind it is.
+        `image` and `platform` choose among several images. `key_file` opens a bundle that has another key
+        than this repository. A bad archive raises `SourceError`, and a bad bundle `DamagedError`.
+        """
+        from vhs.archive.importer import Import
+        from vhs.archive.source import open_source
+
+        options = save_options(name, parent, base, tags, expires, if_current, lease, level)
+        if format not in (None, "tar", "image"):
+            raise UsageError(f"the format of an import is 'tar' or 'image', not {format!r}")
+        if image is not None or platform is not None:
+            if format == "tar":
+                raise UsageError(
+                    "--image and --platform choose an image, so they cannot go with --format tar"
+                )
+            format = "image"
+        most_entries = None if max_entries is None else whole_number(max_entries, "--max-entries", 1)
+        most_bytes = None if max_size is None else parse_size(max_size, "--max-size")
+        key = self._key if key_file is None else read_key(host_path(key_file))
+        with open_source(archive) as source, self._call() as context:
+            importing = Import(
+                source=source,
+                format=format,
+                image=image,
+                platform=platform,
+                max_entries=most_entries,
+                max_size=most_bytes,
+            )
+            return importing.run(context, Job(progress, cancel), options, key)
+
+    def export(
+        self,
+        ref: Ref,
+        target: AnyPath | BinaryIO,
+        *,
+        base: Ref | None = None,
+        format: ExportFormat | None = None,
+        level: int | None = None,
+        progress: OnProgress = None,
+        cancel: threading.Event | None = None,
+    ) -> Exported:
+        """Write a snapshot as a pax tar, plain or zstd, or as a `.vhs` bundle, less what `base` has.
+
+        `target` is a path, whose ending picks the format, or a file that is open for binary writing. A
+        path is replaced only once the export is whole. A tar is never encrypted; a bundle keeps the key.
+        """
+        from vhs.archive.exporter import choose_format, export
+
+        output = host_path(target) if isinstance(target, str | bytes | os.PathLike) else target
+        path = output if isinstance(output, str) else None
+        format = choose_format(format, path, thin=base is not None)
+        if level is not None and format != "tar.zst":
+            raise UsageError("--level is for the format tar.zst")
+        level = whole_number(DEFAULT_LEVEL if level is None else level, "the level", 1, MAX_LEVEL)
+        with self._call() as context:
+            located = resolve(context, ref_text(ref))
+            over = None if base is None else resolve(context, ref_text(base))
+            return Exported(
+                id=located.snapshot.id,
+                target=path,
+                format=format,
+                base=over.snapshot.id if over else None,
+                encrypted=self.encrypted and format == "vhs",
+                bytes_written=export(context, Job(progress, cancel), located, over, output, format, level),
+            )

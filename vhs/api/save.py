@@ -1,0 +1,141 @@
+"""`pack`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from vhs.api.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.leases import Token, token_of
+from vhs.arguments.checks import IdMap, one_or_many, parse_idmap
+from vhs.arguments.durations import Duration
+from vhs.arguments.host_paths import host_path
+from vhs.arguments.patterns import join_patterns
+from vhs.errors import UsageError
+from vhs.format.frames import DEFAULT_LEVEL
+from vhs.format.paths import AnyPath
+from vhs.results import SavedSnapshot, Snapshot
+from vhs.runtime.job import Job
+
+if TYPE_CHECKING:
+    from vhs.save.save import SaveOptions
+
+
+def save_options(
+    name: str | None,
+    parent: Ref | None,
+    base: Ref | Iterable[Ref] | None,
+    tags: Mapping[str, str] | None,
+    expires: Duration | None,
+    if_current: Ref | None,
+    lease: Token | None,
+    level: int,
+    on_source_read: Callable[[], object] | None = None,
+) -> SaveOptions:
+    """The arguments that `pack` and `import_` share, checked."""
+    from vhs.save.save import SaveOptions
+
+    return SaveOptions.check(
+        name=name,
+        parent=None if parent is None else ref_text(parent),
+        bases=[ref_text(ref) for ref in one_or_many(base)],
+        tags=tags,
+        if_current=if_current.id if isinstance(if_current, Snapshot) else if_current,
+        level=level,
+        on_source_read=on_source_read,
+        expires=expires,
+        token=None if lease is None else token_of(lease),
+    )
+
+
+class Saving(RepositoryBase):
+    def pack(
+        self,
+        source: AnyPath | None = None,
+        *,
+        parts: Mapping[str, AnyPath] | None = None,
+        sparse_diffs: Mapping[str, AnyPath] | None = None,
+        overlay: bool = False,
+        freeze: AnyPath | None = None,
+        name: str | None = None,
+        parent: Ref | None = None,
+        base: Ref | Iterable[Ref] | None = None,
+        tags: Mapping[str, str] | None = None,
+        expires: Duration | None = None,
+        exclude: str | Iterable[str] | None = None,
+        ignore_files: bool = True,
+        idmap: str | IdMap | None = None,
+        if_current: Ref | None = None,
+        lease: Token | None = None,
+        rehash: bool = False,
+        strict: bool = False,
+        level: int = DEFAULT_LEVEL,
+        on_source_read: Callable[[], object] | None = None,
+        progress: OnProgress = None,
+        cancel: threading.Event | None = None,
+    ) -> SavedSnapshot:
+        """Save a directory, a file or a block device; or several `parts`, by name, as one snapshot.
+
+        With `name`, the parent is the name's current snapshot, and the name moves to the new one. If it
+        has moved meanwhile, is not at `if_current` or is leased to another, `ConflictError` has the ID of
+        the kept snapshot. gc forgets the snapshot once it `expires`, unless a name or a mount holds it.
+        `on_source_read` is called once the source may change again, while uploads may still be running.
+
+        Without `ignore_files`, `.vhsignore` files are saved like any other, and exclude nothing.
+        Of a writable mount, only what was written since its last save is read.
+
+        `sparse_diffs` are parts too, each laid over the parent's file of that name: a hole means unchanged.
+        With `overlay`, the source is an overlayfs upper directory, and `parent` is its lower layer.
+        `freeze` is a mount point whose file system is held still until the source has been read.
+        """
+        from vhs.mount.state.places import mounts_around
+        from vhs.save.save import save
+        from vhs.save.sources.origins import all_parts, open_sources
+        from vhs.save.sources.scan import Scan
+
+        options = save_options(name, parent, base, tags, expires, if_current, lease, level, on_source_read)
+        source = None if source is None else host_path(source)
+        named = all_parts(parts, sparse_diffs)
+        excludes, ranges = join_patterns(exclude, {"": source} if source else named), parse_idmap(idmap)
+        if overlay and (parent is None or source is None):
+            raise UsageError("--overlay needs an upper directory, and its lower layer's snapshot as --parent")
+        job = Job(progress, cancel)
+        with ExitStack() as stack:
+            if not overlay and (mounts := mounts_around(named.values() if source is None else [source])):
+                from vhs.mount.sources import open_mounted_sources
+
+                sources, mounted = stack.enter_context(open_mounted_sources(source, named, mounts, job))
+            else:
+                sources, mounted = stack.enter_context(open_sources(source, named)), None
+            context = stack.enter_context(self._call(cancel))
+            still_device = None
+            if freeze is not None:
+                from vhs.save.freeze import frozen
+
+                also_written = [("the mount's state", mounted.folder)] if mounted else []
+                still = stack.enter_context(frozen(context, os.fsencode(host_path(freeze)), also_written))
+                options, still_device = still.thawing_once_read(options), still.device
+            sources.warn_if_mounted(still_device)
+            scan = Scan(
+                sources=sources,
+                excludes=excludes,
+                ignore_files=ignore_files,
+                idmap=ranges,
+                rehash=rehash,
+                strict=strict,
+            )
+            if mounted and mounted.belongs_to(context):
+                return mounted.run(context, options, scan, still_device)
+            produce = scan.produce
+            if overlay:
+                from vhs.save.sources.overlay import Overlay
+
+                produce = Overlay(scan=scan).produce
+            elif sparse_diffs:
+                from vhs.save.sources.patches import patches_of_diffs
+
+                produce = scan.replace(patches=patches_of_diffs(sources, sparse_diffs)).produce
+            return save(context, job, options, produce)

@@ -1,0 +1,197 @@
+"""Copying a bundle's snapshot into a repository."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from xxhash import xxh3_64
+
+from vhs import _core
+from vhs.archive.bundle.expansion import check_restored, check_stored
+from vhs.archive.bundle.name_move import NameMove
+from vhs.archive.bundle.stores import context_beside
+from vhs.archive.bundle.thin import find_base, thickened
+from vhs.archive.limits import Limits
+from vhs.archive.output import scratch_file
+from vhs.archive.source import Source
+from vhs.archive.streams import RangeReader
+from vhs.catalog.refs import Located, find_by_id, relocate, resolve
+from vhs.catalog.roots import StoredRoot
+from vhs.catalog.syntax import check_tags
+from vhs.context import Context
+from vhs.copy.copy import copy
+from vhs.errors import DamagedError, UsageError, VhsError
+from vhs.format import bundles, layout
+from vhs.format.bundles import BundleIndex
+from vhs.format.config import Config
+from vhs.format.roots import Root
+from vhs.format.snapshots import SnapshotRecord
+from vhs.manifest.cursor import add_leaf, check_tree
+from vhs.packs.fetcher import FrameReader
+from vhs.results import SavedSnapshot
+from vhs.runtime.job import Job
+from vhs.save.credentials import new_credentials, warn_of_credentials
+from vhs.save.save import SaveOptions
+from vhs.snapshot.entries import describe, manifest_of
+from vhs.store.bundle import BundleStore, read_index
+
+
+class BundleImport:
+    """`key` is the user's key to the bundle, which a plain one does without."""
+
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        source: Source,
+        options: SaveOptions,
+        limits: Limits,
+        key: bytes | None,
+    ) -> None:
+        self._context = context
+        self._job = job
+        self._source = source
+        self._options = options
+        self._wanted = options.publication
+        self._limits = limits
+        self._key = key
+
+    def run(self) -> SavedSnapshot:
+        with ExitStack() as unwinding:
+            return self._run(unwinding)
+
+    def _run(self, unwinding: ExitStack) -> SavedSnapshot:
+        context, name = self._context, self._wanted.name
+        if self._options.parent is not None:
+            raise UsageError(
+                f"{self._source.name} is a bundle, whose snapshot keeps its parent; leave out --parent"
+            )
+        move = NameMove(context, self._job, name, self._wanted) if name else None
+        before = move.before if move else None
+        relatives = [*filter(None, [before]), *(resolve(context, ref) for ref in self._options.bases)]
+        with self._opened() as (bundle, index):
+            base = index.base and find_base(context, bundle, index.base, relatives)
+            store = partial(self._store, bundle, index, base, relatives)
+            if move is None:
+                return store()
+            unwinding.push(lambda _, error, __: self._name_if_interrupted(error, index, move))
+            return move.after(store)
+
+    def _store(
+        self, bundle: Context, index: BundleIndex, base: Located | None, relatives: list[Located]
+    ) -> SavedSnapshot:
+        """Copy the snapshot, and again whenever that failed because gc moved the base."""
+        while True:
+            try:
+                saved = self._copy(bundle, index, base, relatives)
+            except DamagedError as error:
+                if not (base := base and relocate(self._context, base)):
+                    what = f"{self._source.name} or its base" if index.base else self._source.name
+                    raise DamagedError(f"{what} is damaged: {_first_cause(error)}") from error
+            else:
+                warn_of_credentials(saved.new_credentials)
+                return saved
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Context, BundleIndex]]:
+        source = self._source
+        with ExitStack() as stack:
+            file, start, size = source.file, source.start, source.size or 0
+            if file is None:  # Its index is at its end.
+                output, file = stack.enter_context(scratch_file(self._context))
+                self._job.phase("read", "bytes", lambda: (output.size, None))
+                for block in self._limits.metered(source.reader().rest()):
+                    output.write(block)
+                size = output.size
+            index = read_index(file, start, size, source.name)
+            store = BundleStore(source.name, file, index.objects, start)
+            self._check_objects(file, start, size, index)
+            stored = store.read(layout.CONFIG)
+            config = Config.decode(stored.data if stored else b"", f"the config of {source.name}")
+            protection = config.unlock(None if config.wrapped_key is None else self._key, source.name)
+            yield stack.enter_context(context_beside(self._context, store, config, protection)), index
+
+    def _check_objects(self, file: int, start: int, size: int, index: BundleIndex) -> None:
+        """A copy checks what it reads, but a bundle is refused for damage anywhere, before any is stored."""
+        reader = RangeReader(file, start, size)
+        reader.skip(len(bundles.HEADER))
+        self._job.phase("check", "bytes", lambda: (reader.position, size))
+        for key, place in index.objects.items():
+            checksum = xxh3_64()
+            for block in reader.blocks(place.size):
+                self._job.check()
+                checksum.update(block)
+            if checksum.intdigest() != place.checksum:
+                raise DamagedError(
+                    f"{self._source.name} is damaged: {key} fails its checksum; fetch or export it again"
+                )
+        self._source.bytes_read = size
+
+    def _copy(
+        self, bundle: Context, index: BundleIndex, base: Located | None, relatives: list[Located]
+    ) -> SavedSnapshot:
+        context, job = self._context, self._job
+        found = find_by_id(bundle, index.snapshot_id)
+        if found is None:
+            raise DamagedError("it lacks its snapshot's root")
+        snapshot, relatives = found.snapshot, [*filter(None, [base]), *relatives]
+        self._limits.expect_entries(snapshot.manifest.entries)
+        check_stored(FrameReader(bundle, job), index.objects, snapshot, self._limits)
+        with ExitStack() as stack:
+            if base:
+                bundle, snapshot = stack.enter_context(
+                    thickened(context, job, bundle, snapshot, base.snapshot)
+                )
+            located = Located(snapshot=snapshot, holder=self._own_root(found.holder, snapshot))
+            credentials = self._inspect(bundle, located, base, relatives)
+            copied = copy(bundle, context, job, [located], [relative.snapshot.id for relative in relatives])
+        return SavedSnapshot(
+            **vars(describe(context, resolve(context, copied[0].id))),
+            repository=context.store.location,
+            bytes_read=self._source.bytes_read,
+            bytes_stored=copied.bytes_stored,
+            changed_during_read=(),
+            left_out=(),
+            new_credentials=credentials,
+        )
+
+    def _own_root(self, held: StoredRoot, snapshot: SnapshotRecord) -> StoredRoot:
+        """The name and the expiry are the importer's, since those decide when the snapshot is forgotten."""
+        wanted = self._wanted
+        tags = check_tags({**held.root.tags, **wanted.tags})
+        return held.replace(
+            root=Root(snapshot=snapshot, name=wanted.name or "", tags=tags, lifetime_ns=wanted.lifetime_ns)
+        )
+
+    def _inspect(
+        self, bundle: Context, located: Located, base: Located | None, relatives: list[Located]
+    ) -> tuple[str, ...]:
+        """Refuse a manifest that could not be restored. Return its new credential files."""
+        manifest, table, limits = (
+            manifest_of(bundle, self._job, located),
+            _core.Table(),
+            self._limits.afresh(),
+        )
+        leaves = manifest.leaves()
+        limits.count_metadata(sum(leaf.length for leaf in leaves))
+        for page in manifest.pages(leaves):
+            before = len(table)
+            add_leaf(table, *page)
+            limits.count_metadata(sum(len(table.key(index)) for index in range(before, len(table))))
+        check_tree(table, bool(located.snapshot.file_name))
+        check_restored(table, base.snapshot if base else None, self._limits)
+        return new_credentials(table, (manifest_of(self._context, self._job, other) for other in relatives))
+
+    def _name_if_interrupted(self, error: object, index: BundleIndex, move: NameMove) -> None:
+        """The name moves in a commit of its own, which Ctrl-C must not cut off from the snapshot's."""
+        if isinstance(error, KeyboardInterrupt):
+            with suppress(VhsError):
+                if find_by_id(self._context, index.snapshot_id):
+                    move.to(index.snapshot_id)
+
+
+def _first_cause(error: DamagedError) -> DamagedError:
+    """Without the advice that goes with damage to a repository."""
+    return error.__cause__ if isinstance(error.__cause__, DamagedError) else error

@@ -1,0 +1,102 @@
+"""Choosing the format of an export, and writing a tar."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import zstandard
+
+from vhs.archive.output import Output, open_output
+from vhs.archive.streams import BLOCK_SIZE
+from vhs.archive.tar.writer import Part, TarWriter
+from vhs.catalog.refs import Located, read_through_moves
+from vhs.context import Context
+from vhs.errors import UsageError
+from vhs.results.archives import ExportFormat
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable
+from vhs.snapshot.entries import manifest_of
+
+_ENDINGS: dict[str, ExportFormat] = {".tar": "tar", ".zst": "tar.zst", ".tzst": "tar.zst", ".vhs": "vhs"}
+_OTHER_ENDINGS = (".gz", ".tgz", ".xz", ".txz", ".bz2", ".tbz2", ".zip")
+
+
+def choose_format(given: ExportFormat | None, path: str | None, thin: bool) -> ExportFormat:
+    ending = os.path.splitext(path or "")[1].lower()
+    if given is None and ending in _OTHER_ENDINGS:
+        raise UsageError(f"vhs does not write {ending}; export to .tar.zst, or to - and pipe that on")
+    chosen = given or _ENDINGS.get(ending) or ("vhs" if thin else "tar")
+    if chosen not in _ENDINGS.values():
+        raise UsageError(f"the format of an export is 'tar', 'tar.zst' or 'vhs', not {chosen!r}")
+    if thin and chosen != "vhs":
+        raise UsageError("--base makes a thin bundle, so the file must end in .vhs")
+    return chosen
+
+
+def export(
+    context: Context,
+    job: Job,
+    located: Located,
+    base: Located | None,
+    target: str | BinaryIO,
+    format: ExportFormat,
+    level: int,
+) -> int:
+    """Return the bytes written."""
+    job.check()
+    if isinstance(target, str):
+        _spare_own_files(context, target)
+    with open_output(target) as output:
+        if format == "vhs":
+            from vhs.archive.bundle.exporter import export_bundle
+
+            export_bundle(context, job, located, base, output)
+        else:
+            _export_tar(context, job, located, output, level if format == "tar.zst" else None)
+    return output.size
+
+
+def _spare_own_files(context: Context, path: str) -> None:
+    """An earlier export may be replaced wherever it is."""
+    if os.path.isfile(path):
+        is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
+        if context.is_key_file(path) or (not is_archive and context.is_in_own_folder(path)):
+            raise UsageError(f"{printable(path)} is one of vhs's own files; export somewhere else")
+
+
+def _export_tar(context: Context, job: Job, located: Located, output: Output, level: int | None) -> None:
+    """With a `level`, the tar is compressed."""
+    compressor = None
+    if level is not None:
+        settings = zstandard.ZstdCompressor(level=level, write_checksum=True, threads=context.cpu.size)
+        compressor = settings.compressobj()
+    sent = 0
+
+    def write(located: Located) -> None:
+        nonlocal sent
+        writer = TarWriter(manifest_of(context, job, located), bool(located.snapshot.file_name))
+        job.phase("write", "entries", lambda: (writer.entries_done, located.snapshot.manifest.entries))
+        # If gc moves the data, this starts again with the same blocks, and passes over those that are out.
+        for number, block in enumerate(_joined(writer.parts())):
+            job.check()
+            if number == sent:
+                output.write(compressor.compress(block) if compressor else block)
+                sent += 1
+
+    read_through_moves(context, located, write)
+    if compressor:
+        output.write(compressor.flush())
+
+
+def _joined(parts: Iterable[Part]) -> Iterator[bytes]:
+    held: list[Part] = []
+    size = 0
+    for part in parts:
+        held.append(part)
+        size += len(part)
+        if size >= BLOCK_SIZE:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)

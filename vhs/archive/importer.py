@@ -1,0 +1,129 @@
+"""Telling what an archive is, and producing a save's content from a tar or an image."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from vhs.archive.compression import decoder_of
+from vhs.archive.extraction import Extraction
+from vhs.archive.ingest import Ingest
+from vhs.archive.limits import Limits
+from vhs.archive.oci import index, layouts
+from vhs.archive.oci.choice import choose
+from vhs.archive.oci.unpack import unpack
+from vhs.archive.source import Source
+from vhs.archive.streams import BadArchiveError, Reader
+from vhs.archive.tar.header import BLOCK, is_header
+from vhs.archive.tar.macos import MacMetadata
+from vhs.archive.tar.reader import TarReader
+from vhs.archive.tree import Tree
+from vhs.context import Context
+from vhs.errors import SourceError, StoreUnavailableError, UsageError
+from vhs.format import bundles
+from vhs.results import SavedSnapshot
+from vhs.runtime.job import Job, Tasks
+from vhs.save.reuse import LEARNING_THRESHOLD
+from vhs.save.save import Attempt, Content, SaveOptions, save
+from vhs.value import Value
+
+_USUAL_COMPRESSION = 4
+
+
+class Import(Value):
+    source: Source
+    format: Literal["tar", "image"] | None
+    image: str | None
+    platform: str | None
+    max_entries: int | None
+    max_size: int | None
+
+    def run(self, context: Context, job: Job, options: SaveOptions, key: bytes | None) -> SavedSnapshot:
+        source = self.source
+        try:
+            if self.format is None and _is_bundle(source):
+                from vhs.archive.bundle.importer import BundleImport
+
+                return BundleImport(context, job, source, options, self._limits(job), key).run()
+            return save(context, job, options, self._produce)
+        except BadArchiveError as error:
+            raise SourceError(f"cannot import {source.name}: {error}") from None
+        except OSError as error:  # Stores raise only their own errors.
+            raise SourceError(f"cannot read {source.name}: {error.strerror or error}") from error
+
+    def _limits(self, job: Job) -> Limits:
+        return Limits(job, self.source, self.max_entries, self.max_size)
+
+    def _produce(self, attempt: Attempt) -> Content:
+        source, job = self.source, attempt.job
+        if source.is_stream and source.reader().position:
+            raise StoreUnavailableError(
+                "gc deleted data that this import needed before it could commit, and a stream cannot be "
+                "read twice; nothing was saved, so import it again"
+            )
+        if source.file is None or (source.size or 0) * _USUAL_COMPRESSION >= LEARNING_THRESHOLD:
+            attempt.reuse.learn_from_newest()
+        if not source.is_stream:
+            source.bytes_read = 0
+        job.phase("read", "bytes", lambda: (source.bytes_read, None if source.file is None else source.size))
+        with Tasks(job) as tasks:
+            ingest = Ingest(attempt, tasks, only_live=source.is_stream)
+            tree = self._read(ingest, self._limits(job))
+            intake, oldest_stamp = ingest.finish()
+        return Content(
+            edits=tree.table(intake), base=None, bytes_read=source.bytes_read, oldest_stamp=oldest_stamp
+        )
+
+    def _read(self, ingest: Ingest, limits: Limits) -> Tree:
+        source = self.source
+        layout: layouts.Layout
+        if source.folder is not None:
+            layout = layouts.FolderLayout(source, ingest, limits)
+            if self.format == "tar" or not index.holds_images(layout):
+                raise UsageError(f"{source.name} is a folder but not an OCI layout; save it with `vhs pack`")
+            return self._read_image(layout, limits)
+
+        outer = limits.afresh()
+        reader, compressed = self._decompressed(outer)
+        asked = self.format == "image"
+        if not asked and (self.format == "tar" or not layouts.starts_like_image(reader, limits.afresh())):
+            return _read_tar(reader, ingest, outer)
+        if compressed or source.is_stream:
+            layout = layouts.StreamLayout(TarReader(reader, outer), ingest, limits)
+        else:
+            source.bytes_read = 0
+            layout = layouts.TarLayout(source, ingest, limits)
+        if index.holds_images(layout):
+            return self._read_image(layout, limits)
+        if asked or source.is_stream:
+            raise BadArchiveError(
+                "it has no image's index; to import its files as they are, use --format tar"
+            )
+        outer = limits.afresh()
+        return _read_tar(self._decompressed(outer)[0], ingest, outer)
+
+    def _decompressed(self, limits: Limits) -> tuple[Reader, bool]:
+        raw = self.source.reader()
+        decode = decoder_of(raw)
+        return Reader(limits.metered(decode(raw) if decode else raw.rest())), decode is not None
+
+    def _read_image(self, layout: layouts.Layout, limits: Limits) -> Tree:
+        tree = Tree(limits)
+        unpack(layout, choose(index.list_images(layout), self.image, self.platform, self.source.name), tree)
+        return tree
+
+
+def _is_bundle(source: Source) -> bool:
+    head = source.peek(BLOCK)
+    return head.startswith(bundles.SIGNATURE) and not is_header(head)
+
+
+def _read_tar(reader: Reader, ingest: Ingest, limits: Limits) -> Tree:
+    tar, tree, mac_metadata = TarReader(reader, limits), Tree(limits), MacMetadata()
+    extraction = Extraction(tree)
+    for member in tar:
+        mac_metadata.inspect(member, tar)
+        if member.has_data:
+            member.extents = ingest.store(tar, limits)
+        extraction.add(member)
+    mac_metadata.report()
+    return tree

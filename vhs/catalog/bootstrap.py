@@ -1,0 +1,88 @@
+"""Opening a repository, and making one."""
+
+from __future__ import annotations
+
+import os
+
+from vhs.arguments.host_paths import configured_folder
+from vhs.cache.folder import CacheFolder
+from vhs.catalog.key_file import write_new_key
+from vhs.catalog.roots import create_control
+from vhs.context import Context
+from vhs.errors import AccessDeniedError, DamagedError, EncryptionKeyError, NotFoundError, UsageError
+from vhs.format import layout
+from vhs.format.config import Config, is_foreign
+from vhs.runtime.messages import printable, warn
+from vhs.store import Store
+
+_LOCAL_STORE_FILES = (".reserve", ".durable", ".tmp-")
+
+
+def default_location() -> str:
+    return configured_folder("VHS_REPO", "XDG_DATA_HOME", "~/.local/share")
+
+
+def open_context(
+    store: Store, cache: CacheFolder, threads: int | None, create: bool, key: bytes | None = None
+) -> tuple[Context, bool]:
+    """Return the open repository, and whether this call made it."""
+    where = printable(store.location)
+    store.use_cache(cache)
+    stored = store.read(layout.CONFIG)
+    created = False
+    if stored is None:
+        vacant = _is_vacant(store)
+        if vacant and store.remote and store.location.endswith(" "):
+            raise UsageError(f"the repository's location '{where}' ends with white space; remove it")
+        if vacant and not create:
+            raise NotFoundError(
+                f"there is no repository at {where}; check --repo, or make one with `vhs init`"
+            )
+        created = vacant and _create(store, key)
+        stored = store.read(layout.CONFIG)  # Ours, or one that another process has just made.
+    if stored is None and any(next(store.list(prefix), None) for prefix in (layout.SNAPSHOTS, layout.PACKS)):
+        raise DamagedError(f"{where} holds snapshots, but its config is missing; put it back from a copy")
+    if stored is None or is_foreign(stored.data):
+        raise NotFoundError(f"{where} is not a vhs repository, and is not empty; choose another location")
+    config = Config.decode(stored.data, f"the config of {where}")
+    context = Context(store, config, config.unlock(key, where), cache, threads)
+    if created:
+        create_control(context)
+    return context, created
+
+
+def provide_key_file(store: Store, path: str) -> None:
+    """Write a key for a new repository, unless the file exists."""
+    if os.path.lexists(path):
+        return
+    where = printable(store.location)
+    if not store.remote and os.path.realpath(path).startswith(os.path.realpath(store.location) + "/"):
+        raise UsageError(f"the key file {printable(path)} would lie inside {where}; keep it elsewhere")
+    if not _is_vacant(store) or store.read(layout.CONFIG):
+        if os.path.lexists(path):  # Another process has just made both.
+            return
+        raise EncryptionKeyError(
+            f"{where} is not empty, and a new key in {printable(path)} would not open it; "
+            "set VHS_KEY_FILE to its key, or choose another location"
+        )
+    if write_new_key(path):
+        warn(f"wrote a new key to {printable(path)}; keep a copy, since nothing can be restored without it")
+
+
+def _is_vacant(store: Store) -> bool:
+    """Whether the place holds nothing but what an unfinished creation leaves."""
+    if store.remote or not os.path.isdir(store.location):
+        return all(item.key == layout.CONFIG for item in store.list(""))
+    # The store's listing would pass over empty folders and names that are not keys.
+    try:
+        names = os.listdir(store.location)
+    except OSError as error:
+        raise AccessDeniedError(f"cannot list {printable(store.location)}: {error.strerror}") from error
+    return all(name in (layout.CONFIG, "lost+found") or name.startswith(_LOCAL_STORE_FILES) for name in names)
+
+
+def _create(store: Store, key: bytes | None) -> bool:
+    """The config goes first: of several creators, only the winner's master key may seal anything."""
+    config = Config.create(key)
+    store.prepare()
+    return store.swap(layout.CONFIG, config.encode(), None) is not None

@@ -1,0 +1,137 @@
+"""Leases, which give a name one writer at a time. `vhs.catalog.fence` enforces them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from vhs.arguments.durations import SECOND, Duration, parse_duration
+from vhs.catalog.fence import admit
+from vhs.catalog.refs import no_such
+from vhs.catalog.roots import key_of_name, read_root, update_root
+from vhs.context import Context
+from vhs.errors import ConflictError, UsageError, VhsError
+from vhs.format.roots import TOKEN_SIZE, Grant, Root
+from vhs.results.names import Lease
+from vhs.runtime.job import Job
+from vhs.runtime.messages import note, warn
+from vhs.runtime.threads import start_thread
+
+_FIRST_POLL_SECONDS = 0.05
+_LONGEST_POLL_SECONDS = 1.0
+_RENEWALS_A_TTL = 3
+
+
+def check_ttl(ttl: Duration) -> int:
+    if ttl_ns := parse_duration(ttl, "a lease's time to live"):
+        return ttl_ns
+    raise UsageError("a lease's time to live cannot be zero; give one such as 5m")
+
+
+def _update(context: Context, name: str, change: Callable[[Root], Root]) -> Root:
+    return update_root(context, read_root(context, key_of_name(context, name)), change).root
+
+
+def _describe(root: Root) -> Lease:
+    assert root.lease
+    return Lease(name=root.name, token=root.lease.token.hex(), expires_ns=root.lease.expires_ns)
+
+
+def _without_lease(root: Root) -> Root:
+    return root.replace(lease=None) if root.snapshot else Root(intents=root.intents)
+
+
+def acquire(context: Context, job: Job, name: str, ttl_ns: int, wait_ns: int) -> Lease:
+    token = os.urandom(TOKEN_SIZE)
+
+    def take(root: Root) -> Root:
+        if root.lease and root.lease.token == token:
+            return root  # Our own write, whose reply was lost.
+        grant = Grant(token=token, renewed_ns=time.time_ns(), ttl_ns=ttl_ns)
+        return admit(root, name, None).replace(name=name, lease=grant)
+
+    deadline = time.monotonic() + wait_ns / SECOND
+    pause = _FIRST_POLL_SECONDS
+    while True:
+        job.check()
+        try:
+            root = _update(context, name, take)
+        except ConflictError:
+            if time.monotonic() >= deadline:
+                raise
+            _sleep_until(job, min(deadline, time.monotonic() + pause))
+            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+            continue
+        if root.snapshot is None:
+            note(f"the name {name} has no snapshot yet; the lease reserves it")
+        return _describe(root)
+
+
+def _sleep_until(job: Job, moment: float) -> None:
+    while (left := moment - time.monotonic()) > 0:
+        time.sleep(min(left, _FIRST_POLL_SECONDS))
+        job.check()
+
+
+def renew(context: Context, name: str, token: bytes, ttl_ns: int | None) -> Lease:
+    now_ns = time.time_ns()
+
+    def extend(root: Root) -> Root:
+        held = admit(root, name, token).lease
+        assert held
+        renewed = held.replace(renewed_ns=now_ns, ttl_ns=ttl_ns or held.ttl_ns)
+        return root if renewed == held else root.replace(lease=renewed)
+
+    return _describe(_update(context, name, extend))
+
+
+def release(context: Context, name: str, token: bytes) -> None:
+    seen = read_root(context, key_of_name(context, name))
+    admit(seen.root, name, token)
+    update_root(context, seen, _dropping(token))
+
+
+def break_lease(context: Context, name: str) -> bool:
+    """Return whether there was one. A lease that somebody acquires meanwhile stands."""
+    seen = read_root(context, key_of_name(context, name))
+    if seen.root.lease:
+        update_root(context, seen, _dropping(seen.root.lease.token))
+    elif not seen.root.snapshot:
+        raise no_such(context, name)
+    return seen.root.lease is not None
+
+
+def _dropping(token: bytes) -> Callable[[Root], Root]:
+    return lambda root: _without_lease(root) if root.lease and root.lease.token == token else root
+
+
+class Renewer:
+    """Calls `renew` on a thread of its own, a few times in each time to live, until it is stopped."""
+
+    def __init__(self, name: str, ttl_ns: int, renew: Callable[[], object]) -> None:
+        self.lost = threading.Event()
+        self._name = name
+        self._interval = ttl_ns / SECOND / _RENEWALS_A_TTL
+        self._renew = renew
+        self._stopped = threading.Event()
+        self._thread = start_thread(self._run, "vhs-lease")
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        pause = self._interval
+        while not self._stopped.wait(pause):
+            try:
+                self._renew()
+                pause = self._interval
+            except (ConflictError, UsageError) as error:  # The second means a closed repository.
+                warn(f"the lease on {self._name} is no longer renewed: {error}")
+                self.lost.set()
+                return
+            except VhsError as error:
+                warn(f"could not renew the lease on {self._name}, and will try again: {error}")
+                pause = self._interval / _RENEWALS_A_TTL

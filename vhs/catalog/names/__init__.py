@@ -1,0 +1,1 @@
+"""Names: listing, setting, forking and deleting them."""

@@ -1,1 +1,0 @@
-"""A snapshot's stored content: writing and fetching frames, and reading and editing manifests."""

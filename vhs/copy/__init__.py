@@ -1,0 +1,1 @@
+"""Copies of snapshots from one repository to another."""

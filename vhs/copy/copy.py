@@ -1,0 +1,225 @@
+"""`copy`: putting snapshots, with their tags and names, into another repository."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+from vhs.catalog.commit import Commit, PacksLostError
+from vhs.catalog.fence import admit
+from vhs.catalog.markers import marker_keys, newest_first
+from vhs.catalog.refs import Located, find_by_id, located_in, own_root_of, read_through_moves, resolve
+from vhs.catalog.reservation import Reservation
+from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root
+from vhs.context import Context
+from vhs.copy.receipts import Receipts
+from vhs.copy.rekey import Rekeying, find_rekeyed, find_rekeyed_parent, make_same_ids
+from vhs.copy.transfer import Transfer
+from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError
+from vhs.format import layout
+from vhs.format.frames import DEFAULT_LEVEL
+from vhs.format.roots import Root
+from vhs.format.snapshots import SnapshotRecord
+from vhs.packs.chunk_sets import Holdings
+from vhs.packs.writer import PackWriter
+from vhs.results.upkeep import Copied, CopiedSnapshot
+from vhs.runtime.cancellation import see_through
+from vhs.runtime.job import Job, Tasks
+from vhs.runtime.messages import printable
+
+_ATTEMPTS = 8
+_NEWEST_OFFERED = 16
+_ANCESTORS_TRIED = 16
+
+
+def resolve_all(source: Context, refs: Sequence[str]) -> list[Located]:
+    if not refs:
+        raise UsageError("name at least one snapshot to copy")
+    return [resolve(source, ref) for ref in dict.fromkeys(refs)]
+
+
+def copy(
+    source: Context, destination: Context, job: Job, wanted: Sequence[Located], related: Sequence[str] = ()
+) -> Copied:
+    """`related` are the IDs of snapshots in the destination that may share data with the first."""
+    if source.store.identity == destination.store.identity:
+        raise UsageError(f"{printable(source.store.location)} is both the source and the destination")
+    done: dict[str, CopiedSnapshot] = {}
+    previous = related
+    # Parents go first, so that their children find them there.
+    for located in sorted(wanted, key=lambda located: located.snapshot.time_ns):
+        copied = done[located.holder.key] = _Copy(source, destination, job, located, previous).run()
+        previous = [copied.id]
+    return Copied(
+        repository=destination.store.location,
+        items=tuple(done[located.holder.key] for located in wanted),
+        bytes_stored=sum(copied.bytes_stored for copied in done.values()),
+    )
+
+
+class _Copy:
+    """Of one snapshot and, if it was asked for by a name, of that name."""
+
+    def __init__(
+        self, source: Context, destination: Context, job: Job, located: Located, related: Sequence[str]
+    ) -> None:
+        self._source = source
+        self._destination = destination
+        self._job = job
+        self._located = located
+        self._related = related
+        self._same_ids = make_same_ids(source, destination)
+        holder = located.holder
+        self._name = holder.root if holder.key.startswith(layout.NAMES) else None
+        self._own = own_root_of(source, located)
+        self._banned: set[bytes] = set()
+        self._bytes_stored = 0
+
+    def run(self) -> CopiedSnapshot:
+        for attempt in range(_ATTEMPTS):
+            try:
+                return read_through_moves(self._source, self._located, partial(self._attempt, attempt > 0))
+            except PacksLostError as lost:
+                self._banned |= lost.packs
+        raise StoreUnavailableError(
+            "gc deleted data that this copy needed before it could commit; copy again"
+        )
+
+    def _attempt(self, is_retry: bool, located: Located) -> CopiedSnapshot:
+        destination, original = self._destination, located.snapshot
+        control, _ = read_control(destination)
+        self._banned |= control.unusable()
+        name_root = read_root(destination, key_of_name(destination, self._name.name)) if self._name else None
+        there = self._already_there(original)
+        if there and not name_root:
+            return self._outcome(there.snapshot)
+        with Reservation(destination) as reservation, Tasks(self._job) as uploads:
+            offered = [] if there else self._relatives(original, name_root)
+            relied_on = {pack for snapshot in offered for pack in snapshot.packs()}
+            if is_retry:
+                reservation.hold(relied_on)
+            packs = PackWriter(
+                destination, uploads, reservation.writer, DEFAULT_LEVEL, lambda: reservation.hold(relied_on)
+            )
+            receipts = Receipts(destination, self._job, uploads, control)
+
+            def resume(holdings: Holdings, lacking: int) -> None:
+                if found := receipts.offer(self._banned, holdings, lacking):
+                    relied_on.update(found)
+                    reservation.hold(relied_on)
+
+            if there:
+                snapshot = there.snapshot
+            else:
+                kind = Transfer if self._same_ids else Rekeying
+                sender = kind(self._source, destination, self._job, packs, offered)
+                snapshot = sender.run(original, resume, receipts.note)
+            packs.flush()
+            with Commit(destination, reservation.writer, snapshot.packs(), control.epoch) as commit:
+                self._commit(commit, uploads, snapshot, there is None, name_root)
+            self._bytes_stored += packs.bytes_stored
+            receipts.discard(snapshot.packs())
+        return self._outcome(snapshot)
+
+    def _already_there(self, original: SnapshotRecord) -> Located | None:
+        """A damaged one does not count, so copying it again repairs it."""
+        if self._same_ids:
+            found = find_by_id(self._destination, original.id)
+        else:
+            found = find_rekeyed(self._destination, original.id, original.time_ns)
+        return found if found and self._banned.isdisjoint(found.snapshot.packs()) else None
+
+    def _relatives(self, original: SnapshotRecord, name_root: StoredRoot | None) -> list[SnapshotRecord]:
+        """The snapshots in the destination that are likeliest to share data with this one, best first."""
+        destination = self._destination
+        found = [located_in(name_root) if name_root else None]
+        with suppress(DamagedError):
+            found.insert(0, self._nearest_ancestor(original))
+            found += (find_by_id(destination, snapshot_id) for snapshot_id in self._related)
+        found += islice(newest_first(destination, self._job, batch=_NEWEST_OFFERED), _NEWEST_OFFERED)
+        snapshots = {located.snapshot.id: located.snapshot for located in found if located}
+        return [snapshot for snapshot in snapshots.values() if self._banned.isdisjoint(snapshot.packs())]
+
+    def _nearest_ancestor(self, original: SnapshotRecord) -> Located | None:
+        if not self._same_ids:
+            return find_rekeyed_parent(self._source, self._destination, original)
+        ancestor = original.parent
+        for _ in range(_ANCESTORS_TRIED):
+            if ancestor is None:
+                break
+            if found := find_by_id(self._destination, ancestor):
+                return found
+            root = read_root(self._source, layout.snapshot_key(ancestor)).root
+            ancestor = root.snapshot.parent if root.snapshot else root.stub.ancestor if root.stub else None
+        return None
+
+    def _commit(
+        self,
+        commit: Commit,
+        uploads: Tasks,
+        snapshot: SnapshotRecord,
+        is_new: bool,
+        name_root: StoredRoot | None,
+    ) -> None:
+        destination, own_key = self._destination, layout.snapshot_key(snapshot.id)
+        roots = [StoredRoot(key=own_key)] if is_new else []
+        if name_root and name_root.root.snapshot != snapshot:
+            roots.append(name_root)
+        if not roots:
+            return
+        self._job.map(destination.io, commit.declare, roots)
+        # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
+        markers = marker_keys(destination, snapshot, self._own.name) if is_new else []
+        for key in markers:
+            uploads.start(destination.io, partial(destination.store.put, key, []))
+        commit.confirm()
+        uploads.wait()
+
+        def publish() -> None:
+            for root in roots:
+                change = self._fill_own_root if root.key == own_key else partial(self._move_name, snapshot)
+                commit.publish(root.key, snapshot, change)
+                for key in markers if commit.was_fenced else ():
+                    destination.store.put(key, [])
+
+        see_through(publish)
+
+    def _fill_own_root(self, root: Root) -> Root:
+        if root.snapshot:
+            return root
+        own = self._own
+        return root.replace(
+            name=own.name,
+            tags=own.tags,
+            changed_ns=self._located.snapshot.time_ns,
+            lifetime_ns=own.lifetime_ns,
+            stub=None,
+        )
+
+    def _move_name(self, snapshot: SnapshotRecord, root: Root) -> Root:
+        name = self._name
+        assert name
+        if root.snapshot and root.snapshot.id == snapshot.id:
+            return root
+        try:
+            root = admit(root, name.name, None)
+        except ConflictError as refusal:
+            raise ConflictError(f"{refusal}; the snapshot was copied as {snapshot.id}", snapshot.id) from None
+        return root.replace(
+            name=name.name,
+            tags=name.tags,
+            changed_ns=time.time_ns(),
+            lifetime_ns=name.lifetime_ns,
+            keep_last=name.keep_last,
+        )
+
+    def _outcome(self, snapshot: SnapshotRecord) -> CopiedSnapshot:
+        return CopiedSnapshot(
+            id=snapshot.id,
+            source_id=self._located.snapshot.id,
+            name=self._name.name if self._name else None,
+            bytes_stored=self._bytes_stored,
+        )

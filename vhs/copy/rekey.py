@@ -1,0 +1,137 @@
+"""Copying between repositories that make IDs differently: every chunk is hashed again.
+
+The copy is a new snapshot. Its nonce is derived from the original's ID, by which it is known again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from vhs import _core
+from vhs.catalog.refs import Located, find_by_id
+from vhs.catalog.roots import read_root
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format import layout
+from vhs.format.records import Extent, Frame
+from vhs.format.redaction import Ranges
+from vhs.format.snapshots import NONCE_SIZE, SnapshotRecord
+from vhs.manifest.cursor import Manifest
+from vhs.manifest.graph import PageGraph
+from vhs.manifest.writer import ManifestWriter
+from vhs.packs.chunk_mover import ChunkReader, ChunkWriter, Piece
+from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs
+from vhs.packs.fetcher import FrameReader
+from vhs.packs.writer import PackWriter
+from vhs.runtime.job import Job
+
+_DOMAIN = b"vhs copy of "
+
+
+def make_same_ids(a: Context, b: Context) -> bool:
+    return a.protection.digest(b"") == b.protection.digest(b"")
+
+
+def _nonce(destination: Context, original_id: str) -> bytes:
+    return destination.protection.digest(_DOMAIN + bytes.fromhex(original_id))[:NONCE_SIZE]
+
+
+def find_rekeyed(destination: Context, original_id: str, time_ns: int) -> Located | None:
+    """A copy keeps its original's time, so its marker is among the few of that nanosecond."""
+    for marker in destination.store.list(layout.marker_key(None, layout.marker_position(time_ns, ""))):
+        position = layout.position_of_marker(None, marker.key)
+        found = layout.is_marker_position(position) and find_by_id(destination, position.partition("-")[2])
+        if found and found.snapshot.identity.startswith(_nonce(destination, original_id)):
+            return found
+    return None
+
+
+def find_rekeyed_parent(source: Context, destination: Context, snapshot: SnapshotRecord) -> Located | None:
+    if snapshot.parent is None:
+        return None
+    root = read_root(source, layout.snapshot_key(snapshot.parent)).root
+    parent = root.snapshot or root.stub
+    return find_rekeyed(destination, snapshot.parent, parent.time_ns) if parent else None
+
+
+class Rekeying:
+    """As `Transfer`, but it reads all of the snapshot, since only a chunk's bytes give its new ID."""
+
+    def __init__(
+        self,
+        source: Context,
+        destination: Context,
+        job: Job,
+        packs: PackWriter,
+        offered: Iterable[SnapshotRecord],
+    ) -> None:
+        self._source = source
+        self._destination = destination
+        self._job = job
+        self._packs = packs
+        self._holdings = Holdings()
+        self._writer = ManifestWriter(destination, job, packs)
+        graph, seen = PageGraph(FrameReader(destination, job)), set[bytes]()
+        for snapshot in offered:
+            held: Needs = {}
+            with suppress(DamagedError):
+                leaves = Manifest(graph.frames, snapshot.manifest).leaves()
+                for _, _, extents in graph.extents([leaf for leaf in leaves if leaf.content_id not in seen]):
+                    add_needs(held, extents)
+                self._holdings.update(held)
+                self._writer.offer(Manifest(graph.frames, snapshot.manifest))
+                seen.update(leaf.content_id for leaf in leaves)
+
+    def run(
+        self,
+        snapshot: SnapshotRecord,
+        find_more: Callable[[Holdings, int], None] | None = None,
+        on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None = None,
+    ) -> SnapshotRecord:
+        table = Manifest(FrameReader(self._source, self._job), snapshot.manifest).load()
+        needs: Needs = {}
+        for index in range(len(table)):
+            add_needs(needs, (Extent(*extent) for extent in table.extents(index)))
+        if find_more:
+            find_more(self._holdings, sum(frame.stored for frame in needs))
+        new_ids = self._store_chunks(needs, on_frame)
+        rekeyed = _core.Table()
+        for index in range(len(table)):
+            extents = []
+            for offset, length, skip, chunk_length, _, frame, at in table.extents(index):
+                chunk_id = new_ids[frame, at, chunk_length]
+                spot = self._holdings.find(chunk_id, skip, skip + length)
+                assert spot
+                extents.append((offset, length, skip, chunk_length, chunk_id, *spot))
+            rekeyed.append(table.entry(index), extents)
+        parent = find_rekeyed_parent(self._source, self._destination, snapshot)
+        return SnapshotRecord.create(
+            self._destination.protection,
+            self._writer.write(rekeyed),
+            parent.snapshot.id if parent else None,
+            snapshot.time_ns,
+            snapshot.file_name,
+            snapshot.exclusions,
+            nonce=_nonce(self._destination, snapshot.id),
+        )
+
+    def _store_chunks(
+        self, needs: Needs, on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None
+    ) -> dict[tuple[tuple[bytes, int, int, int], int, int], bytes]:
+        """Return each chunk's new ID, by its place and length. A redacted one becomes an ordinary one."""
+        reader = ChunkReader(FrameReader(self._source, self._job, cached=False))
+        writer = ChunkWriter(self._packs, self._holdings, on_frame)
+        total = sum(frame.stored for frame in needs)
+        self._job.phase("copy", "bytes", lambda: (reader.bytes_done, total))
+        new_ids: dict[tuple[tuple[bytes, int, int, int], int, int], bytes] = {}
+        stored: set[bytes] = set()
+        for checked in reader.read(needs, compress=False):
+            for (at, length, _), data, _ in checked.pieces:
+                chunk_id = self._destination.protection.digest(data[:length])
+                new_ids[checked.frame, at, length] = chunk_id
+                if chunk_id not in stored and not self._holdings.find(chunk_id, 0, length):
+                    stored.add(chunk_id)
+                    writer.gather([Piece(Chunk(at, length, chunk_id), data[:length], ((0, length),))])
+        writer.flush()
+        return new_ids

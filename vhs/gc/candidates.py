@@ -1,0 +1,91 @@
+"""Choosing the packs to compact."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Set
+
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format.records import Frame
+from vhs.manifest.occupancy import Occupancy
+from vhs.packs.chunk_mover import ChunkReader
+from vhs.packs.chunk_sets import Needs, is_whole, stored_share, without_duplicates
+from vhs.packs.fetcher import FrameReader, read_index
+from vhs.runtime.job import Job
+
+_MOSTLY_DEAD = 1 / 2
+_TOLERATED = 1 / 20  # The dead share of all packs together.
+_INDEX_BYTES = 128  # About what a pack takes beside its frames,
+_INDEX_SHARE = 1 / 1000  # and what that grows by.
+
+
+def live_data(occupancy: Occupancy) -> Counter[bytes]:
+    """By pack, the stored bytes of the chunks in use. Only the best copy of a chunk counts."""
+    live: Counter[bytes] = Counter()
+    for frame, chunks in without_duplicates(occupancy.needs).items():
+        live[frame.pack] += stored_share(frame, chunks)
+    return live
+
+
+def wasteful(occupancy: Occupancy, sizes: Mapping[bytes, int], chosen: Set[bytes]) -> set[bytes]:
+    """Add to `chosen` each mostly dead pack, and then the deadest until little waste is left."""
+    data, leaving = live_data(occupancy), set(chosen)
+    while True:
+        # Moving data makes the pages that point to it dead as well.
+        live = data + occupancy.page_bytes(leaving)
+        dead = {
+            pack: max(0, size * (1 - _INDEX_SHARE) - _INDEX_BYTES - live[pack]) / max(size, 1)
+            for pack, size in sizes.items()
+            if pack not in leaving
+        }
+        excess = sum(dead[pack] * sizes[pack] for pack in dead) - live.total() * _TOLERATED
+        more = set()
+        for pack in sorted(dead, key=dead.__getitem__, reverse=True):
+            if dead[pack] >= _MOSTLY_DEAD or (excess > 0 and dead[pack] > _TOLERATED):
+                more.add(pack)
+                excess -= dead[pack] * sizes[pack]
+        if not more:
+            return leaving
+        leaving |= more
+
+
+def with_dead_bytes(context: Context, job: Job, occupancy: Occupancy, packs: Iterable[bytes]) -> set[bytes]:
+    """Those of `packs` whose frames hold even one byte that no snapshot uses."""
+    spans: dict[Frame, set[tuple[int, int]]] = defaultdict(set)
+    for ref in occupancy.pages:
+        spans[ref.frame].add((ref.frame_offset, ref.length))
+    sliced: Needs = {}
+    for frame, chunks in occupancy.needs.items():
+        if all(is_whole(chunk, used) for chunk, used in chunks.items()):
+            spans[frame].update((chunk.at, chunk.length) for chunk in chunks)
+        else:
+            sliced[frame] = chunks
+    clean = sliced.keys() | {frame for frame, used in spans.items() if _fill(used, frame.plain)}
+
+    def is_dirty(pack: bytes) -> bool:
+        try:
+            return any(indexed.frame not in clean for indexed in read_index(context, pack))
+        except DamagedError:
+            return True
+
+    packs = list(packs)
+    dirty = {pack for pack, yes in zip(packs, job.map(context.io, is_dirty, packs), strict=True) if yes}
+    # Only a sliced chunk's own bytes show whether it has been redacted down to what is used now.
+    undecided = set(packs) - dirty
+    sliced = {frame: chunks for frame, chunks in sliced.items() if frame.pack in undecided}
+    unreadable: dict[bytes, DamagedError] = {}
+    reader = ChunkReader(FrameReader(context, job, cached=False), redact=True, damaged=unreadable)
+    dirty.update(
+        checked.frame.pack for checked in reader.read(sliced, compress=False) if not checked.unchanged
+    )
+    return dirty | unreadable.keys()
+
+
+def _fill(spans: Iterable[tuple[int, int]], length: int) -> bool:
+    end = 0
+    for start, size in sorted(spans):
+        if start > end:
+            return False
+        end = max(end, start + size)
+    return end == length

@@ -1,0 +1,111 @@
+"""The course of a diff: find out what the two arguments are, and compare them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+
+from vhs.arguments.host_paths import host_path
+from vhs.cache.stats import IdRanges
+from vhs.catalog.refs import Located, check_ref, relocate, resolve
+from vhs.catalog.syntax import short
+from vhs.context import Context
+from vhs.errors import DamagedError, NotFoundError, UsageError
+from vhs.format import paths
+from vhs.format.paths import AnyPath
+from vhs.history.diff.differences import differences
+from vhs.history.diff.disk_side import DiskSide
+from vhs.history.diff.side import Side, StoredSide
+from vhs.manifest.cursor import KeyRange
+from vhs.restore.selection import chosen_paths
+from vhs.results import Page
+from vhs.results.names import Difference
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable, warn
+from vhs.save.sources.origins import open_sources
+from vhs.snapshot.entries import manifest_of
+from vhs.value import Value
+
+
+class DiffOptions(Value):
+    paths: list[bytes]  # As the user gave them.
+    ignore_files: bool
+    content_only: bool
+    idmap: IdRanges
+
+
+def diff(context: Context, job: Job, ref: str, other: AnyPath, options: DiffOptions) -> Page[Difference]:
+    def stored(located: Located) -> Side:
+        return StoredSide(manifest_of(context, job, located), located.snapshot.file_name)
+
+    first = resolve(context, ref)
+    if second := _snapshot_meant_by(context, other):
+        if options.idmap:
+            raise UsageError("--idmap says how IDs are shifted on disk, so it needs a directory to compare")
+        return _compare(
+            context, job, [first, second], lambda now: (stored(now[0]), stored(now[1])), options, None
+        )
+    other = host_path(other)
+    if not os.path.lexists(other):
+        raise NotFoundError(f"there is no name, snapshot or directory '{printable(other)}'")
+    with open_sources(other, None) as sources:
+
+        def sides(now: Sequence[Located]) -> tuple[Side, Side]:
+            return stored(now[0]), DiskSide(
+                context, job, sources, options.idmap, options.ignore_files, now[0]
+            )
+
+        return _compare(context, job, [first], sides, options, os.fsencode(other))
+
+
+def _snapshot_meant_by(context: Context, other: AnyPath) -> Located | None:
+    """Text is a REF if the repository has one that is spelled so. Anything else is a path."""
+    if not isinstance(other, str):
+        return None
+    try:
+        check_ref(other)
+    except UsageError:
+        return None
+    try:
+        found = resolve(context, other)
+    except NotFoundError:
+        return None
+    if os.path.lexists(other):
+        warn(f"{other} is taken as a snapshot; write ./{other} for the path")
+    return found
+
+
+def _compare(
+    context: Context,
+    job: Job,
+    snapshots: Sequence[Located],
+    sides_of: Callable[[Sequence[Located]], tuple[Side, Side]],
+    options: DiffOptions,
+    directory: bytes | None,
+) -> Page[Difference]:
+    while True:
+        try:
+            sides = sides_of(snapshots)
+            found = differences(job, sides, _ranges(sides, options.paths, directory), options.content_only)
+            shown = [item for item in found if not f"{item.path}/".startswith(sides[1].own_paths)]
+            return Page(items=tuple(sorted(shown, key=lambda item: paths.split_path(item.path))))
+        except DamagedError as error:
+            moved = [relocate(context, located) for located in snapshots]
+            if not any(moved):
+                suspects = " or ".join(short(located.snapshot.id) for located in snapshots)
+                raise DamagedError(
+                    f"snapshot {suspects} is damaged: {error}; `vhs verify --read-data` lists all that is hit"
+                ) from error
+            snapshots = [now or before for now, before in zip(moved, snapshots, strict=True)]
+
+
+def _ranges(sides: tuple[Side, Side], given: list[bytes], directory: bytes | None) -> list[KeyRange]:
+    def holds(key: bytes) -> bool:
+        return any(side.find(key) for side in sides)
+
+    ranges: list[KeyRange] = []
+    for names in chosen_paths(given, directory, holds):
+        if not holds(paths.key_of(names)):
+            raise NotFoundError(f"there is no {printable(b'/'.join(names))} on either side")
+        ranges += paths.own_range(paths.key_of(names)), paths.descendants_range(names)
+    return ranges if ranges and not all(side.file_name for side in sides) else [(b"", None)]

@@ -1,0 +1,172 @@
+"""Files on disk as a save would record them, without storing anything or touching the stat cache."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+
+from vhs import _core
+from vhs.arguments.host_paths import names_below, state_folder
+from vhs.cache.stats import CachedTree, IdRanges, StatCache
+from vhs.catalog.refs import Located, find_by_id
+from vhs.context import Context
+from vhs.errors import DamagedError, SourceError
+from vhs.format import paths
+from vhs.format.layout import PACK_ID_SIZE
+from vhs.format.pages import content_id
+from vhs.format.records import Record
+from vhs.history.diff.side import Leaf
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable
+from vhs.save.sources.merged_view import IGNORE_FILE
+from vhs.save.sources.origins import Sources
+from vhs.snapshot.entries import manifest_of
+
+_NO_PACK = bytes(PACK_ID_SIZE)
+
+
+class DiskSide:
+    """It leaves out what `other`, the snapshot that it is compared with, was told to exclude."""
+
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        sources: Sources,
+        idmap: IdRanges,
+        ignore_files: bool,
+        other: Located,
+    ) -> None:
+        self.file_name = sources.file_name
+        self._sources = sources
+        cached = StatCache(context.cache, context.scope, context.protection, sources.origins, idmap).load()
+        known = _entries_of(context, job, cached, other)
+        try:
+            walk = _walk(
+                context, job, sources, CachedTree() if known is None else cached, ignore_files, other
+            )
+            self._table = _survey(context, job, walk, known, idmap)
+        except _core.Failure as failure:
+            code, verb, path = failure.args
+            if code == _core.FAILURE_REFUSED:
+                where = printable(sources.host_path(path))
+                raise SourceError(f"cannot use {where}: {verb}; compare with --no-ignore-files") from None
+            raise self._unreadable(verb, path, code) from None
+        own = [os.fsdecode(path) for path, _ in walk.notes(_core.NODE_OWN)]
+        # A snapshot may hold a state folder that the disk does not.
+        if not self.file_name and (state := names_below(sources.host_path(b""), state_folder())):
+            own.append("/".join(state))
+        self.own_paths = tuple(f"{path}/" for path in own)
+        self._pages: dict[Leaf, tuple[bytes, bytes]] = {}
+        position = (0, 0)
+        while position[0] < len(self._table):
+            content, placement, _, key, offset, _, _, position = self._table.encode_page(position)
+            self._pages[Leaf(key, offset, content_id(0, content, context.protection))] = content, placement
+
+    def leaves(self) -> Sequence[Leaf]:
+        return list(self._pages)
+
+    def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
+        for leaf in leaves:
+            table = _core.Table()
+            table.add_page(*self._pages[leaf], leaf.first_key, leaf.first_offset)
+            yield table
+
+    def find(self, key: bytes) -> Record | None:
+        index = self._table.lower_bound(key)
+        found = index < len(self._table) and self._table.key(index) == key
+        return Record(*self._table.entry(index)) if found else None
+
+    def read(self, record: Record, start: int, length: int) -> bytes:
+        """Nothing is followed, and nothing but a regular file is opened, whatever has been swapped in."""
+        names, file = paths.names_of(record.key), self._sources.origins[0][1]
+        try:
+            with ExitStack() as opened:
+                if not self.file_name:
+                    for name in names:
+                        file = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=file)
+                        opened.callback(os.close, file)
+                    if not stat.S_ISREG(os.fstat(file).st_mode):
+                        return b""
+                    file = os.open(f"/proc/self/fd/{file}", os.O_RDONLY | os.O_NONBLOCK)
+                    opened.callback(os.close, file)
+                return os.pread(file, length, start)
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+        except OSError as error:
+            raise self._unreadable("read", b"/".join(names), error.errno or 0) from error
+
+    def _unreadable(self, verb: str, path: bytes, code: int) -> SourceError:
+        return SourceError(f"cannot {verb} {printable(self._sources.host_path(path))}: {os.strerror(code)}")
+
+
+def _walk(
+    context: Context, job: Job, sources: Sources, cached: CachedTree, ignore_files: bool, other: Located
+) -> _core.Walk:
+    """Walk as the save of `other` did: if its ignore files excluded nothing, those on disk hide nothing."""
+    exclusions = other.snapshot.exclusions
+
+    def run(heeding: bool) -> _core.Walk:
+        walk = _core.Walk(
+            sources.origins,
+            cached.nodes,
+            cached.names,
+            cached.same_ids,
+            context.own_inodes(),
+            exclusions.patterns,
+            skip_ignore_files=not heeding,
+        )
+        job.phase("scan", "entries", lambda: (walk.count(), None))
+        job.repeat(context.cpu, walk.step)
+        return walk
+
+    def were_unheeded(folders: Iterable[bytes]) -> bool:
+        """A save records each ignore file that it heeds."""
+        manifest = manifest_of(context, job, other)
+        files = (manifest.find(paths.key_of([*paths.split_path(path), IGNORE_FILE])) for path in folders)
+        return not exclusions.ignore_files and any(file and stat.S_ISREG(file.mode) for file in files)
+
+    try:
+        walk = run(ignore_files)
+        if not were_unheeded(folder for folder, _ in walk.ignore_files()):
+            return walk
+    except _core.Failure as failure:
+        code, _, path = failure.args
+        if code != _core.FAILURE_REFUSED or not were_unheeded([os.path.dirname(path)]):
+            raise
+    return run(heeding=False)
+
+
+def _survey(
+    context: Context, job: Job, walk: _core.Walk, known: _core.Table | None, idmap: IdRanges
+) -> _core.Table:
+    """Every entry on disk. Only those that the stat cache cannot vouch for are read; `known` has the rest."""
+    edits = _core.Table()
+    capture = _core.Capture(walk, edits, context.protection.hasher, context.protection.gear)
+
+    def hash_some() -> bool:
+        batch = context.batch()
+        more = capture.fill(batch)
+        for index, plain in capture.claim(batch, [], b"", b"", 0):
+            capture.place_frame(index, _NO_PACK, index, len(plain))
+        return more
+
+    job.phase("read", "bytes", lambda: capture.counts()[1:])
+    job.repeat(context.cpu, hash_some)
+    while capture.next_round():
+        job.repeat(context.cpu, hash_some)
+    capture.finish()
+    edits.shift_ids([(host, saved, count) for saved, host, count in idmap])
+    return known.edited(edits, 0, len(edits)) if known is not None and walk.has_cache() else edits
+
+
+def _entries_of(context: Context, job: Job, cached: CachedTree, other: Located) -> _core.Table | None:
+    """What was on disk when the stat cache was written, if a live snapshot can still say."""
+    if cached.content_id == other.snapshot.manifest.content_id:
+        return manifest_of(context, job, other).load()
+    with suppress(DamagedError):
+        if cached.snapshot_id and (located := find_by_id(context, cached.snapshot_id)):
+            return manifest_of(context, job, located).load()
+    return None

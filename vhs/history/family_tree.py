@@ -1,0 +1,67 @@
+"""The family tree of one snapshot, or of all."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from vhs.catalog.lineage import Lineage
+from vhs.catalog.refs import resolve
+from vhs.catalog.root_scan import read_roots
+from vhs.context import Context
+from vhs.format import layout
+from vhs.format.roots import Root
+from vhs.results import Page
+from vhs.results.names import Relative
+from vhs.runtime.job import Job
+
+
+def family_tree(context: Context, job: Job, ref: str | None) -> Page[Relative]:
+    subject = None if ref is None else resolve(context, ref)
+    roots = {
+        seen.key: seen
+        for prefix in layout.ROOT_PREFIXES
+        for seen in read_roots(context, job, prefix, skip_damaged=True)
+    }
+    if subject:
+        roots[subject.holder.key] = subject.holder
+    names: dict[str, list[str]] = defaultdict(list)
+    for seen in roots.values():
+        if seen.root.snapshot and seen.key.startswith(layout.NAMES):
+            names[seen.root.snapshot.id].append(seen.root.name)
+    lineage = Lineage(roots.values())
+    parents = lineage.joined()
+    if subject:
+        parents = _relatives_of(subject.snapshot.id, parents)
+
+    def describe(snapshot_id: str) -> Relative:
+        own = roots[key].root if (key := layout.snapshot_key(snapshot_id)) in roots else Root()
+        return Relative(
+            id=snapshot_id,
+            parent=parents[snapshot_id],
+            name=own.name or None,
+            names=tuple(sorted(names[snapshot_id])),
+            created_ns=lineage.links[snapshot_id].time_ns,
+            tags=own.tags,
+            forgotten=snapshot_id not in lineage.survivors,
+        )
+
+    return Page(items=tuple(map(describe, parents)))
+
+
+def _relatives_of(subject: str, parents: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Its ancestors, siblings and descendants, in the order given, which has parents first."""
+    ancestors = set()
+    node = parents[subject]
+    while node:
+        ancestors.add(node)
+        node = parents[node]
+    descendants = {subject}
+    for node, parent in parents.items():
+        if parent in descendants:
+            descendants.add(node)
+    return {
+        node: parent
+        for node, parent in parents.items()
+        if node in ancestors or node in descendants or (parent and parent == parents[subject])
+    }

@@ -1,0 +1,1 @@
+"""Manifests: the trees of pages that list a snapshot's entries."""

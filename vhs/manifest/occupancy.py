@@ -1,0 +1,108 @@
+"""What some snapshots use of some packs, and moving that out so that they no longer need those packs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Set
+
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format.leaf_placement import Spot
+from vhs.format.pages import PageRef, pack_usage
+from vhs.format.records import Extent, Frame
+from vhs.manifest.graph import PageGraph, Pages
+from vhs.manifest.writer import ManifestWriter
+from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
+from vhs.packs.chunk_sets import Holdings, Needs, add_needs, without_duplicates
+from vhs.packs.fetcher import FrameReader
+from vhs.packs.writer import PackWriter
+from vhs.runtime.job import Job
+
+
+class Occupancy:
+    """For one thread, and not one of the pools. `packs` come best first: that copy of a chunk is kept.
+
+    Damage is noted in `damaged`, by pack, and whatever it hits stays where it is.
+    """
+
+    def __init__(self, context: Context, job: Job, tops: Iterable[PageRef], packs: Iterable[bytes]) -> None:
+        self._context = context
+        self._job = job
+        self._graph = PageGraph(FrameReader(context, job), tolerant=True)
+        self._tops = list(dict.fromkeys(tops))
+        rank = {pack: number for number, pack in enumerate(packs)}
+        self._pages = self._graph.walk(self._tops, lambda ref: _touches(ref, rank.keys()))
+        needs: Needs = {}
+        for _, _, extents in self._graph.extents(self._pages.leaves):
+            add_needs(needs, (extent for extent in extents if extent.frame[0] in rank))
+        self.needs = {frame: needs[frame] for frame in sorted(needs, key=lambda f: (rank[f.pack], f))}
+        self.pages = [ref for refs in self._pages for ref in refs if ref.frame.pack in rank]
+        self.damaged = {ref.frame.pack: error for ref, error in self._graph.unreadable.items()}
+
+    def stuck_packs(self) -> set[bytes]:
+        """Those of the snapshots that cannot be given a new placement, because a page is unreadable."""
+        unreadable = self._graph.unreadable.keys()
+        stuck: set[bytes] = set()
+        surveyed = {ref for refs in self._pages for ref in refs}
+        for top in self._tops if unreadable else ():
+            reached = self._graph.walk([top], surveyed.__contains__)
+            if not all(map(unreadable.isdisjoint, reached)):
+                stuck.update(pack_usage([top]))
+        return stuck
+
+    def page_bytes(self, leaving: Set[bytes] = frozenset()) -> Counter[bytes]:
+        """By pack, the stored bytes of the pages that would still be used if the packs `leaving` went."""
+        used: Counter[bytes] = Counter()
+        staying = {
+            (ref.frame, ref.frame_offset, ref.length) for ref in self.pages if not _touches(ref, leaving)
+        }
+        for frame, _, length in staying:
+            used[frame.pack] += -(-length * frame.stored // frame.plain)
+        return used
+
+    def packs_with_pages_over(self, leaving: Set[bytes]) -> set[bytes]:
+        """The packs that hold a page which has to be rewritten if the packs `leaving` go."""
+        return {ref.frame.pack for ref in self.pages if _touches(ref, leaving)}
+
+    def evacuate(
+        self, leaving: Set[bytes], packs: PackWriter, redact: bool = False
+    ) -> dict[PageRef, PageRef]:
+        """Return what each page that had to change has become. No pack in `leaving` may be stuck."""
+        source = FrameReader(self._context, self._job, cached=False)
+        moving = {frame: chunks for frame, chunks in self.needs.items() if frame.pack in leaving}
+        holdings = self._copies_that_stay(source, moving)
+        moving = without_duplicates(holdings.lacking(moving))
+        reader, writer = ChunkReader(source, redact, self.damaged), ChunkWriter(packs, holdings)
+        total = sum(frame.stored for frame in moving)
+        self._job.phase("compact", "bytes", lambda: (reader.bytes_done, total))
+        for checked in reader.read(moving):
+            writer.add(checked)
+        writer.flush()
+
+        def locate(extent: Extent) -> Spot:
+            moved = holdings.locate(extent) if extent.frame[0] in leaving else None
+            return moved or (Frame(*extent.frame), extent.frame_offset)
+
+        stale = Pages(*([ref for ref in refs if _touches(ref, leaving)] for refs in self._pages))
+        pages = ManifestWriter(self._context, self._job, packs)
+        return self._graph.rewrite(stale, locate, lambda ref: ref, pages)
+
+    def _copies_that_stay(self, source: FrameReader, moving: Needs) -> Holdings:
+        """Each is read and checked, since it is about to become the only copy."""
+        wanted = {chunk.id for chunks in moving.values() for chunk in chunks}
+        copies = {
+            frame: {chunk: ranges for chunk, ranges in chunks.items() if chunk.id in wanted}
+            for frame, chunks in self.needs.items()
+            if frame not in moving
+        }
+        copies = without_duplicates(copies)
+        bad: dict[bytes, DamagedError] = {}
+        holdings = Holdings()
+        for checked in ChunkReader(source, damaged=bad).read(copies, compress=False):
+            holdings.update({checked.frame: copies[checked.frame]})
+        self.damaged |= bad
+        return holdings
+
+
+def _touches(ref: PageRef, packs: Set[bytes]) -> bool:
+    return not packs.isdisjoint(pack_usage([ref]))

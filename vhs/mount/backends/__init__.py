@@ -1,0 +1,1 @@
+"""The ways to put a snapshot on a directory."""

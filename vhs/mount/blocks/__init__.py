@@ -1,0 +1,1 @@
+"""The blocks that have been written to a mounted image."""

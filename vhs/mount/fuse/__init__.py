@@ -1,0 +1,1 @@
+"""The FUSE binding, which knows nothing of snapshots."""

@@ -1,0 +1,1 @@
+"""The overlayfs upper layer of a writable tree."""

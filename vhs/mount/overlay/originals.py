@@ -1,0 +1,139 @@
+"""The entries that a writable tree has copied up, and keeping the names of a hard link together."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from vhs import _core
+from vhs.catalog.refs import Located, read_through_moves
+from vhs.context import Context
+from vhs.format.paths import names_of
+from vhs.mount import system
+from vhs.mount.overlay import upper
+from vhs.mount.state.folder import MountState
+from vhs.mount.views.nodes import LINKED, number_of
+from vhs.runtime.job import Job
+from vhs.save.sources.stored_tree import Held, StoredTree, below
+from vhs.snapshot.entries import manifest_of
+
+# Gives each key of some nodes of the mounted snapshot, with the node's number. It reads the whole manifest.
+FindNodes = Callable[[Collection[int]], Iterable[tuple[int, bytes]]]
+
+_NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
+
+
+def find_nodes(
+    context: Context, job: Job, located: Located, numbers: Collection[int]
+) -> list[tuple[int, bytes]]:
+    def read(now: Located) -> list[tuple[int, bytes]]:
+        table = manifest_of(context, job, now).load()
+        others = [(number, table.key(number - 1)) for number in numbers if 0 < number <= len(table)]
+        return [link for link in _links_in(table) if link[0] in numbers] + others
+
+    return read_through_moves(context, located, read)
+
+
+def _links_in(table: _core.Table) -> list[tuple[int, bytes]]:
+    return [(number_of(table, place), table.key(place)) for place in _core.linked_entries(table)]
+
+
+class Originals:
+    """Finds the entry that a copy was made from, by its handle, which unlike a path no rename changes."""
+
+    def __init__(self, lower: StoredTree) -> None:
+        self._lower = lower
+        self._links: dict[int, bytes] | None = None
+
+    def __call__(self, handle: bytes, likely: bytes | None) -> Held | None:
+        """Unless a hard link has the `likely` key, finding it takes a look at every page."""
+        if len(handle) < _NODE_IN_HANDLE.stop:
+            return None
+        if not (number := _node_in(handle)) & LINKED:
+            return self._lower.at(number - 1)
+        found = None if likely is None else self._lower.find(likely)
+        if found and number_of(*found.data) == number:
+            return found
+        if self._links is None:
+            self._links = dict(link for table in self._lower.tables(below(b"")) for link in _links_in(table))
+        return self._lower.find(self._links[number]) if number in self._links else None
+
+
+@contextmanager
+def originals_cached(state: MountState, lower: str, find: FindNodes) -> Iterator[None]:
+    """Mount the overlay within this. It ties a hard link's names together through the file's original.
+
+    A new daemon knows a hard link only once it has been looked up. And overlayfs deletes a copy that has no
+    name yet if it cannot open the original, whatever the cause, so those are held open.
+    """
+    copies = _by_node(upper.copied_links(state))
+    for path, status in upper.statuses(state.upper):
+        linked = status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
+        if linked and (origin := upper.mark(path, "origin")):
+            copies[_node_in(origin)] = path
+    with ExitStack() as stack:
+        for number, key in dict(find(copies) if copies else ()).items():
+            with (
+                system.within_reach(b"/".join([os.fsencode(lower), *names_of(key)])) as original,
+                system.within_reach(copies[number]) as copy,
+            ):
+                os.lstat(original)
+                if os.lstat(copy).st_nlink == 1:
+                    stack.callback(os.close, os.open(original, os.O_PATH | os.O_NOFOLLOW))
+        yield
+
+
+def link_up(state: MountState, find: FindNodes) -> None:
+    """Bring every name of a changed hard link into the upper layer, so that it alone says what has changed.
+
+    Overlayfs shows a change under all of a file's names, but only adds those that were themselves used.
+    """
+    numbers = _by_node(upper.partly_copied_links(state))
+    if not numbers:
+        return
+    merged = os.fsencode(state.directory)
+    device = os.stat(merged).st_dev
+    shown_at = _where_lower_folders_show(os.fsencode(state.upper))
+    for number, key in find(numbers):
+        names = names_of(key)
+        for depth in range(len(names)):
+            if (folder := shown_at.get(tuple(names[:depth]))) is not None:
+                path = b"/".join([merged, *folder, *names[depth:]])
+                with suppress(FileNotFoundError, NotADirectoryError), system.within_reach(path) as near:
+                    status = os.lstat(near)
+                    if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
+                        system.touch_access_time(near)
+
+
+def _by_node(copies: Iterable[bytes]) -> dict[int, bytes]:
+    return {_node_in(bytes.fromhex(os.path.basename(copy).decode())): copy for copy in copies}
+
+
+def _node_in(handle: bytes) -> int:
+    high, low = memoryview(handle[_NODE_IN_HANDLE]).cast("I")
+    return high << 32 | low
+
+
+def _where_lower_folders_show(top: bytes) -> dict[tuple[bytes, ...], tuple[bytes, ...]]:
+    """The path in the mount of the top directory and of each one that was renamed, by its lower path."""
+    shown_at: dict[tuple[bytes, ...], tuple[bytes, ...]] = {(): ()}
+    ahead: list[tuple[tuple[bytes, ...], tuple[bytes, ...]]] = [((), ())]
+    while ahead:
+        shown, lower = ahead.pop()
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            system.within_reach(b"/".join([top, *shown])) as near,
+            os.scandir(near) as entries,
+        ):
+            for entry in (entry for entry in entries if entry.is_dir(follow_symlinks=False)):
+                redirect = upper.mark(entry.path, "redirect")
+                if redirect and redirect.startswith(b"/"):
+                    origin = tuple(redirect.split(b"/")[1:])
+                else:
+                    origin = (*lower, redirect or entry.name)
+                if redirect:
+                    shown_at[origin] = (*shown, entry.name)
+                ahead.append(((*shown, entry.name), origin))
+    return shown_at

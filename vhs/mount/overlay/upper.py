@@ -1,0 +1,190 @@
+"""The upper layer of a writable tree: making it, reading its marks, and telling whether it has changed."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+
+from xxhash import xxh3_128, xxh3_128_intdigest
+
+from vhs import _core
+from vhs.mount import system
+from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import MountRecord
+
+_COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which files are stamped with.
+_TICK_NS = 10**7
+_HARMLESS_SIGNAL = 23  # SIGURG, for when somebody's open breaks a lease.
+_FLUSHED_SINGLY = 1000
+_TMPFS = 0x01021994
+_HASHED_BLOCK = 64 << 10
+_PASSING_MARKS = {f"trusted.overlay.{name}" for name in ("impure", "origin", "uuid")}
+
+
+def create(state: MountState, lower: str) -> None:
+    """An overlay's top directory has the upper layer's attributes, so that takes the snapshot's."""
+    draft = f"{state.upper}.new"
+    os.mkdir(draft)
+    os.mkdir(state.work)
+    top = os.stat(lower)
+    for inherited in ("system.posix_acl_access", "system.posix_acl_default"):
+        with suppress(OSError):
+            os.removexattr(draft, inherited)
+    os.chown(draft, top.st_uid, top.st_gid)
+    for name in os.listxattr(lower):
+        try:
+            os.setxattr(draft, name, os.getxattr(lower, name))
+        except OSError as error:
+            if error.errno != errno.EOPNOTSUPP:  # As for macOS's, which a save takes from the snapshot.
+                raise
+    os.chmod(draft, stat.S_IMODE(top.st_mode))
+    os.utime(draft, ns=(top.st_atime_ns, top.st_mtime_ns))
+    os.rename(draft, state.upper)
+
+
+def statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
+    """Yield the path and status of every entry."""
+    folders = [os.fsencode(upper)]
+    yield folders[0], os.lstat(upper)
+    while folders:
+        with system.within_reach(folder := folders.pop()) as near, os.scandir(near) as entries:
+            for entry in entries:
+                path, status = b"%b/%b" % (folder, entry.name), entry.stat(follow_symlinks=False)
+                yield path, status
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
+
+
+def survey(state: MountState, record: MountRecord, earlier: str | None = None) -> str | None:
+    """Give a digest of all entries, then the newest file's ctime; or None if the layer would not hold still.
+
+    Given an `earlier` one, it also makes sure that any write from now on will change the result.
+    """
+    digest = newest = 0
+    since = int(earlier.partition("-")[2]) if earlier else 0
+    recent = []
+    # tmpfs moves no time for a write through a mapping. The surveys of vhs 1.0 must still match.
+    with_data = record.version > 1 and _is_on_tmpfs(state.upper)
+    try:
+        copies = ((copy, os.lstat(copy)) for copy in partly_copied_links(state))
+        for path, status in chain(statuses(state.upper), copies):
+            digest += xxh3_128_intdigest(repr(_signs_of_change(path, status)).encode())
+            if with_data and stat.S_ISREG(status.st_mode):
+                digest += _digest_of_data(path, status)
+            if not stat.S_ISDIR(status.st_mode):
+                newest = max(newest, status.st_ctime_ns)
+            if status.st_ctime_ns > since and stat.S_ISREG(status.st_mode):
+                recent.append(path)
+        if earlier is not None:
+            _flush_mappings(os.fsencode(state.upper), recent)
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENODATA, errno.ENXIO):
+            raise
+        return None
+    while earlier is not None and 0 <= newest - time.clock_gettime_ns(_COARSE_CLOCK) < 2 * _TICK_NS:
+        time.sleep(0.001)
+    return f"{digest:x}-{newest}"
+
+
+def _signs_of_change(path: bytes, status: os.stat_result) -> tuple[object, ...]:
+    if not stat.S_ISDIR(status.st_mode):
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    # Not the ctime: overlayfs changes its marks on a directory that is merely listed or mounted.
+    with system.within_reach(path) as near:
+        try:
+            names = set(os.listxattr(near, follow_symlinks=False)) - _PASSING_MARKS
+        except OSError as error:
+            if error.errno != errno.E2BIG:
+                raise
+            return path, status.st_ctime_ns  # More xattrs than Linux can list. A save can still exclude it.
+        xattrs = sorted((name, os.getxattr(near, name, follow_symlinks=False)) for name in names)
+    return path, status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, xattrs
+
+
+@contextmanager
+def _opened(path: bytes) -> Iterator[int]:
+    """Open what a sandbox may have swapped for a symlink or a FIFO."""
+    with system.within_reach(path) as near:
+        file = os.open(near, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        yield file
+    finally:
+        os.close(file)
+
+
+def _is_on_tmpfs(upper: str) -> bool:
+    with _opened(os.fsencode(upper)) as top:
+        return _core.file_system_type(top) == _TMPFS
+
+
+def _digest_of_data(path: bytes, status: os.stat_result) -> int:
+    """Hash the blocks that are not all zeros, since merely reading a mapping fills its holes."""
+    hasher, done = xxh3_128(b"%d" % status.st_ino), 0
+    with _opened(path) as file:
+        if not os.path.samestat(status, os.fstat(file)):
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+        bounds = memoryview(_core.data_ranges(file)).cast("Q")
+        for start, stop in zip(bounds[::2], bounds[1::2], strict=True):
+            for offset in range(max(done, start - start % _HASHED_BLOCK), stop, _HASHED_BLOCK):
+                block, done = os.pread(file, _HASHED_BLOCK, offset), offset + _HASHED_BLOCK
+                if block != bytes(len(block)):
+                    hasher.update(b"%d %b" % (offset, block))
+    return hasher.intdigest()
+
+
+def _flush_mappings(upper: bytes, paths: list[bytes]) -> None:
+    """A write through a shared mapping moves the ctime only if the page was clean."""
+    for path in paths if len(paths) <= _FLUSHED_SINGLY else [upper]:
+        with _opened(path) as file:
+            if path == upper:
+                _core.sync_file_system(file)
+            elif _may_have_writer(file) and stat.S_ISREG(os.fstat(file).st_mode):
+                os.fdatasync(file)
+
+
+def _may_have_writer(file: int) -> bool:
+    try:
+        fcntl.fcntl(file, fcntl.F_SETSIG, _HARMLESS_SIGNAL)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError:
+        return True
+    return False
+
+
+def mark(path: bytes, name: str) -> bytes | None:
+    """Read one of overlayfs's own xattrs."""
+    try:
+        with system.within_reach(path) as near:
+            return os.getxattr(near, f"trusted.overlay.{name}", follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.ENOENT, errno.ENOTDIR, errno.EOPNOTSUPP):
+            raise
+        return None
+
+
+def copied_links(state: MountState) -> list[bytes]:
+    """List overlayfs's index, which has the copy of each changed hard link under its original's handle."""
+    index = os.fsencode(f"{state.work}/index")
+    names = os.listdir(index) if system.status_of(index) else ()
+    return [b"%b/%b" % (index, name) for name in names if not name.startswith(b"#")]  # Those are temporary.
+
+
+def partly_copied_links(state: MountState) -> list[bytes]:
+    """List the copies that show under a name which the upper layer lacks."""
+    # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
+    return [copy for copy in copied_links(state) if mark(copy, "nlink") != b"U-1"]
+
+
+def was_written(path: bytes) -> bool:
+    """Say whether a path in the upper layer has an entry, and not just the whiteout of a deleted one."""
+    with suppress(FileNotFoundError, NotADirectoryError), system.within_reach(path) as near:
+        status = os.lstat(near)
+        return not stat.S_ISCHR(status.st_mode) or bool(status.st_rdev)
+    return False

@@ -1,0 +1,256 @@
+"""Mounting, and finding again what an earlier mount of the same directory left unsaved."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from vhs.arguments.host_paths import state_folder
+from vhs.catalog import pins
+from vhs.catalog.refs import Located, read_through_moves, resolve
+from vhs.catalog.roots import key_of_name, recent_control
+from vhs.catalog.syntax import looks_like_id, short
+from vhs.context import Context
+from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, VhsError
+from vhs.format import layout
+from vhs.format.control import Control
+from vhs.format.records import Record
+from vhs.mount import system
+from vhs.mount.backends import images, trees
+from vhs.mount.blocks.written_blocks import WrittenBlocks
+from vhs.mount.daemon.launch import Launch, Orders
+from vhs.mount.overlay import originals
+from vhs.mount.state import reserve
+from vhs.mount.state.folder import MountState, locked_folder
+from vhs.mount.state.places import folders_at, mounts_folder, new_folder
+from vhs.mount.state.record import VERSION, MountRecord, is_of
+from vhs.mount.unmount import (
+    Reopen,
+    await_end,
+    describe,
+    has_unsaved,
+    is_served,
+    release,
+    warn_of_excluded,
+)
+from vhs.results.mounts import Mount
+from vhs.runtime.job import Job
+from vhs.runtime.messages import note, printable
+from vhs.snapshot.entries import manifest_of
+from vhs.value import Value
+
+_EXIT_SECONDS = 2.0
+
+
+class MountOptions(Value):
+    ref: str
+    directory: str  # A real path.
+    writable: bool
+    allow_other: bool
+    pin: bool
+
+
+class Mounting:
+    """One call of `mount`."""
+
+    def __init__(
+        self, context: Context, job: Job, options: MountOptions, launch: Launch, reopen: Reopen
+    ) -> None:
+        self._context = context
+        self._job = job
+        self._options = options
+        self._launch = launch
+        self._reopen = reopen
+        self._where = printable(options.directory)
+        self._name = "" if looks_like_id(options.ref) else options.ref
+
+    def run(self) -> Mount:
+        self._refuse_own_folders()
+        try:
+            mounted = self._run()
+        except OSError as error:
+            named = error.filename not in (None, self._options.directory)
+            about = f" ({printable(error.filename)})" if named else ""
+            raise TargetError(f"cannot mount on {self._where}: {error.strerror}{about}") from error
+        if mounted.writable:
+            reserve.build()
+        return mounted
+
+    def _run(self) -> Mount:
+        """Deal with each earlier mount of the directory, and make a new one when none is left."""
+        directory, check = self._options.directory, self._job.check
+        passed: set[str] = set()
+        while True:
+            with ExitStack() as stack:
+                # Of two calls for one directory, the second finds the first's folder, and waits for its lock.
+                with locked_folder(mounts_folder(), check, create=True):
+                    folder = next((known for known in folders_at(directory) if known not in passed), None)
+                    state = MountState(directory, folder or new_folder(directory))
+                    if not folder:
+                        stack.enter_context(state.locked(check, create=True))
+                if not folder:
+                    return self._mount_anew(state)
+                passed.add(folder)
+                if stack.enter_context(state.locked(check)) and (earlier := self._clear_away(state)):
+                    return self._recover(state, earlier)
+
+    def _refuse_own_folders(self) -> None:
+        for folder in (state_folder(), *self._context.own_folders()):
+            if f"{os.path.realpath(folder)}/".startswith(os.path.join(self._options.directory, "")):
+                raise UsageError(f"a mount on {self._where} would hide {printable(folder)}, which vhs needs")
+
+    def _clear_away(self, state: MountState) -> MountRecord | None:
+        """Take down a mount that has lost its daemon or its place. Return its record, to recover it."""
+        earlier = state.read()
+        if earlier is None:
+            state.remove()
+            return None
+        if state.is_mounted():
+            if is_served(state, earlier):
+                raise TargetError(f"{self._where} is a vhs mount already; run `vhs unmount` on it first")
+            if not state.is_visible():
+                raise TargetError(f"something else is mounted over {self._where}; unmount that first")
+            # A dead FUSE mount is of no use to anyone, but an overlay still takes writes.
+            system.unmount(state.directory, even_if_busy=earlier.kind != "tree")
+        if not await_end(state, earlier, _EXIT_SECONDS if earlier.writable or not earlier.pid else 0):
+            if earlier.writable:
+                raise TargetError(f"the last mount on {self._where} is still in use; stop what uses it")
+            return None  # It lives on elsewhere, with its pin, and its daemon will release it.
+        if has_unsaved(state, earlier) or (earlier.excluded and self._is_meant(earlier, earlier.saved)):
+            return earlier
+        release(state, earlier, self._reopen)
+        warn_of_excluded(earlier)
+        return None
+
+    def _mount_anew(self, state: MountState) -> Mount:
+        context, options = self._context, self._options
+        record, made = None, False
+        try:
+            control = recent_control(context) if options.pin else None
+            located = resolve(context, options.ref)
+            files = read_through_moves(context, located, self._images_in) if options.writable else {}
+            made = self._make_directory()
+            for number, file in files.items():
+                WrittenBlocks.create(state.image(number), file)
+            record = self._new_record(located, list(files))
+            state.write(record)  # Before the pin, so that a crash never leaves one that nobody knows of.
+            return describe(state, self._attach(state, record, located, control))
+        except BaseException:
+            with suppress(VhsError, OSError):
+                if state.is_visible():
+                    system.unmount(state.directory, even_if_busy=True)
+                if record:
+                    release(state, record, self._reopen)
+                else:
+                    state.remove()
+                if made:
+                    os.rmdir(state.directory)
+            raise
+
+    def _new_record(self, located: Located, image_numbers: list[int]) -> MountRecord:
+        context, options, snapshot = self._context, self._options, located.snapshot
+        file_name = os.fsdecode(snapshot.file_name)
+        return MountRecord(
+            directory=options.directory,
+            kind="images" if image_numbers else "tree" if options.writable else "read-only",
+            repository=context.store.location,
+            scope=context.scope,
+            snapshot=snapshot.id,
+            version=VERSION,
+            namespace=system.mount_namespace(),
+            pin=pins.new_pin_id() if options.pin else None,
+            unused=options.writable and not image_numbers,
+            names={self._name: snapshot.id} if self._name else None,
+            images=image_numbers,
+            only_image=os.path.join(options.directory, file_name) if file_name else None,
+        )
+
+    def _images_in(self, located: Located) -> dict[int, Record]:
+        return images.images_in(manifest_of(self._context, self._job, located))
+
+    def _recover(self, state: MountState, record: MountRecord) -> Mount:
+        context, options = self._context, self._options
+        if not self._is_meant(record, record.snapshot, record.saved):
+            raise ConflictError(
+                f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
+                f"{short(record.snapshot)} {self._where} --writable --repo {printable(record.repository)}`, "
+                "or drop them with `vhs unmount --discard`"
+            )
+        control = recent_control(context) if options.pin else None
+        located = pins.pinned(context, record.pin) if record.pin else None
+        if located:
+            control = None
+        else:
+            located = resolve(context, record.snapshot)
+            record = record.replace(pin=pins.new_pin_id() if options.pin else None)
+        namespace = system.mount_namespace()
+        if record.kind == "tree" and (record.version, record.namespace) != (VERSION, namespace):
+            trees.release_lower(state, record)
+        reserve.release()
+        try:
+            state.write(record := record.replace(recovered=True, version=VERSION, namespace=namespace))
+            self._make_directory()
+            mounted = describe(state, self._attach(state, record, located, control))
+        except BaseException:
+            reserve.build()
+            raise
+        note(f"found the unsaved writes of an earlier mount on {self._where}")
+        return mounted.replace(recovered=True)
+
+    def _is_meant(self, record: MountRecord, *snapshots: str | None) -> bool:
+        """Say whether the call is for a writable mount of one of a record's snapshots."""
+        if not (self._options.writable and is_of(self._context, record)):
+            return False
+        wanted = self._options.ref
+        if self._name:
+            try:
+                wanted = resolve(self._context, wanted).snapshot.id
+            except NotFoundError:
+                return False
+        return any(known and known.startswith(wanted) for known in snapshots)
+
+    def _make_directory(self) -> bool:
+        """Say whether it had to be made."""
+        try:
+            with os.scandir(self._options.directory) as entries:
+                if next(entries, None):
+                    raise TargetError(f"{self._where} is not empty; mount on an empty or a new directory")
+        except FileNotFoundError:
+            os.makedirs(self._options.directory)
+            return True
+        return False
+
+    def _attach(
+        self, state: MountState, record: MountRecord, located: Located, stamp: Control | None
+    ) -> MountRecord:
+        """Pin, serve and mount. With a `stamp`, the pin has yet to be made."""
+        if record.pin and stamp is not None:
+            located = pins.pin(
+                self._context, record.pin, located, stamp, record.directory, record.names or ()
+            )
+
+        def serve(state: MountState, served: MountRecord) -> int:
+            return self._launch.serve(self._orders(state, served, located), self._job.check)
+
+        if record.kind == "tree":
+            find = partial(originals.find_nodes, self._context, self._job, located)
+            return trees.attach(state, record, serve, find, self._job.check)
+        state.write(record := record.replace(pid=serve(state, record)))
+        return record
+
+    def _orders(self, state: MountState, record: MountRecord, located: Located) -> Orders:
+        options, snapshot = self._options, located.snapshot
+        names = [key_of_name(self._context, self._name)] if self._name else []
+        return Orders(
+            directory=state.directory,
+            folder=state.folder,
+            kind=record.kind,
+            holder=located.holder.key,
+            identity=snapshot.identity,
+            placement=snapshot.placement(),
+            resumed_from=[*names, layout.snapshot_key(snapshot.id)],
+            may_write_to_store=options.pin,
+            allow_other=options.allow_other and record.kind != "lower",
+            images=record.images or [],
+        )

@@ -1,0 +1,1 @@
+"""The state folder: what this host keeps of each mount."""

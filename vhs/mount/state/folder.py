@@ -1,0 +1,150 @@
+"""One mount's folder on this host: its record, its locks, its daemon's log and whatever was written to it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from vhs.errors import DamagedError
+from vhs.mount import system
+from vhs.mount.state.places import SOURCE_PREFIX, folders_at
+from vhs.mount.state.record import MountRecord, read_record, remove_record, write_record
+from vhs.runtime.messages import printable
+
+_POLL_SECONDS = 0.002
+
+
+class MountState:
+    """Hold `locked` around any change. A tree's lock is taken before its lower's."""
+
+    def __init__(self, directory: str, folder: str) -> None:
+        self.directory = directory
+        self.folder = folder
+        self.source = SOURCE_PREFIX + os.path.basename(folder)
+        self.upper = f"{self.folder}/upper"
+        self.work = f"{self.folder}/work"
+        self.log = f"{self.folder}/log"
+        self._daemon = f"{self.folder}/daemon.lock"
+
+    def image(self, number: int) -> str:
+        return f"{self.folder}/image-{number}"
+
+    @contextmanager
+    def locked(self, check: Callable[[], None], create: bool = False) -> Iterator[bool]:
+        """Lock the folder, and yield whether it exists: whoever held the lock before may have removed it."""
+        with locked_folder(self.folder, check, create) as exists:
+            yield exists
+
+    def read(self) -> MountRecord | None:
+        try:
+            return read_record(self.folder)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DamagedError(
+                f"the record of the mount on {printable(self.directory)} is damaged; copy any writes out of "
+                f"{printable(self.folder)}, then run `vhs unmount --discard`"
+            ) from error
+
+    def write(self, record: MountRecord) -> None:
+        write_record(self.folder, record)
+
+    def remove(self) -> None:
+        """Delete the folder, the record first, so that what a kill leaves is never taken for a mount."""
+        import subprocess
+
+        remove_record(self.folder)
+        # Unlike `shutil.rmtree`, this manages any depth.
+        subprocess.run(["rm", "-rf", "--", self.folder], check=False, stderr=subprocess.DEVNULL)
+
+    def is_mounted(self) -> bool:
+        return self.source in system.sources_at(self.directory)
+
+    def is_visible(self) -> bool:
+        """Say whether it is mounted, with nothing over it."""
+        return system.sources_at(self.directory)[-1:] == [self.source]
+
+    def claim_for_daemon(self) -> int:
+        """Return a descriptor. For as long as that is open, the mount has a daemon."""
+        fcntl.flock(claim := os.open(self._daemon, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+        return claim
+
+    def forget_daemon(self) -> None:
+        """Let a new one start, though the last still serves whoever kept its mount open."""
+        remove_record(self.folder)
+        with suppress(FileNotFoundError):
+            os.unlink(self._daemon)
+
+    def has_daemon(self) -> bool:
+        try:
+            file = os.open(self._daemon, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            return not _try_lock(file, fcntl.LOCK_SH)
+        finally:
+            _unlock_and_close(file)
+
+    def await_daemon_exit(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self.has_daemon():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
+
+def state_at(directory: str) -> MountState | None:
+    """Find the mount that a real path stands for now.
+
+    A directory has several only if earlier ones live on elsewhere, as in a container.
+    """
+    states = [MountState(directory, folder) for folder in folders_at(directory)]
+    if len(states) > 1:
+        states.sort(key=lambda state: (not state.is_visible(), not _may_hold_writes(state)))
+    return states[0] if states else None
+
+
+def _may_hold_writes(state: MountState) -> bool:
+    try:
+        return bool((record := state.read()) and record.writable)
+    except DamagedError:
+        return True
+
+
+@contextmanager
+def locked_folder(folder: str, check: Callable[[], None], create: bool) -> Iterator[bool]:
+    """Lock a folder itself, which takes no room on its disk. `check` may raise while another has the lock."""
+    while True:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except FileNotFoundError:
+            if not create:
+                break
+            os.makedirs(folder, 0o700, exist_ok=True)
+            continue
+        try:
+            while not _try_lock(descriptor, fcntl.LOCK_EX):
+                check()
+                time.sleep(_POLL_SECONDS)
+            if (now := system.status_of(folder)) and os.path.samestat(now, os.fstat(descriptor)):
+                yield True
+                return
+        finally:
+            _unlock_and_close(descriptor)
+    yield False
+
+
+def _try_lock(file: int, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _unlock_and_close(file: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_UN)  # A forked child may share the descriptor.
+    os.close(file)

@@ -1,0 +1,102 @@
+"""Where this host keeps what it knows of its mounts. Every save asks, so this is kept light.
+
+A mount's folder is named by a hash of its directory and then an ID of its own, so that a later mount of the
+same directory never has the same folder. Those of vhs 1.0, and of lower layers, have the hash alone.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from xxhash import xxh3_128_hexdigest
+
+from vhs.arguments.host_paths import state_folder
+from vhs.errors import SourceError
+from vhs.runtime.messages import printable
+
+SOURCE_PREFIX = "vhs:"  # The mount table shows this, and then the name of the mount's folder.
+
+
+def mounts_folder() -> str:
+    return f"{state_folder()}/mounts"
+
+
+def folder_stem(directory: str) -> str:
+    """Give what the folders of all mounts on a real path start with."""
+    return f"{mounts_folder()}/{xxh3_128_hexdigest(os.fsencode(directory))}"
+
+
+def new_folder(directory: str) -> str:
+    return f"{folder_stem(directory)}-{os.urandom(8).hex()}"
+
+
+def folders_at(directory: str) -> list[str]:
+    """List the folders of the unreleased mounts that were made on a real path, or have moved to it."""
+    parent, stem = os.path.split(folder_stem(directory))
+    try:
+        names = os.listdir(parent)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
+    found = [name for name in names if name.startswith(stem)]
+    if len(found) < len(names) and _may_be_mounted(directory):
+        found += _moved_to(directory, set(names) - set(found))
+    return [f"{parent}/{name}" for name in found]
+
+
+def _may_be_mounted(directory: str) -> bool:
+    """Spare most paths a look at the mount table. FUSE and overlayfs have devices of the major number 0."""
+    try:
+        device = os.lstat(directory).st_dev
+        return os.major(device) == 0 and device != os.lstat(os.path.dirname(directory)).st_dev
+    except OSError as error:
+        return error.errno == errno.ENOTCONN
+
+
+def _moved_to(directory: str, names: set[str]) -> list[str]:
+    """Find the mounts on a path that have left their own, as when a directory above them is renamed."""
+    from vhs.mount import system
+
+    return [
+        name
+        for source in system.sources_at(directory)
+        if (name := source.removeprefix(SOURCE_PREFIX)) in names
+        and directory in (places := system.places_of(source))
+        and not any(f"{mounts_folder()}/{name}".startswith(folder_stem(place)) for place in places)
+    ]
+
+
+def mounts_around(sources: Iterable[str]) -> list[tuple[str, str]]:
+    """Find the directory of each mount that some path is, or lies directly in, with one such real path.
+
+    They come sorted, which is the order to lock them in.
+    """
+    found: dict[str, str] = {}
+    for path in (os.path.realpath(source) for source in sources if source and "\0" not in source):
+        try:
+            if folders_at(path):
+                found[path] = path
+            elif folders_at(parent := os.path.dirname(path)):
+                found.setdefault(parent, path)
+        except OSError as error:
+            # There is no telling, which matters only if it could be a mount's bare directory.
+            with suppress(OSError):
+                if not is_bare(path):
+                    continue
+            raise SourceError(
+                f"cannot tell whether {printable(path)} is a stopped mount: {error.strerror}; "
+                f"check {printable(state_folder())}"
+            ) from error
+    return sorted(found.items())
+
+
+def is_bare(path: str) -> bool:
+    """Say whether a path is empty or missing, as a mount's directory is without the mount."""
+    try:
+        return not os.listdir(path)
+    except NotADirectoryError:
+        return False
+    except FileNotFoundError:
+        return True

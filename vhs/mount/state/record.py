@@ -1,0 +1,164 @@
+"""A mount's record, in a file that can be rewritten on a full disk.
+
+The file has two halves, each a checksum, the record as JSON, and padding. They are overwritten in turn, so a
+write needs no new block or inode, and one half is whole wherever it stops.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import Literal, get_args
+
+from xxhash import xxh3_64_hexdigest
+
+from vhs.catalog.pins import MAX_NAMES, pinned
+from vhs.catalog.refs import find_by_id
+from vhs.context import Context
+from vhs.mount import system
+from vhs.value import Value
+
+# A "tree" is an overlay on a "lower", which forks share. Each of the others has a daemon of its own.
+Kind = Literal["read-only", "images", "tree", "lower"]
+
+VERSION = 2
+FILE = "record"
+# The JSON alone. vhs 1.0 may go on saving a mount that it made, so this is kept up to date, and believed.
+FILE_OF_VERSION_1 = "mount.json"
+_ADDED_IN_VERSION_2 = ("version", "namespace", "unused", "names", "excluded")
+
+_BLOCK = 4096
+_ROOM_TO_GROW = 8192
+
+
+class MountRecord(Value):
+    directory: str
+    kind: Kind
+    repository: str
+    scope: str
+    snapshot: str
+    version: int = 1  # Of the daemon that serves it.
+    namespace: int = 0  # The mount namespace that it was made in.
+    pin: str | None = None
+    pid: int = 0
+    unused: bool = False  # It has yet to be put on its directory, so nothing can have been written.
+    saved: str | None = None  # The snapshot that it was last saved as.
+    names: dict[str, str] | None = None  # Where it found or left each name, the latest last.
+    recovered: bool = False  # Since the last save.
+    images: list[int] | None = None  # Their node numbers.
+    only_image: str | None = None  # Its path, if the snapshot is one file.
+    clean: str | None = None  # The survey of what was written, when it last had nothing to save.
+    excluded: str | None = None  # Says which written files the last save left out.
+
+    @property
+    def writable(self) -> bool:
+        return self.kind in ("images", "tree")
+
+    def own_snapshots(self) -> set[str]:
+        """Give the IDs of the mounted snapshot and of the saves that the record remembers."""
+        return {self.snapshot, self.saved or self.snapshot, *(self.names or {}).values()}
+
+    def with_name(self, name: str | None, snapshot_id: str) -> MountRecord:
+        if name is None:
+            return self
+        others = [item for item in (self.names or {}).items() if item[0] != name]
+        return self.replace(names=dict([*others, (name, snapshot_id)][-MAX_NAMES:]))
+
+    def checked(self) -> MountRecord:
+        optional = (self.pin, self.saved, self.only_image, self.clean, self.excluded)
+        texts = (self.directory, self.repository, self.scope, self.snapshot)
+        numbers = (self.version, self.namespace, self.pid, *(self.images or ()))
+        if not (
+            self.kind in get_args(Kind)
+            and isinstance(self.names or {}, dict)
+            and all(isinstance(text, str) for text in (*texts, *(self.names or {}).values()))
+            and all(isinstance(text, str | None) for text in optional)
+            and all(isinstance(number, int) for number in numbers)
+        ):
+            raise TypeError("a field has the wrong type")
+        return self
+
+
+def is_of(context: Context, record: MountRecord) -> bool:
+    """Say whether a mount is of this repository. The scope that vhs 1.0 gave a bucket followed the region."""
+    if record.scope == context.scope or record.repository != context.store.location:
+        return record.scope == context.scope
+    return bool(pinned(context, record.pin) if record.pin else find_by_id(context, record.snapshot))
+
+
+def read_record(folder: str) -> MountRecord | None:
+    """Raise `ValueError`, `TypeError` or `RecursionError` if it is damaged."""
+    record = None
+    if (stored := _read(f"{folder}/{FILE}")) is not None:
+        middle = len(stored) // 2
+        record = _parsed(_text_in(stored[:middle]) or _text_in(stored[middle:]))
+    if (stored := _read(f"{folder}/{FILE_OF_VERSION_1}")) is None:
+        return record
+    shared = _parsed(stored)
+    if record is None or record.pid != shared.pid:  # Then vhs 1.0 has recovered it.
+        return shared
+    return shared.replace(**{name: getattr(record, name) for name in _ADDED_IN_VERSION_2})
+
+
+def _parsed(text: bytes) -> MountRecord:
+    return MountRecord(**json.loads(text)).checked()
+
+
+def write_record(folder: str, record: MountRecord) -> None:
+    """Write it durably, since it is the way back to a pin and to unsaved writes."""
+    path, line = f"{folder}/{FILE}", with_checksum(json.dumps(record.as_dict()).encode())
+    stored = _read(path) or b""
+    if len(line) <= (half := len(stored) // 2):
+        in_turn = (half, 0) if _text_in(stored[:half]) else (0, half)  # The half that readers take goes last.
+        _write(path, 0, [(offset, line.ljust(half)) for offset in in_turn])
+    else:
+        _replace(path, line.ljust((len(line) + _ROOM_TO_GROW) // _BLOCK * _BLOCK) * 2, record.writable)
+    if system.status_of(path := f"{folder}/{FILE_OF_VERSION_1}"):
+        fields = {name: value for name, value in record.as_dict().items() if name not in _ADDED_IN_VERSION_2}
+        _replace(path, json.dumps(fields).encode(), record.writable)
+
+
+def _replace(path: str, data: bytes, sync_folder: bool) -> None:
+    _write(f"{path}.new", os.O_CREAT | os.O_TRUNC, [(0, data)])
+    os.rename(f"{path}.new", path)
+    if sync_folder:
+        descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove_record(folder: str) -> None:
+    for name in (FILE, FILE_OF_VERSION_1):  # The one that may be outdated must never be left alone.
+        with suppress(FileNotFoundError):
+            os.unlink(f"{folder}/{name}")
+
+
+def with_checksum(text: bytes) -> bytes:
+    return b"%b %b\n" % (xxh3_64_hexdigest(text).encode(), text)
+
+
+def _text_in(half: bytes) -> bytes:
+    """Give the JSON, or nothing if the half is torn."""
+    text = half.partition(b"\n")[0].partition(b" ")[2]
+    return text if half.startswith(with_checksum(text)) else b""
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return None
+
+
+def _write(path: str, flags: int, pieces: list[tuple[int, bytes]]) -> None:
+    file = os.open(path, os.O_WRONLY | flags, 0o600)
+    try:
+        for offset, data in pieces:
+            system.write_all(file, data, offset)
+            os.fdatasync(file)
+    finally:
+        os.close(file)

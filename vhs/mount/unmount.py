@@ -1,0 +1,122 @@
+"""Unmounting, without ever dropping a write that the caller has not given up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from vhs.catalog import pins
+from vhs.context import Context
+from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
+from vhs.mount import system
+from vhs.mount.backends import images, trees
+from vhs.mount.state import reserve
+from vhs.mount.state.folder import MountState, state_at
+from vhs.mount.state.record import MountRecord
+from vhs.results.mounts import Mount
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable, some_of, warn
+
+# Opens the repository at a location, which need not be the caller's.
+Reopen = Callable[[str], AbstractContextManager[Context]]
+
+_EXIT_SECONDS = 5.0
+
+
+def describe(state: MountState, record: MountRecord) -> Mount:
+    return Mount(
+        id=record.snapshot,
+        directory=state.directory,
+        writable=record.writable,
+        pin=record.pin,
+        pid=record.pid,
+    )
+
+
+def is_served(state: MountState, record: MountRecord) -> bool:
+    return trees.is_served(record) if record.kind == "tree" else state.has_daemon()
+
+
+def await_end(state: MountState, record: MountRecord, seconds: float) -> bool:
+    """Whether a mount that is off its directory can no longer be used from anywhere else."""
+    return (
+        trees.await_overlay_end(state, seconds) if record.kind == "tree" else state.await_daemon_exit(seconds)
+    )
+
+
+def has_unsaved(state: MountState, record: MountRecord) -> bool:
+    return trees.has_unsaved(state, record) if record.kind == "tree" else images.has_unsaved(state, record)
+
+
+def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
+    """Drop all that a mount held, once it is off its directory."""
+    if record.kind == "tree":
+        trees.release_lower(state, record)
+    if record.pin:
+        try:
+            with reopen(record.repository) as context:
+                pins.unpin(context, record.pin)
+        except VhsError as error:
+            warn(f"the mount's pin was left ({error}); remove it with `vhs pin delete {record.pin}`")
+    state.remove()
+    reserve.settle(refill=record.writable)
+
+
+def warn_of_excluded(record: MountRecord) -> None:
+    """Tell of the writes that go with a mount although no snapshot has them."""
+    if record.excluded:
+        warn(
+            f"dropped what was written in {printable(record.directory)} and left out of its last save: "
+            f"{record.excluded}; with --no-ignore-files, no .vhsignore hides anything from `vhs pack`"
+        )
+
+
+def unmount(job: Job, directory: str, discard: bool, reopen: Reopen) -> Mount:
+    where = printable(directory)
+    try:
+        if state := state_at(directory):
+            with state.locked(job.check) as exists:
+                if exists and (record := _record_of(state, discard)):
+                    _take_down(state, record, discard)
+                    release(state, record, reopen)
+                    if not discard:
+                        warn_of_excluded(record)
+                    return describe(state, record)
+                if exists:  # An unmount was killed as it deleted this.
+                    state.remove()
+                    reserve.settle(refill=False)
+    except OSError as error:
+        raise VhsError(f"cannot unmount {where}: {error.strerror}") from error
+    raise NotFoundError(f"{where} is not a vhs mount, or was mounted by another user or VHS_STATE_DIR")
+
+
+def _record_of(state: MountState, discard: bool) -> MountRecord | None:
+    try:
+        return state.read()
+    except DamagedError:
+        if not discard:
+            raise
+        return MountRecord(directory=state.directory, kind="read-only", repository="", scope="", snapshot="")
+
+
+def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
+    """Take a mount off its directory, and raise unless its writes may then be dropped."""
+    where = printable(state.directory)
+
+    def refuse_to_lose(remedy: str) -> None:
+        if not discard and has_unsaved(state, record):
+            raise ConflictError(f"{where} has unsaved writes; {remedy}, or drop them with --discard")
+
+    mount_again = f"mount {record.snapshot[:12]} there again with --writable and save them"
+    if state.is_mounted():
+        served = is_served(state, record)
+        refuse_to_lose("save them with `vhs pack`" if served else mount_again)
+        if not state.is_visible():
+            raise VhsError(f"something else is mounted over {where}; unmount that first")
+        system.unmount(state.directory, even_if_busy=not served and record.kind != "tree")
+    if await_end(state, record, _EXIT_SECONDS):
+        refuse_to_lose(mount_again)  # Something may have been written since the first look.
+    elif record.writable and not discard:
+        places = system.places_of(state.source)
+        elsewhere = f"at {some_of(places)}" if places else "as in a container"
+        raise VhsError(f"{where} is still mounted elsewhere, {elsewhere}; end that, and try again")

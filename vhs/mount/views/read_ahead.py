@@ -1,0 +1,88 @@
+"""A mount's frames: fetched on demand, and ahead of sequential reads."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from vhs.cache.frames import Stored
+from vhs.context import Context
+from vhs.errors import StoreUnavailableError, VhsError
+from vhs.format.records import Frame
+from vhs.packs.fetcher import FrameReader, ranges
+from vhs.runtime.job import Job
+from vhs.runtime.pool import Pool
+from vhs.snapshot.files import FileReader
+
+# The kernel repeats a failed read, and queues others behind it. Each must not wait for the store anew.
+_FAIL_FAST_SECONDS = 2.0
+_BACKGROUND_THREADS = 8
+_BACKGROUND_RANGE = 2 << 20
+_FIRST_WINDOW = 2 << 20
+_LARGEST_WINDOW = 32 << 20
+_REORDERING = 1 << 20  # The kernel's reads of one stream overtake each other by no more.
+_KEPT_STREAMS = 64
+
+
+class MountFrames(FrameReader):
+    """Guesses have threads of their own, so a read that somebody waits for never queues behind them."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, Job.detached())
+        self._background = Pool(_BACKGROUND_THREADS, "vhs-ahead")
+        self._failed_at = -_FAIL_FAST_SECONDS
+
+    def in_background(self, work: Callable[[], object]) -> None:
+        def attempt() -> None:
+            with suppress(VhsError):  # A read that needs the data will meet the same error.
+                work()
+
+        with suppress(VhsError):  # There is no thread to be had.
+            self._background.submit(attempt)
+
+    def fetch_soon(self, frames: Iterable[Frame]) -> None:
+        """Bring frames of a remote store into the host's cache, the first ones first."""
+        cache = self.context.frame_cache
+        missing = [frame for frame in dict.fromkeys(frames) if cache and not cache.has(frame)]
+        turns = {frame: turn for turn, frame in enumerate(missing)}
+        runs = ranges(sorted(missing), _BACKGROUND_RANGE)
+        for run in sorted(runs, key=lambda run: min(map(turns.__getitem__, run))):
+            self._fetch_in_background(run)
+
+    def _fetch_in_background(self, run: list[Frame]) -> None:
+        self.in_background(lambda: self.fetch(run))
+
+    def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
+        if time.monotonic() < self._failed_at + _FAIL_FAST_SECONDS:
+            raise StoreUnavailableError(f"{self.context.store.location} could not be reached a moment ago")
+        try:
+            return super()._fetch_from_store(wanted)
+        except StoreUnavailableError:
+            self._failed_at = time.monotonic()
+            raise
+
+
+class ReadAhead:
+    """Fetches in front of each file that is read in order, as far again as it has been read."""
+
+    def __init__(self, frames: MountFrames) -> None:
+        self._frames = frames
+        self._lock = threading.Lock()
+        self._streams: dict[FileReader, tuple[int, int, int]] = {}  # Its start, its end, and how far fetched.
+
+    def note(self, reader: FileReader, offset: int, length: int) -> None:
+        end = offset + length
+        with self._lock:
+            start, reached, fetched = self._streams.pop(reader, (offset, offset, end))
+            if abs(offset - reached) > _REORDERING:
+                start, reached, fetched = offset, offset, end
+            window = min(max(end - start, _FIRST_WINDOW), _LARGEST_WINDOW)
+            due = offset > start and fetched < min(end + window // 2, reader.size)
+            self._streams[reader] = (start, max(reached, end), end + window if due else fetched)
+            if len(self._streams) > _KEPT_STREAMS:
+                del self._streams[next(iter(self._streams))]
+        if due:
+            extents = reader.extents(max(fetched, end), end + window)
+            self._frames.in_background(lambda: self._frames.fetch_soon(Frame(*e.frame) for e in extents))

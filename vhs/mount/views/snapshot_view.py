@@ -1,0 +1,252 @@
+"""A snapshot as a read-only file system. Nothing in it ever changes, so the kernel may cache every answer."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Callable
+
+from vhs.catalog.refs import Located, read_through_moves
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format import paths
+from vhs.format.records import Record
+from vhs.format.xattrs import decode_xattrs
+from vhs.mount.fuse import protocol
+from vhs.mount.fuse.connection import Handler, Reply
+from vhs.mount.fuse.protocol import BODY
+from vhs.mount.views.nodes import Node, Nodes
+from vhs.mount.views.prefetch import ReadHistory
+from vhs.mount.views.read_ahead import MountFrames, ReadAhead
+from vhs.runtime.messages import printable
+
+FOREVER = 1 << 30  # Seconds.
+
+_BLOCK = 4096
+_MAX_NAME_FIELD = 1025
+_NO_ENTRY = protocol.ENTRY_OUT.pack(0, FOREVER, 0) + bytes(protocol.ATTR.size)
+_DOTS = 2
+_INODE = slice(protocol.ENTRY_OUT.size, protocol.ENTRY_OUT.size + 8)  # In an entry.
+_OVERLAY = b"trusted.overlay."
+_ESCAPED = b"trusted.overlay.overlay."
+
+
+def _name_at(request: memoryview, offset: int) -> bytes:
+    return bytes(request[offset : offset + _MAX_NAME_FIELD]).partition(b"\0")[0]
+
+
+def _folder_key(key: bytes) -> bytes:
+    """What the keys of a directory's children start with."""
+    return paths.children_range(paths.names_of(key))[0]
+
+
+def _sized(request: memoryview, value: bytes) -> Reply:
+    """A caller first asks how much room an answer needs, and then for the answer."""
+    (room,) = protocol.SIZE.unpack_from(request, BODY)
+    return protocol.SIZE.pack(len(value)) if not room else value if len(value) <= room else errno.ERANGE
+
+
+def pack_attributes(inode: int, record: Record, allocated: int, ctime_ns: int | None = None) -> bytes:
+    _, mode, uid, gid, seconds, nanos, size, target, _, _, links, _ = record
+    device = 0
+    if stat.S_ISCHR(mode) or stat.S_ISBLK(mode):
+        major, minor = divmod(size, 1 << 32)
+        size, device = 0, (minor & 0xFF | major << 8 | minor >> 8 << 20) & 0xFFFFFFFF
+    changed = (seconds, nanos) if ctime_ns is None else divmod(ctime_ns, 10**9)
+    times = (seconds, seconds, changed[0], nanos, nanos, changed[1])
+    # A directory's one link is the usual way to say that its subdirectories have not been counted.
+    return protocol.ATTR.pack(
+        inode, size or len(target), allocated // 512, *times, mode, links or 1, uid, gid, device, _BLOCK
+    )
+
+
+class SnapshotView:
+    """Handlers run on many threads at once.
+
+    `under_overlay` is the directory of a lower layer. There the snapshot's own overlay xattrs are escaped, so
+    that they are shown and not obeyed.
+    """
+
+    def __init__(
+        self, context: Context, located: Located, history: ReadHistory, under_overlay: str | None
+    ) -> None:
+        self._context = context
+        self._history = history
+        self._under_overlay = under_overlay
+        self.frames = MountFrames(context)
+        self._read_ahead = ReadAhead(self.frames) if context.store.remote else None
+        self._located = located
+        self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.
+        self.nodes = Nodes(self.frames, located.snapshot.manifest)
+
+    def handlers(self) -> dict[int, Handler]:
+        return {operation: self._through_moves(handler) for operation, handler in self._operations().items()}
+
+    def finish(self) -> None:
+        """Do what is left to do once the file system is unmounted."""
+
+    def _operations(self) -> dict[int, Handler]:
+        return {
+            protocol.LOOKUP: self._look_up,
+            protocol.GETATTR: self._get_attributes,
+            protocol.READLINK: lambda number, _: self.nodes.record(number).target,
+            protocol.READ: self._read,
+            protocol.READDIRPLUS: self._list,
+            protocol.GETXATTR: self._get_xattr,
+            protocol.LISTXATTR: self._list_xattrs,
+            protocol.LSEEK: self._seek,
+            protocol.STATFS: self._describe,
+            protocol.ACCESS: self._access,
+        }
+
+    def _through_moves(self, handler: Handler) -> Callable[[int, memoryview], Reply]:
+        def follow(located: Located, number: int, request: memoryview) -> Reply:
+            if located.snapshot.manifest != self.nodes.manifest.root:
+                self._located, self.nodes = located, self.nodes.moved_to(located.snapshot.manifest)
+            return handler(number, request)
+
+        def handle(number: int, request: memoryview) -> Reply:
+            try:
+                return handler(number, request)
+            except DamagedError:
+                return read_through_moves(
+                    self._context, self._located, lambda now: follow(now, number, request)
+                )
+
+        return handle
+
+    def attributes(self, node: Node) -> bytes:
+        inode, allocated = self.nodes.inode_and_allocation(node)
+        return pack_attributes(inode, node.record, allocated)
+
+    def _entry(self, node: Node) -> bytes:
+        return protocol.ENTRY_OUT.pack(node.number, FOREVER, FOREVER) + self.attributes(node)
+
+    def _open_handle(self, number: int) -> Reply:
+        """Only a hard link's is worth its cost. Any other copy does without its original."""
+        if not ((directory := self._under_overlay) and self.nodes.knows_link(number)):
+            return _NO_ENTRY
+        from vhs.mount.overlay.handles import look_up_by_path
+
+        node = self.nodes.get(number)
+        entry = self._entry(node)
+        return lambda: entry if look_up_by_path(directory, node.record.key) else _NO_ENTRY
+
+    def _entry_of_parent(self, key: bytes) -> bytes:
+        parent = self.nodes.find(paths.key_of(paths.names_of(key)[:-1]))
+        return self._entry(parent) if parent else _NO_ENTRY
+
+    def _look_up(self, number: int, request: memoryview) -> Reply:
+        name = _name_at(request, BODY)
+        if len(name) > paths.MAX_NAME:
+            return errno.ENAMETOOLONG
+        if name == b".":
+            return self._open_handle(number)
+        node = self.nodes.find(_folder_key(self.nodes.record(number).key) + name)
+        return self._entry(node) if node else _NO_ENTRY
+
+    def _get_attributes(self, number: int, request: memoryview) -> Reply:
+        return protocol.ATTR_OUT.pack(FOREVER) + self.attributes(self.nodes.get(number))
+
+    def _list(self, number: int, request: memoryview) -> Reply:
+        offset, room = protocol.IO_IN.unpack_from(request, BODY)
+        key = self.nodes.record(number).key
+        reply = bytearray()
+
+        def add(entry: bytes, name: bytes, mode: int) -> bool:  # The kernel keeps no entry for the dots.
+            nonlocal offset
+            offset += 1
+            inode = int.from_bytes(entry[_INODE], sys.byteorder)
+            entry += protocol.DIRENT.pack(inode, offset, len(name), mode >> 12) + name + bytes(-len(name) % 8)
+            if len(reply) + len(entry) > room:
+                return False
+            reply.extend(entry)
+            return True
+
+        if offset == 0:
+            add(self._entry(self.nodes.get(number)), b".", stat.S_IFDIR)
+        if offset == 1:
+            add(self._entry_of_parent(key), b"..", stat.S_IFDIR)
+        folder = _folder_key(key)
+        for node in self.nodes.starting_at(self.nodes.place_of(folder) + offset - _DOTS):
+            child = node.record
+            if not child.key.startswith(folder):
+                break
+            if not add(self._entry(node), child.key[len(folder) :], child.mode):
+                break
+        return reply
+
+    def _read(self, number: int, request: memoryview) -> Reply:
+        offset, size = protocol.IO_IN.unpack_from(request, BODY)
+        buffer = memoryview(bytearray(size))
+        return buffer[: self.read_saved(number, buffer, offset)]
+
+    def read_saved(self, number: int, buffer: memoryview, offset: int) -> int:
+        reader = self.nodes.reader(number)
+        if self._read_ahead:
+            self._history.note(self.nodes.record(number).key, offset, len(buffer))
+            self._read_ahead.note(reader, offset, len(buffer))
+        try:
+            return reader.read_into(buffer, offset)
+        except DamagedError as error:
+            raise DamagedError(
+                f"{printable(paths.path_of(self.nodes.record(number).key))}: {error}"
+            ) from error
+
+    def _seek(self, number: int, request: memoryview) -> Reply:
+        offset, whence = protocol.LSEEK_IN.unpack_from(request, BODY)
+        size = self.size_of(number)
+        found = size if offset >= size else self.find_data(number, offset, size, whence == os.SEEK_DATA)
+        if offset >= size or (found >= size and whence == os.SEEK_DATA):
+            return errno.ENXIO
+        return protocol.LSEEK_OUT.pack(min(found, size))
+
+    def size_of(self, number: int) -> int:
+        return self.nodes.record(number).size
+
+    def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
+        """Where data next starts or, if it is not `wanted`, a hole. At `stop` or beyond means nowhere."""
+        for extent in self.nodes.reader(number).extents(offset, stop):
+            if wanted:
+                return max(offset, extent.offset)
+            if extent.offset > offset:
+                break
+            offset = extent.offset + extent.length
+        return stop if wanted else offset
+
+    def _xattrs(self, number: int) -> dict[bytes, bytes]:
+        xattrs = decode_xattrs(self.nodes.record(number).xattrs)
+        if not self._under_overlay:
+            return xattrs
+        return {
+            _ESCAPED + name[len(_OVERLAY) :] if name.startswith(_OVERLAY) else name: value
+            for name, value in xattrs.items()
+        }
+
+    def xattr(self, number: int, name: bytes) -> bytes | None:
+        return self._xattrs(number).get(name)
+
+    def _get_xattr(self, number: int, request: memoryview) -> Reply:
+        value = self.xattr(number, _name_at(request, BODY + protocol.SIZE.size))
+        return errno.ENODATA if value is None else _sized(request, value)
+
+    def _list_xattrs(self, number: int, request: memoryview) -> Reply:
+        (caller,) = protocol.CALLER.unpack_from(request)
+        names = (name for name in self._xattrs(number) if not (caller and name.startswith(b"trusted.")))
+        return _sized(request, b"".join(name + b"\0" for name in names))
+
+    def _access(self, number: int, request: memoryview) -> Reply:
+        """Asked only on a user's private mount, where everything may be read, whoever owns it."""
+        (mask,) = protocol.SIZE.unpack_from(request, BODY)
+        mode = self.nodes.record(number).mode
+        return errno.EACCES if mask & os.X_OK and not (stat.S_ISDIR(mode) or mode & 0o111) else b""
+
+    def free_bytes(self) -> int:
+        return 0
+
+    def _describe(self, number: int, request: memoryview) -> Reply:
+        root, free = self.nodes.manifest.root, self.free_bytes() // _BLOCK
+        blocks = (-(-root.file_bytes // _BLOCK) + free, free, free)
+        return protocol.STATFS_OUT.pack(*blocks, root.entries, 0, _BLOCK, paths.MAX_NAME, _BLOCK)

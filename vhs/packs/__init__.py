@@ -1,0 +1,1 @@
+"""Packs: the objects that hold frames of chunks and pages."""

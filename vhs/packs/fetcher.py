@@ -1,0 +1,179 @@
+"""Fetching frames: near ones in one request, many requests at once, and through the host's caches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from vhs.cache.frames import Stored
+from vhs.context import Context
+from vhs.errors import DamagedError
+from vhs.format import frames, packs
+from vhs.format.layout import pack_key
+from vhs.format.packs import IndexedFrame
+from vhs.format.records import Frame
+from vhs.runtime.job import Job, Tasks
+
+# A request to S3 costs as much time as megabytes of transfer. A local read costs nothing, and small ones
+# spread over more threads.
+_REMOTE_RANGE = 4 << 20
+_LOCAL_RANGE = 1 << 20
+_MAX_GAP = 64 << 10
+_WINDOW_BYTES = 16 << 20
+_TAIL_GUESS = 16 << 10
+MAX_PACK = 256 << 20  # Far more than any pack.
+
+Item = TypeVar("Item")
+Consumer = Callable[[int, bytes | memoryview], None]
+
+
+class FrameError(DamagedError):
+    """One frame is missing, or cannot be decoded."""
+
+    def __init__(self, message: str, frame: Frame) -> None:
+        super().__init__(message)
+        self.frame = frame
+
+
+def ranges(sorted_frames: Iterable[Frame], limit: int) -> Iterator[list[Frame]]:
+    """Group frames that are worth reading in one request."""
+    run: list[Frame] = []
+    for frame in sorted_frames:
+        if run and (
+            frame.pack != run[0].pack
+            or not 0 <= frame.offset - run[-1].offset - run[-1].stored <= _MAX_GAP
+            or frame.offset + frame.stored - run[0].offset > limit
+        ):
+            yield run
+            run = []
+        run.append(frame)
+    if run:
+        yield run
+
+
+def read_index(context: Context, pack: bytes) -> list[IndexedFrame]:
+    key = pack_key(pack)
+    tail = context.store.read_range(key, -_TAIL_GUESS, _TAIL_GUESS)
+    if tail and len(tail) == _TAIL_GUESS < (length := packs.footer_length(tail)) <= MAX_PACK:
+        tail = context.store.read_range(key, -length, length)
+    if tail is None:
+        raise DamagedError(f"{key} is missing")
+    return packs.decode_index(pack, tail, context.protection)
+
+
+class FrameReader:
+    """What it gives out is decoded but not yet checked against IDs. Whoever finds it wrong calls `evict`.
+
+    With `cached` off, everything comes from the store itself.
+    """
+
+    def __init__(self, context: Context, job: Job, cached: bool = True) -> None:
+        self.context = context
+        self.job = job
+        self.cached = cached
+        self._limit = _REMOTE_RANGE if context.store.remote else _LOCAL_RANGE
+
+    def each(self, items: Iterable[Item], frame_of: Callable[[Item], Frame]) -> Iterator[tuple[Item, bytes]]:
+        """Yield items in order with their frames' bytes, fetching many frames at a time."""
+        remaining = iter(items)
+        while True:
+            window: list[tuple[Item, Frame]] = []
+            wanted: set[Frame] = set()
+            size = 0
+            for item in remaining:
+                window.append((item, frame := frame_of(item)))
+                size += 0 if frame in wanted else frame.plain
+                wanted.add(frame)
+                if size > _WINDOW_BYTES:
+                    break
+            if not window:
+                return
+            self.job.check()
+            plains = self.load(wanted)
+            yield from ((item, plains[frame]) for item, frame in window)
+
+    def load(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
+        """Return a few frames, all in memory at once. Not for threads of the I/O pool."""
+        recent = self.context.recent_frames
+        found = {frame: recent.get(frame) if self.cached else None for frame in wanted}
+        plains = {frame: plain for frame, plain in found.items() if plain is not None}
+        runs = list(ranges(sorted(found.keys() - plains.keys()), self._limit))
+        remote = self.context.store.remote
+        for fetched in self.job.map(self.context.io, self.fetch, runs) if remote else map(self.fetch, runs):
+            for frame, stored in fetched.items():
+                plains[frame] = bytes(self.decode(frame, stored))
+                if self.cached:
+                    recent.add(frame, plains[frame])
+        return plains
+
+    def stream(self, sorted_frames: Iterable[Frame], consume: Consumer) -> None:
+        """Call `consume` with each frame's number and bytes, on the CPU pool, in bounded memory."""
+        with Tasks(self.job) as tasks:
+            first = 0
+            for run in ranges(sorted_frames, self._limit):
+                self._start_range(tasks, run, first, consume)
+                first += len(run)
+
+    def _start_range(self, tasks: Tasks, run: list[Frame], first: int, consume: Consumer) -> None:
+        context = self.context
+        size = run[-1].offset + run[-1].stored - run[0].offset
+        handed_on = False
+
+        def give_back() -> None:
+            context.downloads.give_back(size)
+
+        def consume_all(fetched: Stored) -> None:
+            for number, frame in enumerate(run, first):
+                tasks.check()
+                try:
+                    consume(number, self.decode(frame, fetched.pop(frame)))
+                except DamagedError:
+                    self.evict(frame)
+                    raise
+
+        def fetch_and_hand_on() -> None:
+            nonlocal handed_on
+            fetched = self.fetch(run)
+            handed_on = True
+            tasks.start(context.cpu, lambda: consume_all(fetched), give_back)
+
+        tasks.check()
+        context.downloads.take(size, tasks.check)
+        if context.store.remote:
+            tasks.start(context.io, fetch_and_hand_on, lambda: None if handed_on else give_back())
+        else:
+            tasks.start(context.cpu, lambda: consume_all(self.fetch(run)), give_back)
+
+    def fetch(self, run: Sequence[Frame]) -> Stored:
+        """The stored bytes of some sorted frames, on this thread."""
+        if self.cached and self.context.frame_cache:
+            return self.context.frame_cache.get(run, self._fetch_from_store, self.job.check)
+        return self._fetch_from_store(run)
+
+    def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
+        fetched: Stored = {}
+        for run in ranges(wanted, self._limit):
+            key, start = pack_key(run[0].pack), run[0].offset
+            data = self.context.store.read_range(key, start, run[-1].offset + run[-1].stored - start)
+            if data is None:
+                raise FrameError(f"{key} is missing", run[0])
+            for frame in run:
+                fetched[frame] = memoryview(data)[frame.offset - start : frame.offset - start + frame.stored]
+                if len(fetched[frame]) < frame.stored:
+                    raise FrameError(f"{key} is cut short", frame)
+        return fetched
+
+    def decode(self, frame: Frame, stored: bytes | memoryview) -> bytes | memoryview:
+        key = pack_key(frame.pack)
+        try:
+            data = self.context.protection.unseal(stored, key, frame.offset)
+            return frames.decompress(data, frame.plain, f"the frame at {frame.offset} in {key}")
+        except DamagedError as error:
+            self.evict(frame)
+            raise FrameError(str(error), frame) from error
+
+    def evict(self, frame: Frame) -> None:
+        """Forget a bad frame, so that a repaired store is believed over the caches."""
+        self.context.recent_frames.evict(frame)
+        if self.context.frame_cache:
+            self.context.frame_cache.evict(frame)

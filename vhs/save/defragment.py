@@ -1,0 +1,55 @@
+"""Gathering a snapshot whose data has become scattered over many saves, so that restoring it stays cheap."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from vhs.catalog.reservation import Reservation
+from vhs.catalog.roots import read_control, read_root
+from vhs.catalog.switching import switch_placement
+from vhs.context import Context
+from vhs.format.frames import DEFAULT_LEVEL
+from vhs.format.snapshots import SnapshotRecord
+from vhs.manifest.occupancy import Occupancy
+from vhs.packs.writer import PackWriter
+from vhs.runtime.job import Job, Tasks
+from vhs.save.fragmentation import MAX_SMALL_PACKS, small_packs
+
+_SLACK_LEFT = 1 / 8  # Of the snapshot's bytes. Well under the limit, so that gathering is rare.
+
+
+def gather(context: Context, job: Job, snapshot: SnapshotRecord, keys: Sequence[str]) -> int:
+    """Give `snapshot` a better placement in the roots `keys`. Return the bytes stored."""
+    control, _ = read_control(context)
+    roots = [seen for key in keys if (seen := read_root(context, key)).root.snapshot == snapshot]
+    usage = snapshot.packs()
+    occupancy = Occupancy(context, job, [snapshot.manifest], usage)
+    if not roots or occupancy.damaged:
+        return 0
+    slack: Counter[bytes] = Counter()
+    for frame, chunks in occupancy.needs.items():
+        used = sum(stop - start for ranges in chunks.values() for start, stop in ranges)
+        slack[frame.pack] += frame.stored * max(0, frame.plain - used) // frame.plain
+    # Whole packs go, or later saves would find chunks in their old frames again.
+    small = small_packs(usage)
+    leaving = set(small) if len(small) > MAX_SMALL_PACKS // 2 else set()
+    left, allowed = sum(slack[pack] for pack in usage.keys() - leaving), sum(usage.values()) * _SLACK_LEFT
+    for pack in sorted(usage.keys() - leaving, key=lambda pack: usage[pack] / (slack[pack] + 1)):
+        if left > allowed:
+            leaving.add(pack)
+            left -= slack[pack]
+
+    with Reservation(context) as reservation:
+        with Tasks(job) as uploads:
+            packs = PackWriter(context, uploads, reservation.writer, DEFAULT_LEVEL, reservation.hold)
+            # The overwritten parts of sliced chunks compress to nothing once they are redacted.
+            now = occupancy.evacuate(leaving, packs, redact=True)
+            packs.flush()
+        placed = snapshot.replace(manifest=now.get(snapshot.manifest, snapshot.manifest), slack=left)
+        job.map(
+            context.io,
+            lambda seen: switch_placement(context, reservation.writer, control.epoch, seen, placed),
+            roots,
+        )
+    return packs.bytes_stored

@@ -1,0 +1,201 @@
+"""What one attempt at a save may point to instead of storing again."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+
+from vhs import _core
+from vhs.cache.index import HostIndex
+from vhs.catalog.commit import PacksLostError
+from vhs.catalog.markers import newest_first
+from vhs.catalog.refs import Located, relocate
+from vhs.catalog.syntax import short
+from vhs.context import Context
+from vhs.errors import DamagedError, NotFoundError
+from vhs.format.control import Control
+from vhs.manifest.cursor import Manifest
+from vhs.manifest.writer import ManifestWriter
+from vhs.packs.fetcher import FrameReader
+from vhs.runtime.job import Job
+from vhs.runtime.messages import warn
+from vhs.snapshot.entries import manifest_of
+
+# A save with this much to read can afford to look through the newest snapshots first.
+LEARNING_THRESHOLD = 16 << 20
+# Indexing a byte of pages costs about as much as saving this many, so a small save does without.
+_INDEXING_COST = 8
+_ALWAYS_INDEXED_PAGE_BYTES = 128 << 10
+_LEARNED_SNAPSHOTS = 16
+_LEARNED_PAGE_BYTES = 32 << 20
+_NO_HINTS = (1 << 63) - 1  # A horizon that every stamp is older than.
+
+Claim = Callable[[_core.Batch], list[tuple[int, memoryview]]]
+
+
+class Reuse:
+    """Snapshots are admitted on the calling thread, before any chunk is looked up.
+
+    `control` was read before any of their roots, so its epoch is their stamp.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        job: Job,
+        control: Control,
+        banned: Iterable[bytes],
+        index: HostIndex,
+        writer: ManifestWriter,
+    ) -> None:
+        self._context = context
+        self._job = job
+        self._control = control
+        self._index = index
+        self._writer = writer
+        self._admitted: dict[str, Manifest | None] = {}
+        self._sources: dict[str, tuple[Located, Manifest]] = {}  # From which the index can be made again.
+        self._unindexed: dict[str, tuple[Located, Manifest]] = {}
+        self.banned = control.unusable().union(banned)
+        self.live: set[bytes] = set()
+        self.related: set[bytes] = set()  # The live packs of the snapshots that were admitted.
+        self.only_related = False  # For a save that gc keeps sending back: it can reserve those.
+
+    def admit(self, located: Located) -> Manifest | None:
+        """Offer a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
+        snapshot = located.snapshot
+        if snapshot.id not in self._admitted:
+            manifest = manifest_of(self._context, self._job, located)
+            packs = snapshot.packs().keys()
+            whole = self.banned.isdisjoint(packs)
+            try:
+                if whole:
+                    self._writer.offer(manifest)
+            except DamagedError as error:
+                if whole:
+                    raise self.lost(located, error) from error
+            self._sources[snapshot.id] = located, manifest
+            if not self._index.covers(snapshot.manifest):
+                self._unindexed[snapshot.id] = located, manifest
+            self.live |= packs - self.banned
+            self.related |= packs - self.banned
+            self._admitted[snapshot.id] = manifest if whole else None
+        return self._admitted[snapshot.id]
+
+    def build_on(self, located: Located) -> Manifest:
+        """Admit a snapshot that the save cannot do without, because its source holds only the changes."""
+        manifest = self.admit(located)
+        if manifest is None:
+            raise DamagedError(
+                f"snapshot {short(located.snapshot.id)} is damaged, so changes cannot be saved over it; "
+                "see `vhs verify`, or save the whole file or tree"
+            )
+        return manifest
+
+    def index_admitted(self, bytes_to_read: int | None = None) -> bool:
+        """Make the admitted snapshots' chunks findable, and say whether all are.
+
+        Given how much the save has to read, skip those whose pages would take longer than that.
+        """
+        for located, manifest in list(self._unindexed.values()):
+            try:
+                cost = sum(leaf.length for leaf in manifest.leaves())
+                if bytes_to_read is not None and cost > max(
+                    _ALWAYS_INDEXED_PAGE_BYTES, bytes_to_read // _INDEXING_COST
+                ):
+                    continue
+                if not self._index.covers(manifest.root):
+                    self._index.add(manifest.load(), self._control.epoch, [manifest.root], self.banned)
+            except DamagedError as error:
+                if self._admitted[located.snapshot.id]:
+                    raise self.lost(located, error) from error
+            del self._unindexed[located.snapshot.id]
+        return not self._unindexed
+
+    def index_entries(self, table: _core.Table) -> None:
+        """Make the chunks of a few admitted entries findable."""
+        if table.extent_count():
+            self._index.add(table, self._control.epoch, dead=self.banned)
+
+    def has_indexed_all(self) -> bool:
+        return not self._unindexed
+
+    def lost(self, located: Located, error: DamagedError) -> PacksLostError:
+        """How to start again after an admitted snapshot could not be read."""
+        try:
+            if relocate(self._context, located):
+                return PacksLostError()
+        except NotFoundError:
+            return PacksLostError()
+        warn(f"snapshot {short(located.snapshot.id)} is damaged ({error}), so nothing of it is reused")
+        return PacksLostError(located.snapshot.packs())
+
+    def learn_from_newest(self) -> None:
+        """Admit the newest snapshots, as far as the budget goes, so that a cold host stores little twice."""
+        if self.only_related:
+            return
+        budget = _LEARNED_PAGE_BYTES
+        seen: set[bytes] = set()
+        newest = islice(newest_first(self._context, self._job, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
+        strangers = [found.snapshot for found in newest if found.snapshot.id not in self._admitted]
+        frames = FrameReader(self._context, self._job)
+        with suppress(DamagedError):
+            frames.load(snapshot.manifest.frame for snapshot in strangers)  # All in one round trip.
+        for snapshot in strangers:
+            manifest = Manifest(frames, snapshot.manifest)
+            packs = snapshot.packs().keys()
+            if not self.banned.isdisjoint(packs):
+                continue
+            try:
+                if not self._index.covers(snapshot.manifest):
+                    # Relatives share most of their pages, and each is read only once.
+                    leaves = [leaf for leaf in manifest.leaves() if leaf.content_id not in seen]
+                    if (cost := sum(leaf.length for leaf in leaves)) > budget:
+                        continue
+                    budget -= cost
+                    self._index.add(manifest.decode(leaves), self._control.epoch, dead=self.banned)
+                seen.update(leaf.content_id for leaf in self._writer.offer(manifest))
+            except DamagedError:
+                continue
+            self.live |= packs
+
+    def claimer(
+        self,
+        claimant: _core.Capture | _core.Intake,
+        bytes_to_read: int | None = None,
+        only_live: bool = False,
+    ) -> Claim:
+        """`claimant.claim`, for any threads but those of the I/O pool.
+
+        `bytes_to_read` is as for `index_admitted`. With `only_live`, hints into other packs are ignored.
+        """
+        self.index_admitted(bytes_to_read)
+        # Relatives' packs are preferred, or an older copy of a chunk would scatter a gathered snapshot again.
+        live, banned = (b"".join(sorted(packs)) for packs in (self.related or self.live, self.banned))
+        horizon = _NO_HINTS if only_live or self.only_related else self._control.horizon
+        first = current = self._index.segments()
+        repairing = threading.Lock()
+
+        def claim(batch: _core.Batch) -> list[tuple[int, memoryview]]:
+            nonlocal current
+            while True:
+                segments = current
+                try:
+                    return claimant.claim(batch, segments, live, banned, horizon)
+                except _core.Failure as failure:
+                    if failure.args[0] != _core.FAILURE_MALFORMED:
+                        raise
+                # In place, since a stream cannot be read again. If it happens twice, the save does without.
+                with repairing:
+                    if current is segments:
+                        current = self._rebuild_index(bytes_to_read) if segments is first else []
+
+        return claim
+
+    def _rebuild_index(self, bytes_to_read: int | None) -> list[tuple[int, int]]:
+        self._index.reset()
+        self._unindexed = self._sources.copy()
+        self.index_admitted(bytes_to_read)
+        return self._index.segments()

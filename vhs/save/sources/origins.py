@@ -1,0 +1,97 @@
+"""Opening what a save reads: a directory, a file, a block device, or several as named parts."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from vhs import _core
+from vhs.arguments.host_paths import host_path
+from vhs.cache.stats import Origin, trust_of
+from vhs.errors import NotFoundError, SourceError, UsageError
+from vhs.format.paths import AnyPath, is_valid_name
+from vhs.runtime.messages import printable
+from vhs.value import Value
+
+
+class Sources(Value):
+    """Open for as long as `open_sources` lasts."""
+
+    origins: list[Origin]
+    paths: Mapping[bytes, bytes]  # As the user gave them, by origin.
+    file_name: bytes  # Set if the whole snapshot is one file.
+
+    def host_path(self, path: bytes) -> bytes:
+        """Where a path in the snapshot is on this host."""
+        name, _, rest = (b"", b"", path) if b"" in self.paths else path.partition(b"/")
+        return os.path.join(self.paths.get(name, b""), rest) if rest else self.paths.get(name, b".")
+
+    def warn_if_mounted(self, frozen_device: bytes | None) -> None:
+        for name, file, _ in self.origins:
+            if not stat.S_ISDIR((status := os.fstat(file)).st_mode):
+                from vhs.save.sources.mounted_images import warn_if_mounted
+
+                warn_if_mounted(status, self.paths[name], frozen_device)
+
+
+def all_parts(
+    parts: Mapping[str, AnyPath] | None, sparse_diffs: Mapping[str, AnyPath] | None
+) -> dict[str, str]:
+    """The host path of each part and sparse diff, by name."""
+    for name in sparse_diffs or ():
+        if name in (parts or ()):
+            raise UsageError(f"'{printable(name)}' names both a part and a sparse diff; give it once")
+    return {name: host_path(path) for name, path in {**(parts or {}), **(sparse_diffs or {})}.items()}
+
+
+@contextmanager
+def open_sources(source: AnyPath | None, parts: Mapping[str, AnyPath] | None) -> Iterator[Sources]:
+    if (source is None) == (not parts):
+        raise UsageError("give either a source, or parts and sparse diffs, to save")
+    paths = {b"": os.fsencode(source)} if source is not None else _part_paths(parts or {})
+    with ExitStack() as stack:
+        origins = []
+        file_name = b""
+        for name, path in sorted(paths.items()):
+            file = _open(path)
+            stack.callback(os.close, file)
+            try:
+                is_directory = stat.S_ISDIR(os.fstat(file).st_mode)
+            except OSError as error:
+                raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
+            if not name and not is_directory:
+                name = file_name = os.path.basename(path)
+                paths = {name: path}
+            origins.append((name, file, trust_of(file) if is_directory else _core.TRUST_NEVER))
+        yield Sources(origins=origins, paths=paths, file_name=file_name)
+
+
+def _part_paths(parts: Mapping[str, AnyPath]) -> dict[bytes, bytes]:
+    for name in parts:
+        if not is_valid_name(os.fsencode(name)):
+            raise UsageError(f"'{printable(name)}' cannot name a part: use one file name, with no slash")
+    return {os.fsencode(name): os.fsencode(path) for name, path in parts.items()}
+
+
+def _open(path: bytes) -> int:
+    """The path itself is the user's choice, so a symlink in it is followed."""
+    try:
+        mode = os.stat(path).st_mode  # First, since merely opening some devices has effects.
+        if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISBLK(mode)):
+            raise SourceError(
+                f"cannot save {printable(path)}: it is not a directory, a file or a block device"
+            )
+        # A mounted file system, or a VM, writes to a device past the device's own page cache.
+        uncached = os.O_DIRECT if stat.S_ISBLK(mode) else 0
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | uncached)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR):
+            raise NotFoundError(
+                f"cannot save '{printable(path)}': there is no such file or directory"
+            ) from error
+        raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
+    except ValueError as error:
+        raise UsageError(f"'{printable(path)}' is not a path: {error}") from error

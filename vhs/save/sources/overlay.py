@@ -1,0 +1,234 @@
+"""Producing a save's content from an overlayfs upper directory and the snapshot that is its lower layer."""
+
+from __future__ import annotations
+
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from vhs import _core
+from vhs.cache.stats import CachedTree, StatCache
+from vhs.catalog.refs import Located
+from vhs.catalog.syntax import short
+from vhs.errors import DamagedError, SourceError, UsageError
+from vhs.format.paths import key_of, names_of
+from vhs.format.snapshots import Exclusions
+from vhs.runtime.messages import printable, warn
+from vhs.save.save import Attempt, Content
+from vhs.save.sources import overlay_marks
+from vhs.save.sources.merged_view import IGNORE_FILE, FindOriginal, LayerError, MergedView, path_of_folder
+from vhs.save.sources.overlay_marks import (
+    MarkError,
+    Marks,
+    folder_of,
+    lower_key,
+    read_xattrs,
+    split_marks,
+)
+from vhs.save.sources.scan import Scan, excluded_in, live_snapshot_like, store_changes
+from vhs.save.sources.stored_tree import Held, StoredTree, held_at
+from vhs.snapshot.files import FileReader
+from vhs.value import Value
+
+_MAX_IGNORE_FILE = 1 << 20
+_NOT_SAVED = _core.NODE_EXCLUDED | _core.NODE_OWN | _core.NODE_SOCKET | _core.NODE_MOUNT
+
+
+class Overlay(Value):
+    scan: Scan  # Of the upper directory.
+    lower: Callable[[Attempt], Located] | None = None  # By default, the save's parent.
+    # Given for vhs's own mounts, whose marks are the kernel's, and whose upper has every name of a hard link.
+    originals: Callable[[StoredTree], FindOriginal] | None = None
+
+    def produce(self, attempt: Attempt) -> Content:
+        lower = self.lower(attempt) if self.lower else attempt.fixed_parent()
+        upper = printable(self.scan.sources.host_path(b""))
+        if b"" not in self.scan.sources.paths:
+            raise UsageError("--overlay saves one directory: the overlay's upperdir")
+        if lower is None or lower.snapshot.file_name:
+            raise UsageError(
+                f"{upper} needs a tree to lie on; give the snapshot of its lower layer as --parent"
+            )
+        try:
+            return _Layering(self, attempt, lower).run()
+        except _core.Failure as failure:
+            raise self.scan.explain(failure) from None
+        except LayerError as error:
+            key, reason = error.args
+            path = self.scan.sources.host_path(b"/".join(names_of(key)))
+            raise SourceError(f"cannot save {printable(path)} as part of an overlay: {reason}") from None
+
+
+class _Layering:
+    """One attempt. The upper is captured as any directory is, and only then are its marks followed."""
+
+    def __init__(self, overlay: Overlay, attempt: Attempt, lower: Located) -> None:
+        self._overlay, self._attempt, self._lower = overlay, attempt, lower
+        self._scan = scan = overlay.scan
+        self._tree = StoredTree(attempt.reuse.build_on(lower))
+        top = scan.sources.origins[0][1]
+        self._dialect = (
+            overlay_marks.OWN_MOUNTS if overlay.originals else overlay_marks.dialect_of(read_xattrs(top))
+        )
+        self._stored_rules: dict[bytes, bytes] = {}  # The lower's ignore files, by folder.
+        self._showing: dict[bytes, bytes | None] = {}  # The lower folder under each upper path.
+
+    def run(self) -> Content:
+        try:
+            return self._run()
+        except DamagedError as error:
+            raise self._attempt.reuse.lost(self._lower, error) from error
+
+    def _run(self) -> Content:
+        scan, attempt, context = self._scan, self._attempt, self._attempt.context
+        # Apart from a plain save's, since here the upper is only a part of the snapshot that it names.
+        stats = StatCache(
+            context.cache, context.scope + "/upper", context.protection, scan.sources.origins, scan.idmap
+        )
+        cached = CachedTree() if scan.rehash else stats.load()
+        earlier = live_snapshot_like(attempt, cached)
+        if scan.ignore_files:
+            self._load_stored_rules()
+        # The marks are in no snapshot, so every entry's metadata is read again; only data is taken as known.
+        walk = scan.walk(
+            attempt, cached.replace(same_ids=False) if earlier else CachedTree(), self._lower_rules
+        )
+        captured = _core.Table()
+        capture = _core.Capture(walk, captured, context.protection.hasher, context.protection.gear)
+        self._tree.fetch(captured.key(index) for index in range(len(captured)))
+        self._offer_originals(captured, capture.counts()[2])
+        oldest_stamp = store_changes(attempt, capture, unread=0)
+        scan.shift_ids(captured)
+        changed, left_out = scan.report(walk)
+
+        originals = self._overlay.originals
+        view = MergedView(self._tree, self._dialect, originals(self._tree) if originals else None)
+        hidden = (key_of(path.split(b"/")) for path, _ in walk.notes(_NOT_SAVED))
+        try:
+            view.lay(self._entries(captured, earlier), hidden)
+        except LayerError as error:
+            if not changed:
+                raise
+            reason = "the upper directory changed during the save; pause its writer, and save again"
+            raise LayerError(error.args[0], reason) from None
+        if not view.has_marks and len(captured) > 1 and not overlay_marks.can_see_trusted():
+            raise LayerError(
+                b"", "only root can see its trusted.overlay xattrs; run as root, or mount with userxattr"
+            )
+        exclusions = self._exclude(view, walk)
+        view.regroup_links(aliases_linked=bool(originals))
+        return Content(
+            edits=view.edits(),
+            base=self._lower,
+            newly_read=captured,
+            bytes_read=capture.counts()[0],
+            exclusions=exclusions,
+            oldest_stamp=oldest_stamp,
+            changed=changed,
+            left_out=left_out,
+            excluded=lambda: excluded_in(walk),
+            remember=lambda snapshot: stats.store(snapshot, walk.listing()),
+        )
+
+    def _offer_originals(self, captured: _core.Table, bytes_to_read: int) -> None:
+        """A file that was copied up shares most chunks with the lower one, even if no others are indexed."""
+        if self._attempt.reuse.index_admitted(bytes_to_read):
+            return
+        originals = _core.Table()
+        for index in range(len(captured)):
+            record = held_at(captured, index).record
+            found = None if record.flags else self._tree.find(record.key)
+            if found and found.record.size:
+                table, at = found.data
+                originals.extend(table, at, at + 1)
+        self._attempt.reuse.index_entries(originals)
+
+    def _entries(self, captured: _core.Table, earlier: Located | None) -> Iterator[Held]:
+        """The upper's entries. A file that is unchanged since the `earlier` save has its data there."""
+        entries = [held_at(captured, index) for index in range(len(captured))]
+        known = [held.record.key for held in entries if held.record.flags & _core.ENTRY_SAME_DATA]
+        stored = self._find_all(earlier, known) if earlier and known else {}
+        if (
+            stored
+            and earlier
+            and earlier.snapshot.id == self._lower.snapshot.id
+            and self._lower.snapshot.parent
+        ):
+            warn(
+                f"the parent {short(earlier.snapshot.id)} is an earlier save of this upper directory; "
+                "--parent must name the overlay's lower layer, or deleted files may come back"
+            )
+        for held in entries:
+            if found := stored.get(held.record.key):
+                yield Held(held.record._replace(flags=found.record.flags), found.data)
+            elif not held.record.flags & _core.ENTRY_DELETE:
+                yield held
+
+    def _find_all(self, located: Located, keys: list[bytes]) -> dict[bytes, Held]:
+        try:
+            tree = StoredTree(self._attempt.reuse.build_on(located))
+            tree.fetch(keys)
+            found = {key: held for key in keys if (held := tree.find(key))}
+            if len(found) < len(keys):
+                raise DamagedError("it lacks files that were saved in it")
+        except DamagedError as error:
+            raise self._attempt.reuse.lost(located, error) from error
+        return found
+
+    def _load_stored_rules(self) -> None:
+        recorded = {_folder(path): text for path, text in self._lower.snapshot.exclusions.ignore_files}
+        self._tree.fetch(folder + b"\0" + IGNORE_FILE for folder in recorded)
+        for folder, text in recorded.items():
+            found = self._tree.find(folder + b"\0" + IGNORE_FILE)
+            if found and stat.S_ISREG(found.record.mode):
+                self._stored_rules[folder] = text
+
+    def _lower_rules(self, path: bytes, directory: int, has_own: bool) -> bytes | None:
+        """An upper directory's ignore file, if its text is in the lower. Runs on the walk's threads."""
+        with suppress(MarkError):  # The merge reports it.
+            folder: bytes | None = b""
+            if path:
+                outer, _, name = path.rpartition(b"/")
+                key = lower_key(self._marks(directory), self._showing.get(outer), name)
+                folder = None if key is None else folder_of(key)
+            self._showing[path] = folder
+            if not has_own:
+                return None if folder is None else self._stored_rules.get(folder)
+            marks = self._marks(directory, IGNORE_FILE)
+            if b"metacopy" in marks and (key := lower_key(marks, folder, IGNORE_FILE)):
+                return self._read_lower(key)
+        return None
+
+    def _marks(self, directory: int, child: bytes = b".") -> Marks:
+        return split_marks(read_xattrs(directory, child), self._dialect)[0]
+
+    def _read_lower(self, key: bytes) -> bytes | None:
+        record = self._tree.manifest.find(key)
+        if record is None or not stat.S_ISREG(record.mode) or record.size > _MAX_IGNORE_FILE:
+            return None
+        text = bytearray(record.size)
+        FileReader(self._tree.manifest, record).read_into(memoryview(text), 0)
+        return bytes(text)
+
+    def _exclude(self, view: MergedView, walk: _core.Walk) -> Exclusions:
+        before, patterns = self._lower.snapshot.exclusions, self._scan.excludes
+        files = view.lower_ignore_files(self._stored_rules)
+        files.update((_folder(path), text) for path, text in walk.ignore_files())
+        earlier = {_folder(path): text for path, text in before.ignore_files}
+        unjudged = {folder for folder in files | earlier if files.get(folder) != earlier.get(folder)}
+        # Dropping a pattern can only exclude more if it made an exception.
+        if patterns != before.patterns and (patterns or b"!" in before.patterns):
+            unjudged = {b""}
+        view.exclude([*sorted(files.items()), *([(b"", patterns)] if patterns else [])], unjudged)
+        return Exclusions(
+            patterns=patterns,
+            ignore_files=tuple(
+                (path_of_folder(folder), text)
+                for folder, text in files.items()
+                if view.has_directory(key_of(names_of(folder)))
+            ),
+        )
+
+
+def _folder(path: bytes) -> bytes:
+    return path.replace(b"/", b"\0") + b"\0" if path else b""

@@ -1,0 +1,1 @@
+"""A stored snapshot as its readers see it: entries and files."""

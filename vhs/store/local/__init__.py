@@ -1,0 +1,5 @@
+"""A store in a folder."""
+
+from vhs.store.local.store import LocalStore
+
+__all__ = ["LocalStore"]

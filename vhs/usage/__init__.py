@@ -1,0 +1,1 @@
+"""The space that snapshots take."""

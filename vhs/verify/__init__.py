@@ -1,0 +1,1 @@
+"""The check that snapshots can be restored."""
