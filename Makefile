@@ -17,7 +17,7 @@ test-conda:
 	.tools/python/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--editable '.[dev]' --config-settings editable_mode=compat
 	.tools/python/bin/python -m compileall -q vhs
-	.tools/python/bin/python -m pytest --numprocesses 2 --dist loadfile tests/mount tests/s3/test_host_cache.py
+	.tools/python/bin/python -m pytest --numprocesses 2 --dist loadfile tests/mount tests/store/s3/end_to_end/test_host_cache.py
 
 fuzz: .venv/fuzzer-installed
 	$(BIN)/python -m tests.sanitizers fuzz $(FUZZ)

@@ -82,7 +82,7 @@ class Walk:
         find_rules: Callable[[bytes, int, bool], bytes | None] | None = ...,
         skip_ignore_files: bool = ...,
     ) -> Walk:
-        """`written` has the only ranges to read of some images; cext/walk.h describes `find_rules`."""
+        """`written` has the only ranges to read of some images; cext/scan/walk.h describes `find_rules`."""
     def step(self) -> bool:
         """Do some of the work, and say whether more is left."""
     def count(self) -> int: ...
@@ -139,7 +139,7 @@ class Intake:
 
 @final
 class Target:
-    """The stages of a restore, as cext/target.h orders them. A boolean result says that more is left."""
+    """The stages of a restore, in the order of cext/restore/target.h. True means that more is left."""
 
     def __new__(
         cls, wanted: Table, partial_keys: list[bytes], single_file: bool, spares_holders: bool = False, /
@@ -193,7 +193,7 @@ def judge_entries(
 
 def linked_entries(table: Table, /) -> list[int]: ...
 def data_ranges(fd: int, /) -> bytes:
-    """The parts of a file that are not holes, as cext/patch.h lays ranges out."""
+    """The parts of a file that are not holes, as cext/save/patch.h lays ranges out."""
 
 def is_preallocated(fd: int, size: int, /) -> bool: ...
 def take_extents(

@@ -6,9 +6,9 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "../batch.h"
-#include "../dedup.h"
-#include "../target.h"
+#include "../chunk/batch.h"
+#include "../chunk/dedup.h"
+#include "../restore/target.h"
 
 typedef struct {
     PyObject_HEAD

@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "../capture.h"
+#include "../save/capture.h"
 
 typedef struct {
     ClaimantObject claimant;

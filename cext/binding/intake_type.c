@@ -1,6 +1,6 @@
 #include "binding.h"
 
-#include "../intake.h"
+#include "../save/intake.h"
 
 typedef struct {
     ClaimantObject claimant;

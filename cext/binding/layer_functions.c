@@ -1,7 +1,7 @@
 /* Functions for saving a layer over a stored snapshot: a patch to a file, or an overlay's upper directory. */
 #include "binding.h"
 
-#include "../patch.h"
+#include "../save/patch.h"
 
 static PyObject *data_ranges(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int fd, error;

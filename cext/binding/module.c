@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "../changes.h"
-#include "../page.h"
-#include "../segment.h"
+#include "../chunk/segment.h"
+#include "../manifest/page.h"
+#include "../scan/changes.h"
 
 PyObject *FailureError;
 

@@ -1,7 +1,7 @@
 #include "binding.h"
 
-#include "../idmap.h"
-#include "../page.h"
+#include "../manifest/idmap.h"
+#include "../manifest/page.h"
 
 static void table_dealloc(TableObject *self) {
     table_free(&self->table);

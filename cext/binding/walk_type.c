@@ -2,7 +2,7 @@
 
 #include <sys/sysmacros.h>
 
-#include "../patch.h"
+#include "../save/patch.h"
 
 static void walk_dealloc(WalkObject *self) {
     walk_free(&self->walk);

@@ -6,7 +6,7 @@
 #ifndef VHS_HASHER_H
 #define VHS_HASHER_H
 
-#include "../chunker.h"
+#include "../manifest/table.h"
 
 enum { HASH_KEY_SIZE = 32 };
 
@@ -21,6 +21,13 @@ struct hasher {
 
 /* `key` is NULL for the plain hash. It uses the widest vectors that this processor has, up to `lanes`. */
 struct hasher hasher_make(const uint8_t *key, unsigned lanes);
+
+/* One chunk within a buffer. */
+struct span {
+    uint64_t offset; /* In its file. */
+    uint32_t start, length;
+    uint32_t item; /* The caller's. */
+};
 
 /* Writes the ID of each span of `data`. None is longer than MAX_CHUNK. */
 void hasher_run(const struct hasher *hasher, const uint8_t *data, const struct span *spans, size_t count,

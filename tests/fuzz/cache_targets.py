@@ -19,7 +19,7 @@ from vhs.mount.blocks.written_blocks import UNSAVED, WrittenBlocks
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import FILE, FILE_OF_VERSION_1, MountRecord, remove_record, with_checksum
 
-_HINT = 80  # As cext/segment.h lays one out, with its checksum last.
+_HINT = 80  # As cext/chunk/segment.h lays one out, with its checksum last.
 _WORD = (1 << 64) - 1
 
 
@@ -77,7 +77,7 @@ def _mix(value):
 
 
 def _signed(hint):
-    """With the checksum of cext/segment.c, unless the slot is empty."""
+    """With the checksum of cext/chunk/segment.c, unless the slot is empty."""
     if len(hint) < _HINT or not any(hint[-8:]):
         return hint
     value = _mix(_HINT - 8 + 1)

@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "../../cext/array.h"
+#include "../../cext/base/array.h"
 
 _Atomic long allocations_made, allocations_held;
 long allocations_failing; /* Counted from 1, so 0 fails nothing. */

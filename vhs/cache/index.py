@@ -1,4 +1,4 @@
-"""The host index: where this host last saw each chunk. cext/segment.h describes its files.
+"""The host index: where this host last saw each chunk. cext/chunk/segment.h describes its files.
 
 A state file lists the segments, oldest first, and the manifests whose chunks are all in them. Small
 segments are merged into larger ones as they pile up, so there are few, and a small save writes little.

@@ -1,4 +1,4 @@
-"""Giving a leaf a new placement while its content stays as it is. cext/page_decode.c reads the result."""
+"""The placement half of a leaf, encoded by itself. cext/manifest/page_decode.c reads the result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Paths within a snapshot, and the manifest keys that they sort by. cext/key.h explains the order."""
+"""Paths within a snapshot, and the manifest keys that they sort by. cext/base/key.h explains the order."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bringing a target in line with a table of entries, by the stages that cext/target.h describes."""
+"""Bringing a target in line with a table of entries, by the stages that cext/restore/target.h describes."""
 
 from __future__ import annotations
 

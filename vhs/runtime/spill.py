@@ -1,4 +1,4 @@
-"""Choosing the folder where a thread's large arrays go. cext/array.h says when they do."""
+"""Choosing the folder where a thread's large arrays go. cext/base/array.h says when they do."""
 
 from __future__ import annotations
 

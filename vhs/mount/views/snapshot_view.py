@@ -128,7 +128,7 @@ class SnapshotView:
         """Only a hard link's is worth its cost. Any other copy does without its original."""
         if not ((directory := self._under_overlay) and self.nodes.knows_link(number)):
             return _NO_ENTRY
-        from vhs.mount.overlay.handles import look_up_by_path
+        from vhs.mount.views.handles import look_up_by_path
 
         node = self.nodes.get(number)
         entry = self._entry(node)

@@ -19,7 +19,7 @@ from vhs.save.save import Attempt, Content
 from vhs.save.sources.origins import Sources
 from vhs.value import Value
 
-_RANGE = struct.Struct("=QQ")  # `struct range` in cext/patch.h.
+_RANGE = struct.Struct("=QQ")  # `struct range` in cext/save/patch.h.
 _PAGE = 4096
 # ext4, XFS, Btrfs, overlayfs and tmpfs. Others call all of a file data (FUSE, older NFS) or turn written
 # zeros into holes (ZFS), and either would silently corrupt the image.

@@ -1,0 +1,482 @@
+#include "walk.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "../fs/xattrs.h"
+
+#ifndef STATX_ATTR_MOUNT_ROOT
+#define STATX_ATTR_MOUNT_ROOT 0x2000
+#endif
+#define IGNORE_FILE ".vhsignore"
+
+enum { NODES_A_STEP = 4096 };
+
+_Static_assert(offsetof(struct dirent, d_name) == 19, "getdents64 fills these; define _FILE_OFFSET_BITS=64");
+
+/* A directory to list. */
+struct task {
+    uint32_t index, device;
+    const struct node *cached, *guide; /* Its counterparts, or NULL. */
+    const struct origin *origin;
+    const struct rules *rules;
+    bool names_known, kept;
+    int64_t ctime;
+    uint8_t *path; /* Owned. From the top, with a slash after each name. */
+    size_t path_length;
+};
+
+/* One thread's work on one directory. Nothing is shared until `publish`. */
+struct scan {
+    struct walk *walk;
+    struct task task;
+    int fd;
+    struct listing children;
+    struct array path, subdirectories; /* The latter's indices count from the first child. */
+    bool gone, incomplete;
+    int64_t newest_ctime;
+    struct failure *failure;
+};
+
+static bool fail_here(struct scan *scan, int code, const char *what) {
+    size_t length = scan->path.size;
+    return fail_at(scan->failure, code, what, scan->path.data,
+                   length - (length && scan->path.data[length - 1] == '/'));
+}
+
+static bool enter_name(struct scan *scan, struct bytes name) {
+    scan->path.size = scan->task.path_length;
+    if (!array_append(&scan->path, name.data, name.length)) return fail_memory(scan->failure);
+    return scan->path.size + 1 <= MAX_KEY || fail_here(scan, ENAMETOOLONG, "list");
+}
+
+static int compare_nodes(const void *a, const void *b, void *listing) {
+    return bytes_compare(node_name(listing, a), node_name(listing, b));
+}
+
+static bool read_names(struct scan *scan) {
+    _Alignas(8) char buffer[32 << 10];
+    for (long size; (size = syscall(SYS_getdents64, scan->fd, buffer, sizeof buffer));) {
+        if (size < 0 && errno == ENOENT) return scan->incomplete = true;
+        if (size < 0) return fail_here(scan, errno, "list");
+        for (char *at = buffer; at < buffer + size; at += ((struct dirent *)at)->d_reclen) {
+            const char *text = at + offsetof(struct dirent, d_name);
+            if (!strcmp(text, ".") || !strcmp(text, "..")) continue;
+            struct bytes name = bytes_of(text, strlen(text));
+            if (!name_is_valid(name)) return enter_name(scan, name) && fail_here(scan, ENAMETOOLONG, "list");
+            if (!listing_add(&scan->children, name)) return fail_memory(scan->failure);
+        }
+    }
+    struct listing *children = &scan->children;
+    uint32_t count = listing_count(children), distinct = count > 0;
+    if (count) qsort_r(children->nodes.data, count, sizeof(struct node), compare_nodes, children);
+    /* A name that is renamed while it is listed can come twice. */
+    for (uint32_t index = 1; index < count; index++)
+        if (compare_nodes(listing_node(children, distinct - 1), listing_node(children, index), children))
+            *listing_node(children, distinct++) = *listing_node(children, index);
+    children->nodes.size = distinct * sizeof(struct node);
+    return true;
+}
+
+static bool copy_names(struct scan *scan, const struct listing *from, const struct node *directory) {
+    for (uint32_t index = 0; index < directory->child_count; index++)
+        if (!listing_add(&scan->children,
+                         node_name(from, listing_node(from, directory->first_child + index))))
+            return fail_memory(scan->failure);
+    return true;
+}
+
+static struct ignore_file *add_ignore_file(struct walk *walk, struct bytes directory, struct bytes text) {
+    struct ignore_file *file = calloc(1, sizeof *file);
+    if (!file) return NULL;
+    if (array_append(&file->directory, directory.data, directory.length) && rules_parse(&file->rules, text) &&
+        array_append(&walk->ignore_files, &file, sizeof file))
+        return file;
+    array_free(&file->directory);
+    rules_free(&file->rules);
+    free(file);
+    return NULL;
+}
+
+bool walk_add_ignore_file(struct walk *walk, struct bytes directory, struct bytes text) {
+    return add_ignore_file(walk, directory, text);
+}
+
+static int compare_ignore_file(const void *directory, const void *item) {
+    const struct ignore_file *file = *(struct ignore_file *const *)item;
+    return bytes_compare(*(const struct bytes *)directory,
+                         bytes_of(file->directory.data, file->directory.size));
+}
+
+static int compare_name(const void *name, const void *node, const struct listing *listing) {
+    return bytes_compare(*(const struct bytes *)name, node_name(listing, node));
+}
+
+static bool keep_ignore_file(struct scan *scan, struct bytes directory, struct array *text,
+                             struct ignore_file **file) {
+    struct walk *walk = scan->walk;
+    rules_respell(text); /* Before it is recorded, so that every release reads the snapshot's rules alike. */
+    pthread_mutex_lock(&walk->lock);
+    walk->ignore_bytes += directory.length + text->size + IGNORE_FILE_OVERHEAD;
+    bool fits = walk->ignore_bytes <= MAX_IGNORE_BYTES;
+    if (fits && !text->failed) *file = add_ignore_file(walk, directory, bytes_of(text->data, text->size));
+    pthread_mutex_unlock(&walk->lock);
+    if (!fits) return fail_here(scan, FAILURE_REFUSED, "the " IGNORE_FILE " files add up to over 16 MiB");
+    return *file || fail_memory(scan->failure);
+}
+
+static bool ask_for_rules(struct scan *scan, struct bytes directory, bool has_own,
+                          struct ignore_file **file) {
+    struct walk *walk = scan->walk;
+    struct array text = {0};
+    bool done = walk->find_rules(walk->rules_context, directory, scan->fd, has_own, &text) ||
+                fail_here(scan, ECANCELED, "list");
+    if (done && text.data) done = keep_ignore_file(scan, directory, &text, file);
+    array_free(&text);
+    return done;
+}
+
+/* Like git, this ignores a symlink or anything else but a regular file. */
+static bool read_ignore_file(struct scan *scan, struct bytes directory, struct ignore_file **file) {
+    struct bytes name = bytes_of(IGNORE_FILE, sizeof IGNORE_FILE - 1);
+    int order = 1;
+    for (uint32_t index = 0; index < listing_count(&scan->children) && order > 0; index++)
+        order = compare_name(&name, listing_node(&scan->children, index), &scan->children);
+    if (scan->walk->find_rules && !ask_for_rules(scan, directory, !order, file)) return false;
+    struct statx status;
+    if (*file || order) return true;
+    if (!enter_name(scan, name)) return false;
+    if (stat_at(scan->fd, IGNORE_FILE, &status)) return is_gone(errno) || fail_here(scan, errno, "examine");
+    if (!S_ISREG(status.stx_mode)) return true;
+    int fd = openat(scan->fd, IGNORE_FILE, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0) return is_gone(errno) || fail_here(scan, errno, "read");
+    struct array text = {0};
+    ssize_t got = 0;
+    while (text.size <= MAX_IGNORE_FILE && array_reserve(&text, 4096) &&
+           (got = pread(fd, text.data + text.size, text.capacity - text.size, text.size)) > 0)
+        text.size += got;
+    if (got < 0)
+        fail_here(scan, errno, "read");
+    else if (text.size > MAX_IGNORE_FILE)
+        fail_here(scan, FAILURE_REFUSED, "an ignore file may have at most 1 MiB");
+    else
+        keep_ignore_file(scan, directory, &text, file);
+    close(fd);
+    array_free(&text);
+    return *file;
+}
+
+static bool load_rules(struct scan *scan) {
+    struct task *task = &scan->task;
+    struct bytes directory = bytes_of(task->path, task->path_length - (task->path_length > 0));
+    struct array *files = &scan->walk->ignore_files;
+    struct ignore_file *file = NULL;
+    if (!scan->walk->guide) {
+        if (!scan->walk->skip_ignore_files && !read_ignore_file(scan, directory, &file)) return false;
+    } else if (files->size) {
+        struct ignore_file **match =
+            bsearch(&directory, files->data, files->size / sizeof file, sizeof file, compare_ignore_file);
+        file = match ? *match : NULL;
+    }
+    if (file) {
+        file->rules.outer = task->rules;
+        file->rules.base_length = task->path_length;
+        task->rules = &file->rules;
+    }
+    return true;
+}
+
+/* Steps through a directory's children in another listing, for names that come in order. */
+struct follower {
+    const struct listing *listing;
+    uint32_t next, end;
+};
+
+static struct follower follow(const struct listing *listing, const struct node *directory) {
+    if (!directory) return (struct follower){0};
+    return (struct follower){listing, directory->first_child,
+                             directory->first_child + directory->child_count};
+}
+
+static const struct node *counterpart(struct follower *follower, struct bytes name) {
+    for (; follower->next < follower->end; follower->next++) {
+        const struct node *node = listing_node(follower->listing, follower->next);
+        int order = compare_name(&name, node, follower->listing);
+        if (order <= 0) return order ? NULL : node;
+    }
+    return NULL;
+}
+
+static bool is_own(const struct walk *walk, const struct node *node) {
+    for (size_t index = 0; index < ARRAY_COUNT(walk->own, struct file_id); index++) {
+        const struct file_id *own = ARRAY_ITEMS(walk->own, struct file_id) + index;
+        if (own->inode == node->inode && own->device == node->device) return true;
+    }
+    return false;
+}
+
+static bool is_excluded(const struct scan *scan, bool is_directory) {
+    if (!scan->walk->excludes.patterns.size && !scan->task.rules) return false;
+    struct bytes path = bytes_of(scan->path.data, scan->path.size);
+    enum verdict verdict = rules_judge(&scan->walk->excludes, path, is_directory);
+    return (verdict ? verdict : rules_judge(scan->task.rules, path, is_directory)) == VERDICT_IGNORED;
+}
+
+static void compare_with_cache(struct scan *scan, struct node *node, const struct node *cached) {
+    if (cached && nodes_same_stat(node, cached)) {
+        node->flags |= cached->flags & (scan->walk->known_flags | NODE_LISTED);
+        node->link_group = cached->link_group;
+    }
+    if (!(node->flags & NODE_DATA_KNOWN) && node->ctime > scan->newest_ctime)
+        scan->newest_ctime = node->ctime;
+}
+
+/* Queues the directory whose path is in `scan->path`. */
+static bool descend(struct scan *scan, struct node *node, struct task task) {
+    task.index = node - listing_node(&scan->children, 0);
+    task.device = node->device;
+    task.ctime = node->ctime;
+    task.names_known = node->flags & NODE_LISTED;
+    task.kept = node->flags & NODE_KEPT;
+    node->flags &= ~NODE_LISTED;
+    if (scan->path.size) array_append(&scan->path, "/", 1);
+    task.path_length = scan->path.size;
+    task.path = scan->path.failed ? NULL : malloc(task.path_length + 1);
+    if (task.path && array_append(&scan->subdirectories, &task, sizeof task)) {
+        memcpy(task.path, scan->path.data, task.path_length);
+        return true;
+    }
+    free(task.path);
+    return fail_memory(scan->failure);
+}
+
+/* A mount that is dead, or another user's, refuses `stat`, but the kernel still says that it is one. */
+static bool stat_closed_mount(int directory, const char *name, struct statx *status) {
+    if (statx(directory, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, 0, status) ||
+        !(status->stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return false;
+    if (!status->stx_mode) status->stx_mode = S_IFDIR | 0700;
+    return true;
+}
+
+static bool is_mount(const struct scan *scan, const struct node *node, const struct statx *status) {
+    if (status->stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
+        return status->stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return S_ISDIR(node->mode) && node->device != scan->task.device;
+}
+
+static void unlock_directory(int parent, const char *name, struct node *node) {
+    if ((node->mode & 0500) == 0500 || !node->uid || node->uid != geteuid()) return;
+    int fd = openat(parent, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0) return;
+    struct statx status;
+    if (!chmod(inode_of(fd, true).path, (node->mode & 07777) | 0700) && !stat_at(fd, "", &status))
+        node_set_stat(node, &status);
+    close(fd);
+}
+
+static bool examine(struct scan *scan, struct node *node, const struct node *cached,
+                    const struct node *guide) {
+    struct walk *walk = scan->walk;
+    struct bytes name = node_name(&scan->children, node);
+    const char *text = (const char *)name.data;
+    if (!enter_name(scan, name)) return false;
+    struct statx status;
+    int error = stat_at(scan->fd, text, &status) ? errno : 0;
+    if (error && !is_gone(error) && !stat_closed_mount(scan->fd, text, &status))
+        return fail_here(scan, error, "examine");
+    if (is_gone(error)) {
+        scan->incomplete = true;
+        node->flags = is_excluded(scan, false) ? NODE_EXCLUDED : NODE_DISTURBED;
+        return true;
+    }
+    node_set_stat(node, &status);
+    bool is_directory = S_ISDIR(node->mode);
+    bool wanted = guide && is_directory == S_ISDIR(guide->mode);
+    struct bytes path = bytes_of(scan->path.data, scan->path.size);
+
+    if (!wanted && is_excluded(scan, is_directory))
+        node->flags = NODE_EXCLUDED;
+    else if (is_own(walk, node))
+        node->flags = NODE_OWN;
+    else if (is_mount(scan, node, &status))
+        node->flags = NODE_MOUNT | (is_directory ? NODE_SAVED : 0);
+    else if (S_ISSOCK(node->mode))
+        node->flags = NODE_SOCKET;
+    if (scan->task.kept ||
+        (walk->keep.patterns.size && rules_judge(&walk->keep, path, is_directory) == VERDICT_IGNORED))
+        node->flags |= NODE_KEPT;
+    if (node->flags & ~(wanted ? NODE_KEPT : 0)) return true;
+
+    node->flags |= NODE_SAVED;
+    if (is_directory && walk->unlock) unlock_directory(scan->fd, text, node);
+    compare_with_cache(scan, node, cached);
+    if (!is_directory) return true;
+    struct task task = {
+        .cached = cached, .guide = guide, .origin = scan->task.origin, .rules = scan->task.rules};
+    return descend(scan, node, task);
+}
+
+static bool list_directory(struct scan *scan) {
+    struct walk *walk = scan->walk;
+    struct task *task = &scan->task;
+    scan->path.size = 0;
+    if (!array_append(&scan->path, task->path, task->path_length)) return fail_memory(scan->failure);
+    size_t outer = *task->origin->name ? strlen(task->origin->name) + 1 : 0;
+    struct bytes path = bytes_of(task->path + outer, task->path_length - outer - (task->path_length > outer));
+    bool partial = task->guide && task->guide->flags & NODE_PARTIAL;
+    scan->incomplete = partial;
+    scan->fd = beneath_open(task->origin->fd, path, task->names_known || partial ? O_PATH : O_RDONLY);
+    scan->gone = scan->fd < 0;
+    if (scan->gone) return (path.length && is_gone(errno)) || fail_here(scan, errno, "list");
+
+    bool done = partial             ? copy_names(scan, walk->guide, task->guide)
+                : task->names_known ? copy_names(scan, walk->cached, task->cached)
+                                    : read_names(scan);
+    done = done && load_rules(scan);
+    struct follower cached = follow(walk->cached, task->cached), guide = follow(walk->guide, task->guide);
+    for (uint32_t index = 0; done && index < listing_count(&scan->children); index++) {
+        struct node *node = listing_node(&scan->children, index);
+        struct bytes name = node_name(&scan->children, node);
+        done = examine(scan, node, counterpart(&cached, name), counterpart(&guide, name));
+    }
+    close(scan->fd);
+    return done;
+}
+
+/* Moves the scan's nodes and tasks into the walk. The caller holds the lock. */
+static bool publish(struct scan *scan) {
+    struct walk *walk = scan->walk;
+    struct listing *found = &walk->found, *children = &scan->children;
+    uint32_t first = listing_count(found), count = listing_count(children);
+    if (found->names.size + children->names.size >= UINT32_MAX) return fail_memory(scan->failure);
+    for (uint32_t index = 0; index < count; index++) listing_node(children, index)->name += found->names.size;
+    for (size_t index = 0; index < ARRAY_COUNT(scan->subdirectories, struct task); index++)
+        ARRAY_ITEMS(scan->subdirectories, struct task)[index].index += first;
+    if (!array_append(&found->names, children->names.data, children->names.size) ||
+        !array_append(&found->nodes, children->nodes.data, children->nodes.size) ||
+        !array_append(&walk->tasks, scan->subdirectories.data, scan->subdirectories.size))
+        return fail_memory(scan->failure);
+    scan->subdirectories.size = children->nodes.size = children->names.size = 0;
+    if (scan->newest_ctime > walk->newest_ctime) walk->newest_ctime = scan->newest_ctime;
+    return true;
+}
+
+static bool publish_directory(struct scan *scan) {
+    struct walk *walk = scan->walk;
+    struct node *node = listing_node(&walk->found, scan->task.index);
+    node->first_child = listing_count(&walk->found);
+    node->child_count = listing_count(&scan->children);
+    if (scan->gone)
+        node->flags = NODE_DISTURBED, node->mode = 0;
+    else if (!scan->incomplete && scan->task.origin->trust &&
+             ctime_is_before(scan->task.ctime, walk->started))
+        node->flags |= NODE_LISTED;
+    return publish(scan);
+}
+
+static void free_tasks(struct array *tasks) {
+    for (size_t index = 0; index < ARRAY_COUNT(*tasks, struct task); index++)
+        free(ARRAY_ITEMS(*tasks, struct task)[index].path);
+    array_free(tasks);
+}
+
+static void scan_free(struct scan *scan) {
+    listing_free(&scan->children);
+    array_free(&scan->path);
+    free_tasks(&scan->subdirectories);
+}
+
+bool walk_step(struct walk *walk, bool *more, struct failure *failure) {
+    struct scan scan = {.walk = walk, .failure = failure};
+    pthread_mutex_lock(&walk->lock);
+    for (size_t work = 0; work < NODES_A_STEP;) {
+        while (!walk->failed && !walk->tasks.size && walk->running)
+            pthread_cond_wait(&walk->changed, &walk->lock);
+        if (walk->failed || !walk->tasks.size) break;
+        walk->tasks.size -= sizeof scan.task;
+        memcpy(&scan.task, walk->tasks.data + walk->tasks.size, sizeof scan.task);
+        walk->running++;
+        pthread_mutex_unlock(&walk->lock);
+
+        bool listed = list_directory(&scan);
+        work += listing_count(&scan.children) + 1;
+        free(scan.task.path);
+
+        pthread_mutex_lock(&walk->lock);
+        walk->failed |= !listed || !publish_directory(&scan);
+        walk->running--;
+        pthread_cond_broadcast(&walk->changed);
+    }
+    *more = !walk->failed && (walk->tasks.size || walk->running);
+    pthread_mutex_unlock(&walk->lock);
+    scan_free(&scan);
+    return !failure->code;
+}
+
+static bool add_origin(struct scan *scan, const struct origin *origin, const struct node *cached) {
+    struct bytes name = bytes_of(origin->name, strlen(origin->name));
+    struct node *node = listing_add(&scan->children, name);
+    if (!node) return fail_memory(scan->failure);
+    struct statx status;
+    if (!enter_name(scan, name)) return false;
+    if (stat_at(origin->fd, "", &status)) return fail_here(scan, errno, "examine");
+    node_set_stat(node, &status);
+    node->flags = NODE_SAVED | (S_ISDIR(node->mode) ? 0 : NODE_IMAGE);
+    if (node->flags & NODE_IMAGE) return true;
+    compare_with_cache(scan, node, cached);
+    const struct node *guide = scan->walk->guide ? listing_node(scan->walk->guide, 0) : NULL;
+    return descend(scan, node, (struct task){.cached = cached, .guide = guide, .origin = origin});
+}
+
+bool walk_start(struct walk *walk, struct failure *failure) {
+    walk->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    walk->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    walk->started = file_clock();
+    /* The tree is most likely as large as it was, and growing the arrays would copy them. */
+    array_reserve(&walk->found.nodes, walk->cached->nodes.size + walk->cached->nodes.size / 8);
+    array_reserve(&walk->found.names, walk->cached->names.size + walk->cached->names.size / 8);
+    const struct source *source = &walk->source;
+    const struct node *top = listing_count(walk->cached) ? listing_node(walk->cached, 0) : NULL;
+    struct scan scan = {.walk = walk, .failure = failure};
+    bool done = true;
+    if (source_is_assembled(source)) {
+        done = listing_add(&scan.children, bytes_of(NULL, 0)) || fail_memory(failure);
+        struct follower cached = follow(walk->cached, top);
+        for (const struct origin *origin = source->origins; done && origin < source->origins + source->count;
+             origin++)
+            done =
+                add_origin(&scan, origin, counterpart(&cached, bytes_of(origin->name, strlen(origin->name))));
+        if (done) {
+            struct node *made_up = listing_node(&scan.children, 0), *first = made_up + 1;
+            made_up->mode = S_IFDIR | 0755;
+            made_up->uid = first->uid, made_up->gid = first->gid, made_up->mtime = first->mtime;
+            made_up->first_child = 1, made_up->child_count = source->count;
+            made_up->flags = NODE_SAVED;
+        }
+    } else {
+        done = add_origin(&scan, source->origins, top);
+    }
+    done = done && publish(&scan);
+    scan_free(&scan);
+    return done;
+}
+
+void walk_free(struct walk *walk) {
+    for (size_t index = 0; index < ARRAY_COUNT(walk->ignore_files, struct ignore_file *); index++) {
+        struct ignore_file *file = ARRAY_ITEMS(walk->ignore_files, struct ignore_file *)[index];
+        array_free(&file->directory);
+        rules_free(&file->rules);
+        free(file);
+    }
+    array_free(&walk->ignore_files);
+    free_tasks(&walk->tasks);
+    listing_free(&walk->found);
+    rules_free(&walk->excludes);
+    rules_free(&walk->keep);
+    array_free(&walk->own);
+    free(walk->source.origins);
+}

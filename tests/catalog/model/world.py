@@ -1,0 +1,224 @@
+"""Hosts that share two repositories, what they have been promised, and the check that it still holds."""
+
+import os
+import random
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import patch
+
+import vhs
+from tests.catalog.model.scheduling import Actor, InlinePool, Killed, SteppedStore
+from tests.support.trees import noise
+from vhs.cache.folder import CacheFolder
+from vhs.catalog.roots import read_control, read_root
+from vhs.format import layout
+
+HOSTS = 3
+_TICK_NS = 1000
+
+
+class LossError(AssertionError):
+    """Invariant 1 does not hold."""
+
+
+def tree_of(files):
+    """Each letter is a file that is the same wherever it appears, so that trees share chunks."""
+    return {letter: noise(2000, ord(letter)) for letter in files}
+
+
+def read_tree(path):
+    return {file.name: file.read_bytes() for file in path.iterdir()}
+
+
+class World:
+    """Randomness and time are its own, so the same steps always have the same effects."""
+
+    def __init__(self, remote=False, conditional_delete=True, forgetful=False, small_packs=False):
+        self._exit = ExitStack()
+        self._folder = Path(self._exit.enter_context(tempfile.TemporaryDirectory()))
+        self._serial = 0
+        self._now = 1_800_000_000 * 10**9
+        self.clocks = [0] * HOSTS  # How far ahead each host is, in seconds.
+        settings = {
+            "os.urandom": random.Random(0).randbytes,
+            "time.time_ns": self._time_ns,
+            "time.sleep": lambda seconds, sleep=time.sleep: sleep(0),
+            "vhs.catalog.reservation.HEARTBEAT_SECONDS": 1e6,
+            "vhs.gc.stalled_writers.PATIENCE_SECONDS": 0,
+            "vhs.cache.frames._PATIENCE_SECONDS": 0,
+        }
+        if forgetful:
+            settings["vhs.gc.sweep._REMEMBERED_EPOCHS"] = 0
+        if small_packs:  # So that saves reserve their packs, and copies leave receipts.
+            settings["vhs.packs.writer.PACK_SIZE"] = 1
+            settings["vhs.copy.receipts._WORTH_LOOKING"] = 1
+        for target, value in settings.items():
+            self._exit.enter_context(patch(target, value))
+        self.stores = [SteppedStore(remote, conditional_delete) for _ in range(2)]
+        self._hosts = [[self._open(store, f"host{n}") for store in self.stores] for n in range(HOSTS)]
+        self.actors = []
+        self.saved = {}  # By (repository, ID): its files and the name it was saved under.
+        self.names = set()  # (repository, name), once acknowledged.
+        self.given_up = set()  # (repository, ID or name) that somebody has set about removing.
+        self.tokens = {}
+        self._restored = set()
+
+    def close(self):
+        for actor in self.actors:
+            actor.advance(fate="kill")
+        self._exit.close()
+
+    def _time_ns(self):
+        actor = getattr(Actor.current, "actor", None)
+        self._now += _TICK_NS
+        return self._now + (self.clocks[actor.host] * 10**9 if actor else 0)
+
+    def _path(self):
+        self._serial += 1
+        return self._folder / str(self._serial)
+
+    def _open(self, store, cache):
+        repository = vhs.Repository(store, True, 1, CacheFolder.configured(self._folder / cache))
+        with repository._call() as context:
+            context.cpu = context.io = InlinePool()
+        return repository
+
+    def repository(self, host, where):
+        return self._hosts[host][where]
+
+    def start(self, host, where, operation, *arguments):
+        """An actor that has not yet run. `operation` is one of the methods below."""
+        repository = self.repository(host, where)
+        actor = Actor(lambda: getattr(self, operation)(repository, where, *arguments), host)
+        self.actors.append(actor)
+        return actor
+
+    def run(self, *what):
+        actor = self.start(*what).advance()
+        if actor.error:
+            raise actor.error
+        return actor.result
+
+    def pack(self, repository, where, files, name=None, expires=None):
+        source = self._path()
+        source.mkdir()
+        for letter, content in tree_of(files).items():
+            (source / letter).write_bytes(content)
+            os.utime(source / letter, ns=(0, 0))
+        os.utime(source, ns=(0, 0))
+        lease = self.tokens.get((repository, name))
+        try:
+            saved = repository.pack(source, name=name, expires=expires, lease=lease, rehash=True).id
+        except vhs.ConflictError as conflict:
+            saved = conflict.snapshot_id
+        else:
+            self.names |= {(where, name)} if name else set()
+        if saved:
+            self.saved[where, saved] = files, name
+            self.given_up |= {(where, saved), (1 - where, saved)} if expires else set()
+        return saved
+
+    def _chosen(self, where, ref):
+        """A name, or a number that picks one of the snapshots that were acknowledged."""
+        ids = [saved for there, saved in self.saved if there == where]
+        return ref if isinstance(ref, str) else ids[-1 - ref % len(ids)] if ids else "nothing"
+
+    def fork(self, repository, where, ref, name):
+        repository.fork(self._chosen(where, ref), name)
+        self.names.add((where, name))
+
+    def move(self, repository, where, ref, name):
+        repository.name_set(name, self._chosen(where, ref), lease=self.tokens.get((repository, name)))
+        self.names.add((where, name))
+
+    def adopt(self, repository, where, ref, name):
+        source, lease = repository.show(self._chosen(where, ref)), self.tokens.get((repository, name))
+        adopted = repository.name_set(name, source, adopt=True, lease=lease).id
+        self.names.add((where, name))
+        if (where, source.id) in self.saved:
+            self.saved[where, adopted] = self.saved[where, source.id][0], name
+        return adopted
+
+    def delete(self, repository, where, name):
+        self.given_up.add((where, name))
+        repository.name_delete(name)
+
+    def forget(self, repository, where, ref):
+        self.given_up.add((where, chosen := self._chosen(where, ref)))
+        repository.forget(chosen)
+
+    def acquire(self, repository, where, name):
+        self.tokens[repository, name] = repository.lease_acquire(name, ttl="5m").token
+
+    def release(self, repository, where, name):
+        if token := self.tokens.pop((repository, name), None):
+            repository.lease_release(name, token)
+
+    def copy(self, repository, where, ref):
+        other = next(pair[1 - where] for pair in self._hosts if pair[where] is repository)
+        (copied,) = repository.copy(self._chosen(where, ref), to=other).items
+        if (where, copied.id) in self.saved:
+            self.saved[1 - where, copied.id] = self.saved[where, copied.id]
+        self.names |= {(1 - where, copied.name)} if copied.name else set()
+
+    def gc(self, repository, where, grace="0s", thorough=False):
+        return repository.gc(grace=grace, thorough=thorough)
+
+    def restore(self, repository, where, ref):
+        chosen = self._chosen(where, ref)
+        try:
+            self._restore(repository, where, chosen)
+        except vhs.NotFoundError:
+            if (where, chosen) in self.saved and self._is_promised(where, chosen):
+                raise LossError(f"{chosen} was not found") from None
+
+    def _restore(self, repository, where, ref):
+        target = self._path()
+        restored = repository.restore(ref, target)
+        found = read_tree(target)
+        shutil.rmtree(target)
+        files, _ = self.saved.get((where, restored.id), (found, None))
+        if found != tree_of(files):
+            raise LossError(f"{ref} has the wrong content")
+
+    def _is_promised(self, where, saved):
+        return self.given_up.isdisjoint([(where, saved), (where, self.saved[where, saved][1])])
+
+    def check(self):
+        """All that was promised is in a root, and whatever is in a root restores from an empty cache."""
+        for actor in [actor for actor in self.actors if actor.done]:
+            self.actors.remove(actor)
+            if isinstance(actor.error, vhs.DamagedError):
+                raise LossError(str(actor.error)) from actor.error
+            if actor.error and not isinstance(actor.error, vhs.VhsError | Killed):
+                raise actor.error
+        for where in range(len(self.stores)):
+            held = self._check_roots(where)
+            promised = [
+                *(layout.snapshot_key(s) for at, s in self.saved if at == where and self._is_promised(at, s)),
+                *(layout.name_key(name) for at, name in self.names - self.given_up if at == where),
+            ]
+            if missing := set(promised) - held:
+                raise LossError(f"these roots are gone: {missing}")
+
+    def _check_roots(self, where):
+        store = self.stores[where]
+        context = self._hosts[0][where]._context
+        remembered = context.last_control
+        usable = {layout.pack_of(key) for key in store.keys(layout.PACKS)}
+        usable -= read_control(context)[0].doomed_packs()
+        context.last_control = remembered  # Looking must not refresh a host's view.
+        held = set()
+        for key in store.keys(layout.ROOT_PREFIXES):
+            if snapshot := read_root(context, key).root.snapshot:
+                held.add(key)
+                if not snapshot.packs().keys() <= usable:
+                    raise LossError(f"{key} needs a pack that is doomed or gone")
+                # Packs never change, so a placement that has restored once does while they last.
+                if (where, snapshot.manifest) not in self._restored:
+                    self._restore(self._open(store, self._path().name), where, key.partition("/")[2])
+                    self._restored.add((where, snapshot.manifest))
+        return held
