@@ -1,19 +1,28 @@
 """The library's public face: one method a command."""
 
-from vhs.api.archives import Archiving
-from vhs.api.browse import Browsing
-from vhs.api.cache import Caching
-from vhs.api.compare import Comparing
-from vhs.api.leases import Leasing
-from vhs.api.mounts import Mounting
-from vhs.api.names import Naming
-from vhs.api.restore import Restoring
-from vhs.api.save import Saving
-from vhs.api.upkeep import Upkeep
+from vhs.api.archives import ArchiveMethods
+from vhs.api.browse import BrowseMethods
+from vhs.api.cache import CacheMethods
+from vhs.api.compare import CompareMethods
+from vhs.api.leases import LeaseMethods
+from vhs.api.mounts import MountMethods
+from vhs.api.names import NameMethods
+from vhs.api.restore import RestoreMethods
+from vhs.api.save import SaveMethods
+from vhs.api.upkeep import UpkeepMethods
 
 
 class Repository(
-    Saving, Restoring, Mounting, Browsing, Archiving, Caching, Comparing, Naming, Leasing, Upkeep
+    SaveMethods,
+    RestoreMethods,
+    MountMethods,
+    BrowseMethods,
+    ArchiveMethods,
+    CacheMethods,
+    CompareMethods,
+    NameMethods,
+    LeaseMethods,
+    UpkeepMethods,
 ):
     """A place that holds snapshots. Keep one open for as long as it is needed, and share it between threads.
 

@@ -22,9 +22,9 @@ from vhs.manifest.cursor import Manifest, check_tree, malformed
 from vhs.manifest.writer import ManifestWriter, draft_leaves
 from vhs.mount.views.nodes import Nodes
 from vhs.mount.views.prefetch import ReadHistory, prefetch
-from vhs.mount.views.read_ahead import MountFrames
+from vhs.mount.views.read_ahead import MountFetcher
 from vhs.mount.views.snapshot_view import pack_attributes
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job, Tasks
 from vhs.snapshot.entries import entry_of
@@ -52,7 +52,7 @@ def _input_of(table):
 
 
 def _manifest(bench):
-    return Manifest(FrameReader(bench.context, Job()), bench.snapshot.manifest)
+    return Manifest(Fetcher(bench.context, Job()), bench.snapshot.manifest)
 
 
 def leaves(bench):
@@ -101,7 +101,7 @@ def _read_files(repo):
 
 
 def _read_as_mounted(bench):
-    nodes = Nodes(FrameReader(bench.context, Job()), resolve(bench.context, "work").snapshot.manifest)
+    nodes = Nodes(Fetcher(bench.context, Job()), resolve(bench.context, "work").snapshot.manifest)
     for node in islice(nodes.starting_at(0), 20):
         inode, allocated = nodes.inode_and_allocation(node)
         pack_attributes(inode, node.record, allocated)
@@ -183,7 +183,7 @@ def prefetch_list(bench):
 
     def run(data):
         bench.store.put(key, [wire.wrap(b"VHSH", data)])
-        fetcher = MountFrames(bench.context)
+        fetcher = MountFetcher(bench.context)
         prefetch(history.load(), Nodes(fetcher, bench.snapshot.manifest), fetcher)
 
     return [body_of(bench.store.read(key).data)], run

@@ -111,12 +111,12 @@ def test_directories_may_change_places_during_a_save(mounts, repo, shown, monkey
 
 
 def test_a_copy_is_saved_with_its_own_data_though_its_directory_was_read_elsewhere(repo, shown, monkeypatch):
-    from vhs.save.sources.overlay import _Layering
+    from vhs.save.sources.overlay import _OverlayScan
 
     (shown / "a/inner/file").chmod(0o600)
     for old, new in ("ac", "ba", "cb"):
         (shown / old).rename(shown / new)
-    entries = _Layering._entries
+    entries = _OverlayScan._entries
 
     def as_if_gone_when_read(*arguments):
         for held in entries(*arguments):
@@ -124,7 +124,7 @@ def test_a_copy_is_saved_with_its_own_data_though_its_directory_was_read_elsewhe
                 held._replace(record=held.record._replace(xattrs=b"")) if held.record.key == b"\0b" else held
             )
 
-    monkeypatch.setattr(_Layering, "_entries", as_if_gone_when_read)
+    monkeypatch.setattr(_OverlayScan, "_entries", as_if_gone_when_read)
     assert repo.cat(repo.pack(shown), "b/inner/file") == b"aaa"
 
 

@@ -14,7 +14,7 @@ from tests.support import file_systems
 from tests.support.children import KILLED, die, in_child
 from tests.support.saves import allocated, assert_restores, cold, rewrite
 from tests.support.trees import assert_same_tree, noise, write_tree
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 
 MAKERS = {
     "missing": lambda path: None,
@@ -198,7 +198,7 @@ def test_a_killed_restore_is_completed_by_the_next(repo, source, target, frames,
             stream(reader, itertools.islice(wanted, frames), consume)
             die()
 
-        stream, FrameReader.stream = FrameReader.stream, stream_some
+        stream, Fetcher.stream = Fetcher.stream, stream_some
         vhs.Repository.open(repo.location).restore(saved.id, target, overwrite=True)
 
     assert in_child(restore_some) == KILLED

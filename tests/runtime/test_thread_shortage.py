@@ -9,7 +9,7 @@ import vhs
 from tests.support.packs import objects
 from vhs.catalog.reservation import Reservation
 from vhs.format.packs import DATA
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.pool import Pool
@@ -60,7 +60,7 @@ def test_a_download(repo, no_threads, monkeypatch, remote, pool):
         monkeypatch.setattr(context.store, "remote", remote)
         no_threads(getattr(context, pool)._name)
         with pytest.raises(vhs.VhsError, match="refused another thread"):
-            FrameReader(context, Job()).stream([frame], print)
+            Fetcher(context, Job()).stream([frame], print)
         assert held(context) == (0, 0)
 
 

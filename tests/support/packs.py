@@ -1,7 +1,7 @@
 """Looking at what a repository stores, beneath its snapshots."""
 
 from vhs.format import layout
-from vhs.packs.fetcher import FrameReader, read_index
+from vhs.packs.fetcher import Fetcher, read_index
 from vhs.runtime.job import Job
 
 
@@ -18,4 +18,4 @@ def decoded_bytes(repo):
     context = repo._context
     packs = map(layout.pack_of, objects(repo, layout.PACKS))
     frames = [indexed.frame for pack in packs for indexed in read_index(context, pack)]
-    return b"".join(FrameReader(context, Job(), cached=False).load(frames).values())
+    return b"".join(Fetcher(context, Job(), cached=False).load(frames).values())

@@ -23,7 +23,7 @@ from vhs.results.archives import Exported, ExportFormat
 from vhs.runtime.job import Job
 
 
-class Archiving(RepositoryBase):
+class ArchiveMethods(RepositoryBase):
     def import_(
         self,
         archive: AnyPath | BinaryIO,

@@ -16,7 +16,7 @@ from vhs.catalog.refs import check_ref
 from vhs.context import Context
 from vhs.errors import UsageError
 from vhs.results import Snapshot
-from vhs.runtime.cancellation import one_call
+from vhs.runtime.cancellation import cancel_scope
 from vhs.runtime.job import Progress, ambient_cancel
 from vhs.runtime.messages import note, printable
 from vhs.runtime.spill import spilling_into
@@ -144,7 +144,7 @@ class RepositoryBase:
     @contextmanager
     def _call(self, cancel: threading.Event | None = None) -> Iterator[Context]:
         """`cancel` need only be given if the call's `Job` is not made first thing inside the block."""
-        with one_call(filter(None, (cancel, ambient_cancel.get()))), self._counted() as context:
+        with cancel_scope(filter(None, (cancel, ambient_cancel.get()))), self._counted() as context:
             try:
                 with spilling_into(context.cache.path):
                     yield context

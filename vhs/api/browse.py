@@ -12,7 +12,7 @@ from vhs.runtime.job import Job
 from vhs.snapshot import entries
 
 
-class Browsing(RepositoryBase):
+class BrowseMethods(RepositoryBase):
     def list(
         self,
         *,

@@ -9,7 +9,7 @@ from vhs.results import CacheInfo, Cleared, Warmed
 from vhs.runtime.job import Job
 
 
-class Caching(RepositoryBase):
+class CacheMethods(RepositoryBase):
     def cache_info(self) -> CacheInfo:
         """Where this host's cache is, and how full."""
         from vhs.cache.info import cache_info

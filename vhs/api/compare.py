@@ -14,7 +14,7 @@ from vhs.results.names import Difference, Usage
 from vhs.runtime.job import Job
 
 
-class Comparing(RepositoryBase):
+class CompareMethods(RepositoryBase):
     def diff(
         self,
         ref: Ref,

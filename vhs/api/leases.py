@@ -23,7 +23,7 @@ def token_of(lease: Token) -> bytes:
     return check_token(lease.token if isinstance(lease, Lease) else lease)
 
 
-class Leasing(RepositoryBase):
+class LeaseMethods(RepositoryBase):
     @contextmanager
     def lease(
         self,

@@ -31,7 +31,7 @@ def _real_path(directory: AnyPath) -> str:
     return os.path.realpath(path)
 
 
-class Mounting(RepositoryBase):
+class MountMethods(RepositoryBase):
     _daemons: Standby | None = None
 
     def mount(
@@ -59,7 +59,7 @@ class Mounting(RepositoryBase):
             options = session.MountOptions(
                 ref=text, directory=path, writable=writable, allow_other=allow_other, pin=pin
             )
-            return session.Mounting(context, Job(cancel=cancel), options, launch, self._reopen).run()
+            return session.MountSession(context, Job(cancel=cancel), options, launch, self._reopen).run()
 
     def unmount(self, directory: AnyPath, *, discard: bool = False) -> Mount:
         """Take a mount away, with its pin. Unsaved writes raise `ConflictError`, unless `discard` is set."""

@@ -35,7 +35,7 @@ def _id_prefix(snapshot: Ref) -> str:
     return check_id_prefix(snapshot.id if isinstance(snapshot, Snapshot) else snapshot)
 
 
-class Naming(RepositoryBase):
+class NameMethods(RepositoryBase):
     def fork(
         self,
         ref: Ref,

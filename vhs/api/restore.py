@@ -15,7 +15,7 @@ from vhs.results import Restored
 from vhs.runtime.job import Job
 
 
-class Restoring(RepositoryBase):
+class RestoreMethods(RepositoryBase):
     def restore(
         self,
         ref: Ref,

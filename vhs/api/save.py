@@ -51,7 +51,7 @@ def save_options(
     )
 
 
-class Saving(RepositoryBase):
+class SaveMethods(RepositoryBase):
     def pack(
         self,
         source: AnyPath | None = None,

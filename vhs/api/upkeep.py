@@ -15,7 +15,7 @@ from vhs.results.upkeep import Collected, Copied
 from vhs.runtime.job import Job
 
 
-class Upkeep(RepositoryBase):
+class UpkeepMethods(RepositoryBase):
     def copy(
         self,
         *refs: Ref | Iterable[Ref],
@@ -54,15 +54,15 @@ class Upkeep(RepositoryBase):
         What is younger than `grace` is left alone, which only spares writers a retry. `thorough` allows no
         grace, and returns only if no byte that only forgotten snapshots held is left.
         """
-        from vhs.gc.collector import Collection
+        from vhs.gc.collector import Collector
         from vhs.gc.control_repair import rebuild_control_if_lost
 
         grace_ns = parse_duration(grace, "the grace")
         with self._call(cancel) as context:
             if not dry_run:
                 rebuild_control_if_lost(context)
-            collection = Collection(context, Job(progress, cancel), grace_ns, thorough)
-            return collection.rehearse() if dry_run else collection.run()
+            collector = Collector(context, Job(progress, cancel), grace_ns, thorough)
+            return collector.rehearse() if dry_run else collector.run()
 
     def verify(
         self,

@@ -15,7 +15,7 @@ from vhs.errors import ConflictError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
-from vhs.runtime.cancellation import see_through
+from vhs.runtime.cancellation import shielded
 from vhs.runtime.job import Job, Tasks
 from vhs.value import Value
 
@@ -75,7 +75,7 @@ class Publisher:
 
     def finish(self) -> StoredRoot:
         """W5. Return the snapshot's root, which stands even if the name then raises `ConflictError`."""
-        return see_through(self._publish)
+        return shielded(self._publish)
 
     def _publish(self) -> StoredRoot:
         own = self._commit.publish(

@@ -17,7 +17,7 @@ from vhs.context import Context
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.format.roots import Intent, Root
-from vhs.runtime.cancellation import for_this_call
+from vhs.runtime.cancellation import in_this_scope
 from vhs.runtime.threads import start_thread
 
 HEARTBEAT_SECONDS = 2.5
@@ -54,7 +54,7 @@ class Reservation:
             self._packs = self._packs.union(packs)
             self._write()
             if not self._heart:
-                self._heart = start_thread(for_this_call(self._beat), "vhs-reservation")
+                self._heart = start_thread(in_this_scope(self._beat), "vhs-reservation")
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_SECONDS):

@@ -16,7 +16,7 @@ from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root
 from vhs.context import Context
 from vhs.copy.receipts import Receipts
-from vhs.copy.rekey import Rekeying, find_rekeyed, find_rekeyed_parent, make_same_ids
+from vhs.copy.rekey import Rekeyer, find_rekeyed, find_rekeyed_parent, make_same_ids
 from vhs.copy.transfer import Transfer
 from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError
 from vhs.format import layout
@@ -26,7 +26,7 @@ from vhs.format.snapshots import SnapshotRecord
 from vhs.packs.chunk_sets import Holdings
 from vhs.packs.writer import PackWriter
 from vhs.results.upkeep import Copied, CopiedSnapshot
-from vhs.runtime.cancellation import see_through
+from vhs.runtime.cancellation import shielded
 from vhs.runtime.job import Job, Tasks
 from vhs.runtime.messages import printable
 
@@ -114,7 +114,7 @@ class _Copy:
             if there:
                 snapshot = there.snapshot
             else:
-                kind = Transfer if self._same_ids else Rekeying
+                kind = Transfer if self._same_ids else Rekeyer
                 sender = kind(self._source, destination, self._job, packs, offered)
                 snapshot = sender.run(original, resume, receipts.note)
             packs.flush()
@@ -185,7 +185,7 @@ class _Copy:
                 for key in markers if commit.was_fenced else ():
                     destination.store.put(key, [])
 
-        see_through(publish)
+        shielded(publish)
 
     def _fill_own_root(self, root: Root) -> Root:
         if root.snapshot:

@@ -22,7 +22,7 @@ from vhs.manifest.graph import PageGraph
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter, Piece
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job
 
@@ -55,7 +55,7 @@ def find_rekeyed_parent(source: Context, destination: Context, snapshot: Snapsho
     return find_rekeyed(destination, snapshot.parent, parent.time_ns) if parent else None
 
 
-class Rekeying:
+class Rekeyer:
     """As `Transfer`, but it reads all of the snapshot, since only a chunk's bytes give its new ID."""
 
     def __init__(
@@ -72,7 +72,7 @@ class Rekeying:
         self._packs = packs
         self._holdings = Holdings()
         self._writer = ManifestWriter(destination, job, packs)
-        graph, seen = PageGraph(FrameReader(destination, job)), set[bytes]()
+        graph, seen = PageGraph(Fetcher(destination, job)), set[bytes]()
         for snapshot in offered:
             held: Needs = {}
             with suppress(DamagedError):
@@ -89,7 +89,7 @@ class Rekeying:
         find_more: Callable[[Holdings, int], None] | None = None,
         on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None = None,
     ) -> SnapshotRecord:
-        table = Manifest(FrameReader(self._source, self._job), snapshot.manifest).load()
+        table = Manifest(Fetcher(self._source, self._job), snapshot.manifest).load()
         needs: Needs = {}
         for index in range(len(table)):
             add_needs(needs, (Extent(*extent) for extent in table.extents(index)))
@@ -120,7 +120,7 @@ class Rekeying:
         self, needs: Needs, on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None
     ) -> dict[tuple[tuple[bytes, int, int, int], int, int], bytes]:
         """Return each chunk's new ID, by its place and length. A redacted one becomes an ordinary one."""
-        reader = ChunkReader(FrameReader(self._source, self._job, cached=False))
+        reader = ChunkReader(Fetcher(self._source, self._job, cached=False))
         writer = ChunkWriter(self._packs, self._holdings, on_frame)
         total = sum(frame.stored for frame in needs)
         self._job.phase("copy", "bytes", lambda: (reader.bytes_done, total))

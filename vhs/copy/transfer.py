@@ -16,7 +16,7 @@ from vhs.manifest.graph import PageGraph
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs, stored_share, without_duplicates
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job
 
@@ -45,10 +45,10 @@ class Transfer:
         self._job = job
         self._packs = packs
         self._exhaustive = exhaustive
-        self._source = PageGraph(FrameReader(source, job))
-        self._chunks = ChunkReader(FrameReader(source, job, cached=False))
+        self._source = PageGraph(Fetcher(source, job))
+        self._chunks = ChunkReader(Fetcher(source, job, cached=False))
         self._writer = ManifestWriter(destination, job, packs)
-        self._offered = PageGraph(FrameReader(offered_from or destination, job))
+        self._offered = PageGraph(Fetcher(offered_from or destination, job))
         self._tops = [snapshot.manifest for snapshot in offered]
         self._searched: set[bytes] = set()
         self._known: dict[bytes, PageRef] = {}

@@ -11,7 +11,7 @@ from vhs.format.records import Frame
 from vhs.manifest.occupancy import Occupancy
 from vhs.packs.chunk_mover import ChunkReader
 from vhs.packs.chunk_sets import Needs, is_whole, stored_share, without_duplicates
-from vhs.packs.fetcher import FrameReader, read_index
+from vhs.packs.fetcher import Fetcher, read_index
 from vhs.runtime.job import Job
 
 _MOSTLY_DEAD = 1 / 2
@@ -75,7 +75,7 @@ def with_dead_bytes(context: Context, job: Job, occupancy: Occupancy, packs: Ite
     undecided = set(packs) - dirty
     sliced = {frame: chunks for frame, chunks in sliced.items() if frame.pack in undecided}
     unreadable: dict[bytes, DamagedError] = {}
-    reader = ChunkReader(FrameReader(context, job, cached=False), redact=True, damaged=unreadable)
+    reader = ChunkReader(Fetcher(context, job, cached=False), redact=True, damaged=unreadable)
     dirty.update(
         checked.frame.pack for checked in reader.read(sliced, compress=False) if not checked.unchanged
     )

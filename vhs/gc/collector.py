@@ -13,7 +13,7 @@ from vhs.format import layout
 from vhs.gc import stalled_writers
 from vhs.gc.compaction import Compaction
 from vhs.gc.inventory import Inventory, list_packs, take_inventory
-from vhs.gc.prune import tidy_catalog
+from vhs.gc.prune import prune_catalog
 from vhs.gc.retention import Retention, apply_retention, plan_retention
 from vhs.gc.sweep import reclaim
 from vhs.results.upkeep import Collected
@@ -28,7 +28,7 @@ _THOROUGH_PAUSE_SECONDS = 0.1  # Doubles with each round.
 Packs = dict[bytes, ObjectInfo]
 
 
-class Collection:
+class Collector:
     """One call's. Use either `run` or `rehearse`, once."""
 
     def __init__(self, context: Context, job: Job, grace_ns: int, thorough: bool) -> None:
@@ -62,7 +62,7 @@ class Collection:
         listed = list_packs(context)
         self._clear_hints(listed)
         try:
-            tidy_catalog(context, job, self._inventory.roots, self._now_ns)
+            prune_catalog(context, job, self._inventory.roots, self._now_ns)
         except NoSpaceError as error:
             warn(f"listings were not repaired: {error}")
         if self._thorough:

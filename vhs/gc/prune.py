@@ -18,7 +18,7 @@ from vhs.format.roots import Root, Stub
 from vhs.runtime.job import Job
 
 
-def tidy_catalog(context: Context, job: Job, roots: Sequence[StoredRoot], now_ns: int) -> None:
+def prune_catalog(context: Context, job: Job, roots: Sequence[StoredRoot], now_ns: int) -> None:
     """`roots` is every root of the repository, read after retention was applied."""
     _repair_markers(context, job, roots)
     _prune_stubs(context, job, roots)

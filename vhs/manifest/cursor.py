@@ -12,7 +12,7 @@ from vhs.format import limits
 from vhs.format.pages import MAX_LEVEL, Interior, PageRef, decode_refs, unwrap_page
 from vhs.format.paths import own_range
 from vhs.format.records import Record
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.runtime.messages import printable
 
 Position = tuple[bytes, int]
@@ -47,7 +47,7 @@ def check_tree(table: _core.Table, is_file: bool) -> None:
 class Manifest:
     """Keeps the interior pages that it has read. Threads may share one, except those of the I/O pool."""
 
-    def __init__(self, frames: FrameReader, root: PageRef) -> None:
+    def __init__(self, frames: Fetcher, root: PageRef) -> None:
         self.frames = frames
         self.root = root
         self.interior: dict[PageRef, Interior] = {}

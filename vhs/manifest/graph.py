@@ -12,7 +12,7 @@ from vhs.format.pages import Draft, PageRef, decode_refs, draft_interior
 from vhs.format.records import Extent
 from vhs.manifest.cursor import Manifest, add_leaf
 from vhs.manifest.writer import ManifestWriter
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 
 
 class Pages(NamedTuple):
@@ -28,7 +28,7 @@ class PageGraph:
     With `tolerant`, a page that cannot be read is noted in `unreadable` and passed over.
     """
 
-    def __init__(self, frames: FrameReader, tolerant: bool = False) -> None:
+    def __init__(self, frames: Fetcher, tolerant: bool = False) -> None:
         self.frames = frames
         self.unreadable: dict[PageRef, DamagedError] = {}
         self._tolerant = tolerant

@@ -14,7 +14,7 @@ from vhs.manifest.graph import PageGraph, Pages
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
 from vhs.packs.chunk_sets import Holdings, Needs, add_needs, without_duplicates
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Job
 
@@ -28,7 +28,7 @@ class Occupancy:
     def __init__(self, context: Context, job: Job, tops: Iterable[PageRef], packs: Iterable[bytes]) -> None:
         self._context = context
         self._job = job
-        self._graph = PageGraph(FrameReader(context, job), tolerant=True)
+        self._graph = PageGraph(Fetcher(context, job), tolerant=True)
         self._tops = list(dict.fromkeys(tops))
         rank = {pack: number for number, pack in enumerate(packs)}
         self._pages = self._graph.walk(self._tops, lambda ref: _touches(ref, rank.keys()))
@@ -68,7 +68,7 @@ class Occupancy:
         self, leaving: Set[bytes], packs: PackWriter, redact: bool = False
     ) -> dict[PageRef, PageRef]:
         """Return what each page that had to change has become. No pack in `leaving` may be stuck."""
-        source = FrameReader(self._context, self._job, cached=False)
+        source = Fetcher(self._context, self._job, cached=False)
         moving = {frame: chunks for frame, chunks in self.needs.items() if frame.pack in leaving}
         holdings = self._copies_that_stay(source, moving)
         moving = without_duplicates(holdings.lacking(moving))
@@ -87,7 +87,7 @@ class Occupancy:
         pages = ManifestWriter(self._context, self._job, packs)
         return self._graph.rewrite(stale, locate, lambda ref: ref, pages)
 
-    def _copies_that_stay(self, source: FrameReader, moving: Needs) -> Holdings:
+    def _copies_that_stay(self, source: Fetcher, moving: Needs) -> Holdings:
         """Each is read and checked, since it is about to become the only copy."""
         wanted = {chunk.id for chunks in moving.values() for chunk in chunks}
         copies = {

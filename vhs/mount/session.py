@@ -51,7 +51,7 @@ class MountOptions(Value):
     pin: bool
 
 
-class Mounting:
+class MountSession:
     """One call of `mount`."""
 
     def __init__(

@@ -15,7 +15,7 @@ from vhs.format.packs import DATA
 from vhs.format.records import Frame
 from vhs.format.redaction import Ranges
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, is_whole
-from vhs.packs.fetcher import FrameReader, ranges
+from vhs.packs.fetcher import Fetcher, ranges
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Tasks
 
@@ -51,7 +51,7 @@ class ChunkReader:
     """
 
     def __init__(
-        self, source: FrameReader, redact: bool = False, damaged: dict[bytes, DamagedError] | None = None
+        self, source: Fetcher, redact: bool = False, damaged: dict[bytes, DamagedError] | None = None
     ) -> None:
         self._source = source
         self._redact = redact

@@ -61,7 +61,7 @@ def read_index(context: Context, pack: bytes) -> list[IndexedFrame]:
     return packs.decode_index(pack, tail, context.protection)
 
 
-class FrameReader:
+class Fetcher:
     """What it gives out is decoded but not yet checked against IDs. Whoever finds it wrong calls `evict`.
 
     With `cached` off, everything comes from the store itself.

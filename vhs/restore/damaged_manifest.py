@@ -11,7 +11,7 @@ from vhs.errors import DamagedError, StoreUnavailableError
 from vhs.format.pages import MAX_LEVEL, PageRef, decode_refs, unwrap_page
 from vhs.format.records import Extent, Record
 from vhs.manifest.cursor import Position, add_leaf, position
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 
 
 class Gap(NamedTuple):
@@ -29,15 +29,15 @@ class Survivor(NamedTuple):
     lost: list[tuple[int, int]]  # Half-open ranges of bytes that lost pages described.
 
 
-def signs_of_loss(frames: FrameReader) -> tuple[type[Exception], ...]:
+def signs_of_loss(frames: Fetcher) -> tuple[type[Exception], ...]:
     """A disk that cannot read a sector has lost it. A bucket that does not answer has not."""
     return (DamagedError,) if frames.context.store.remote else (DamagedError, StoreUnavailableError)
 
 
-class Remains:
+class DamagedManifest:
     """`gaps` is complete once `entries` has been exhausted."""
 
-    def __init__(self, frames: FrameReader, root: PageRef) -> None:
+    def __init__(self, frames: Fetcher, root: PageRef) -> None:
         self._frames = frames
         self._root = root
         self.gaps: list[Gap] = []

@@ -15,8 +15,8 @@ from vhs.context import Context
 from vhs.format import paths, redaction
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import Use
-from vhs.packs.fetcher import FrameReader, ranges
-from vhs.restore.damaged_manifest import Gap, Remains, signs_of_loss
+from vhs.packs.fetcher import Fetcher, ranges
+from vhs.restore.damaged_manifest import DamagedManifest, Gap, signs_of_loss
 from vhs.results import Missing
 from vhs.runtime.job import Job
 from vhs.snapshot.entries import no_such_path
@@ -35,7 +35,7 @@ class Salvage:
     def __init__(self, context: Context, job: Job, located: Located, chosen: list[list[bytes]]) -> None:
         self._context = context
         self._job = job
-        self._frames = FrameReader(context, job)
+        self._frames = Fetcher(context, job)
         self._is_file = bool(located.snapshot.file_name)
         self._chosen = [] if self._is_file or [] in chosen else chosen
         self._found = _core.Table()
@@ -45,7 +45,7 @@ class Salvage:
         self._edits: dict[bytes, tuple[Record, list[Extent]]] = {}
         self.missing: list[Missing] = []
 
-        gaps = self._read_manifest(Remains(self._frames, located.snapshot.manifest))
+        gaps = self._read_manifest(DamagedManifest(self._frames, located.snapshot.manifest))
         for names in chosen:
             if not gaps and not self._has(paths.key_of(names)):
                 raise no_such_path(located, names)
@@ -58,7 +58,7 @@ class Salvage:
             edits.append(record, extents)
         self.table = self._found.edited(edits, 0, len(edits))
 
-    def _read_manifest(self, remains: Remains) -> list[Gap]:
+    def _read_manifest(self, remains: DamagedManifest) -> list[Gap]:
         for record, extents, lost in remains.entries():
             names = paths.names_of(record.key)
             if not self._is_wanted(names):

@@ -16,7 +16,7 @@ from vhs.format.layout import pack_key
 from vhs.format.records import Frame, Record
 from vhs.format.redaction import serves
 from vhs.manifest.cursor import malformed
-from vhs.packs.fetcher import FrameError, FrameReader
+from vhs.packs.fetcher import Fetcher, FrameError
 from vhs.restore.destination import Destination, explain, open_destination
 from vhs.results import Change, Restored
 from vhs.runtime.job import Job, Tasks
@@ -220,7 +220,7 @@ class Stages:
                 target.write_frame(number, plain, context.batch())
 
         try:
-            FrameReader(context, self._job).stream((Frame(*target.frame(n)) for n in range(count)), write)
+            Fetcher(context, self._job).stream((Frame(*target.frame(n)) for n in range(count)), write)
         except FrameError as error:
             number = next(n for n in range(count) if target.frame(n) == error.frame)
             raise DamagedError(f"{printable(target.first_path(number))}: {error}") from error

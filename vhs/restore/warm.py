@@ -9,7 +9,7 @@ from vhs.catalog.roots import recent_control
 from vhs.context import Context
 from vhs.format.records import Extent, Frame
 from vhs.manifest.cursor import Manifest, add_leaf
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.results import Warmed
 from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
@@ -36,7 +36,7 @@ def _warm(context: Context, job: Job, located: Located, stamp: int) -> Warmed:
     total = sum(frame.stored for frame in missing)
     fetched: list[int] = []
     job.phase("fetch", "bytes", lambda: (sum(fetched), total))
-    FrameReader(context, job).stream(missing, lambda number, _: fetched.append(missing[number].stored))
+    Fetcher(context, job).stream(missing, lambda number, _: fetched.append(missing[number].stored))
     return Warmed(id=located.snapshot.id, size=size, bytes_fetched=total)
 
 

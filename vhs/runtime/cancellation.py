@@ -24,7 +24,7 @@ GRACE_SECONDS = 0.4
 _POLL_SECONDS = 0.05
 
 
-class _Call:
+class _Scope:
     """Shared by the threads that work for one library call. Nothing is ever unset, so it needs no lock."""
 
     def __init__(self) -> None:
@@ -33,63 +33,63 @@ class _Call:
         self.give_up_at: float | None = None
 
 
-_call: ContextVar[_Call | None] = ContextVar("vhs_call", default=None)
-_is_publishing: ContextVar[bool] = ContextVar("vhs_publishing", default=False)
+_scope: ContextVar[_Scope | None] = ContextVar("vhs_scope", default=None)
+_is_shielded: ContextVar[bool] = ContextVar("vhs_shielded", default=False)
 
 
 @contextmanager
-def one_call(cancels: Iterable[threading.Event]) -> Iterator[None]:
+def cancel_scope(cancels: Iterable[threading.Event]) -> Iterator[None]:
     """A call within a call, as on the destination of a copy, is part of it."""
-    token = _call.set(_call.get() or _Call())
+    token = _scope.set(_scope.get() or _Scope())
     try:
-        heed(cancels)
+        watch(cancels)
         yield
     finally:
-        _call.reset(token)
+        _scope.reset(token)
 
 
-def heed(cancels: Iterable[threading.Event]) -> None:
-    if call := _call.get():
-        call.cancels += (event for event in cancels if event not in call.cancels)
+def watch(cancels: Iterable[threading.Event]) -> None:
+    if scope := _scope.get():
+        scope.cancels += (event for event in cancels if event not in scope.cancels)
 
 
 def note_error(error: BaseException | None) -> None:
     """Let the call's other threads know if it is Ctrl-C that this one is dealing with."""
-    if isinstance(error, KeyboardInterrupt) and (call := _call.get()):
-        call.interrupted = True
+    if isinstance(error, KeyboardInterrupt) and (scope := _scope.get()):
+        scope.interrupted = True
 
 
-def for_this_call(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def in_this_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Wrap what another thread is to run, so that it is as patient as this one."""
-    call = _call.get()
+    scope = _scope.get()
 
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        token = _call.set(call)
+        token = _scope.set(scope)
         try:
             return function(*args, **kwargs)
         finally:
-            _call.reset(token)
+            _scope.reset(token)
 
     return run
 
 
-def check_patience() -> None:
+def check_grace() -> None:
     """For whatever waits on a store. Raise once the call has been stopping for too long."""
-    call = _call.get()
-    if call is None:
+    scope = _scope.get()
+    if scope is None:
         return
     note_error(sys.exception())
-    if call.interrupted or (not _is_publishing.get() and any(event.is_set() for event in call.cancels)):
-        call.give_up_at = call.give_up_at or time.monotonic() + GRACE_SECONDS
-        if time.monotonic() >= call.give_up_at:
+    if scope.interrupted or (not _is_shielded.get() and any(event.is_set() for event in scope.cancels)):
+        scope.give_up_at = scope.give_up_at or time.monotonic() + GRACE_SECONDS
+        if time.monotonic() >= scope.give_up_at:
             raise CancelledError("the call was cancelled")
 
 
-def within_patience(request: Callable[[], Result]) -> Result:
+def abandonable(request: Callable[[], Result]) -> Result:
     """Run `request` on a thread that can be left behind. It must borrow nothing that could be closed."""
-    if _call.get() is None:
+    if _scope.get() is None:
         return request()
-    check_patience()
+    check_grace()
     results: list[Result] = []
     errors: list[BaseException] = []
     ended = threading.Event()
@@ -103,18 +103,18 @@ def within_patience(request: Callable[[], Result]) -> Result:
 
     start_thread(run, "vhs-request")
     while not ended.wait(_POLL_SECONDS):
-        check_patience()
+        check_grace()
     if errors:
         raise errors.pop()
     return results[0]
 
 
-def see_through(publish: Callable[[], Result]) -> Result:
+def shielded(publish: Callable[[], Result]) -> Result:
     """Run the last steps of a commit, which must bear repeating, so that they are not left half done.
 
     A cancellation no longer counts. After Ctrl-C they are completed if the store answers in time.
     """
-    token = _is_publishing.set(True)
+    token = _is_shielded.set(True)
     try:
         return publish()
     except KeyboardInterrupt as interrupt:
@@ -123,4 +123,4 @@ def see_through(publish: Callable[[], Result]) -> Result:
             publish()
         raise
     finally:
-        _is_publishing.reset(token)
+        _is_shielded.reset(token)

@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Generic, Literal, Self, TypeVar
 
 from vhs.errors import CancelledError
-from vhs.runtime.cancellation import for_this_call, heed, note_error
+from vhs.runtime.cancellation import in_this_scope, note_error, watch
 from vhs.runtime.pool import Pool
 from vhs.value import Value
 
@@ -40,7 +40,7 @@ class Job:
     ) -> None:
         self._progress = progress
         self._cancels = [event for event in (cancel, ambient_cancel.get()) if event is not None]
-        heed(self._cancels)
+        watch(self._cancels)
         self._thread = threading.get_ident()
         self._phase: tuple[str, Unit, Callable[[], tuple[int, int | None]]] | None = None
         self._reported: Progress | None = None
@@ -153,7 +153,7 @@ class Tasks:
         try:
             with self._changed:
                 self._unfinished.add(outcome)
-            pool.submit(for_this_call(run))
+            pool.submit(in_this_scope(run))
         except BaseException as error:
             # An interrupt, or no thread to be had. With the error set, `run` only cleans up.
             self._error = self._error or error

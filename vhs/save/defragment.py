@@ -19,7 +19,7 @@ from vhs.save.fragmentation import MAX_SMALL_PACKS, small_packs
 _SLACK_LEFT = 1 / 8  # Of the snapshot's bytes. Well under the limit, so that gathering is rare.
 
 
-def gather(context: Context, job: Job, snapshot: SnapshotRecord, keys: Sequence[str]) -> int:
+def defragment(context: Context, job: Job, snapshot: SnapshotRecord, keys: Sequence[str]) -> int:
     """Give `snapshot` a better placement in the roots `keys`. Return the bytes stored."""
     control, _ = read_control(context)
     roots = [seen for key in keys if (seen := read_root(context, key)).root.snapshot == snapshot]

@@ -18,7 +18,7 @@ from vhs.errors import DamagedError, NotFoundError
 from vhs.format.control import Control
 from vhs.manifest.cursor import Manifest
 from vhs.manifest.writer import ManifestWriter
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 from vhs.snapshot.entries import manifest_of
@@ -140,7 +140,7 @@ class Reuse:
         seen: set[bytes] = set()
         newest = islice(newest_first(self._context, self._job, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
         strangers = [found.snapshot for found in newest if found.snapshot.id not in self._admitted]
-        frames = FrameReader(self._context, self._job)
+        frames = Fetcher(self._context, self._job)
         with suppress(DamagedError):
             frames.load(snapshot.manifest.frame for snapshot in strangers)  # All in one round trip.
         for snapshot in strangers:

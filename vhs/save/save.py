@@ -181,7 +181,7 @@ class Attempt:
             warn_of_credentials(credentials)  # The snapshot was kept.
             raise
         warn_of_credentials(credentials)
-        gathered = self._gather(saved) if is_scattered(snapshot) else 0
+        gathered = self._defragment(saved) if is_scattered(snapshot) else 0
         return SavedSnapshot(
             **vars(describe(self.context, saved)),
             repository=self.context.store.location,
@@ -192,13 +192,13 @@ class Attempt:
             new_credentials=credentials,
         )
 
-    def _gather(self, saved: Located) -> int:
+    def _defragment(self, saved: Located) -> int:
         """The save has succeeded whatever happens here, and the next one would try again."""
-        from vhs.save.defragment import gather
+        from vhs.save.defragment import defragment
 
         keys = [root.key for root in (saved.holder, self._name_root) if root]
         try:
-            return gather(self.context, self.job, saved.snapshot, keys)
+            return defragment(self.context, self.job, saved.snapshot, keys)
         except VhsError:
             return 0
 

@@ -19,7 +19,7 @@ from vhs.format.records import Record
 from vhs.format.roots import Root
 from vhs.format.xattrs import decode_xattrs
 from vhs.manifest.cursor import Manifest
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.results import ENTRY_TYPES, Entry, Snapshot
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
@@ -33,7 +33,7 @@ _BUFFER_SIZE = 64 << 10
 
 
 def manifest_of(context: Context, job: Job, located: Located) -> Manifest:
-    return Manifest(FrameReader(context, job), located.snapshot.manifest)
+    return Manifest(Fetcher(context, job), located.snapshot.manifest)
 
 
 def describe(context: Context, located: Located) -> Snapshot:

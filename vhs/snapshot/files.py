@@ -11,12 +11,12 @@ from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import covers, readable_ranges
 from vhs.manifest.cursor import Manifest
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 
 _KEPT_LEAVES = 8
 
 
-def checked_chunk(frames: FrameReader, extent: Extent, plain: bytes | memoryview) -> memoryview:
+def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) -> memoryview:
     """The chunk of an extent, out of its decoded frame. Outside the extent it may have been redacted."""
     chunk = memoryview(plain)[extent.frame_offset : extent.frame_offset + extent.chunk_length]
     protection = frames.context.protection

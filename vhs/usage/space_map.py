@@ -11,7 +11,7 @@ from vhs import _core
 from vhs.context import Context
 from vhs.format.pages import PageRef, decode_refs
 from vhs.manifest.cursor import Manifest, add_leaf
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.runtime.job import Job
 
 _Frame = tuple[bytes, int, int, int]
@@ -22,7 +22,7 @@ def _place(ref: PageRef) -> _Place:
     return ref.frame, ref.frame_offset
 
 
-class Footprints:
+class SpaceMap:
     """A piece is one stored chunk or page. It weighs its share of the frame that it was compressed in.
 
     Each page is read once, however many of the manifests have it.
@@ -38,7 +38,7 @@ class Footprints:
         level = self._unseen(tops)
         while level:
             below: list[PageRef] = []
-            for ref, height, content, placement in Manifest(FrameReader(context, job), level[0]).pages(level):
+            for ref, height, content, placement in Manifest(Fetcher(context, job), level[0]).pages(level):
                 children = decode_refs(content, placement, ref.describe()) if height else []
                 below += self._unseen(children)
                 self._children.append([self._numbers[_place(child)] for child in children])

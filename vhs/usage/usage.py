@@ -17,7 +17,7 @@ from vhs.format.pages import PageRef
 from vhs.format.roots import Root
 from vhs.results.names import Share, Usage
 from vhs.runtime.job import Job
-from vhs.usage.space_map import Footprints
+from vhs.usage.space_map import SpaceMap
 
 _BY_NAME = "name"
 _BY_TAG = "tag:"
@@ -36,7 +36,7 @@ def usage(context: Context, job: Job, by: str | None) -> Usage:
     groups = _groups(context, job, by)
     while True:
         try:
-            footprints = Footprints(context, job, (top for tops in groups.values() for top in tops.values()))
+            space = SpaceMap(context, job, (top for tops in groups.values() for top in tops.values()))
             break
         except DamagedError as error:
             before, groups = _manifests(groups), _groups(context, job, by)
@@ -46,9 +46,9 @@ def usage(context: Context, job: Job, by: str | None) -> Usage:
     return Usage(
         snapshots=len(everything),
         bytes_logical=sum(top.file_bytes for top in everything.values()),
-        bytes_referenced=round(footprints.weights.sum()),
+        bytes_referenced=round(space.weights.sum()),
         bytes_stored=sum(item.size for item in context.store.list(layout.PACKS)),
-        items=_shares(job, groups, footprints) if by else (),
+        items=_shares(job, groups, space) if by else (),
     )
 
 
@@ -87,18 +87,18 @@ def _groups(context: Context, job: Job, by: str | None) -> _Groups:
     return groups
 
 
-def _shares(job: Job, groups: _Groups, footprints: Footprints) -> tuple[Share, ...]:
+def _shares(job: Job, groups: _Groups, space: SpaceMap) -> tuple[Share, ...]:
     # Forks that have not been saved to are all alike, and are reckoned once.
     alike: dict[frozenset[PageRef], list[str | None]] = defaultdict(list)
     for key, tops in groups.items():
         alike[frozenset(tops.values())].append(key)
-    weights = footprints.weights
+    weights = space.weights
     users = np.zeros(len(weights), np.int64)
     last_user = np.zeros(len(weights), np.intp)
     referenced = []
     for number, (manifests, keys) in enumerate(alike.items()):
         job.check()
-        pieces = footprints.pieces_under(manifests)
+        pieces = space.pieces_under(manifests)
         users[pieces] += len(keys)
         last_user[pieces] = number
         referenced.append(weights[pieces].sum())

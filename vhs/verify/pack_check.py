@@ -12,7 +12,7 @@ from vhs.errors import DamagedError
 from vhs.format import packs, redaction
 from vhs.format.layout import pack_key
 from vhs.format.records import Frame
-from vhs.packs.fetcher import MAX_PACK, FrameReader, read_index
+from vhs.packs.fetcher import MAX_PACK, Fetcher, read_index
 from vhs.value import Value
 
 CHUNK = struct.Struct("<II32sII")  # A `redaction.Use`.
@@ -25,7 +25,7 @@ class PackReport(Value):
 
 
 def check_pack(
-    frames: FrameReader, pack: bytes, expected: Mapping[Frame, bytes | bytearray], read_data: bool
+    frames: Fetcher, pack: bytes, expected: Mapping[Frame, bytes | bytearray], read_data: bool
 ) -> PackReport:
     """`expected` has the `CHUNK`s of each frame. Without `read_data` they are only read to size up damage."""
     context, key = frames.context, pack_key(pack)
@@ -66,7 +66,7 @@ def _index_problem(
     return None
 
 
-def _holds(frames: FrameReader, frame: Frame, pack: memoryview, chunks: bytes | bytearray) -> bool:
+def _holds(frames: Fetcher, frame: Frame, pack: memoryview, chunks: bytes | bytearray) -> bool:
     stored = pack[frame.offset : frame.offset + frame.stored]
     try:
         plain = memoryview(frames.decode(frame, stored)) if len(stored) == frame.stored else None

@@ -16,7 +16,7 @@ from vhs.format import layout, paths
 from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame
 from vhs.manifest.cursor import Manifest, add_leaf
-from vhs.packs.fetcher import FrameError, FrameReader
+from vhs.packs.fetcher import Fetcher, FrameError
 from vhs.results import Damage, Verification
 from vhs.runtime.job import Job
 from vhs.runtime.messages import some_of, warn
@@ -53,7 +53,7 @@ class _Checker:
         self._context = context
         self._job = job
         self._read_data = read_data
-        self._frames = FrameReader(context, job, cached=False)
+        self._frames = Fetcher(context, job, cached=False)
         self._damage: list[Damage] = []
         self._seen: set[PageRef] = set()
         self._expected: dict[bytes, dict[Frame, bytearray]] = defaultdict(lambda: defaultdict(bytearray))

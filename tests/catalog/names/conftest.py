@@ -7,7 +7,7 @@ import vhs
 from vhs.arguments.durations import parse_duration
 from vhs.catalog.root_scan import read_roots
 from vhs.format import layout
-from vhs.gc.prune import tidy_catalog
+from vhs.gc.prune import prune_catalog
 from vhs.gc.retention import apply_retention
 from vhs.runtime.job import Job
 
@@ -70,7 +70,7 @@ def retain(repo, all_roots):
     def run(roots=None):
         with repo._call() as context:
             went = apply_retention(context, Job(), roots or all_roots(), time.time_ns())
-            tidy_catalog(context, Job(), all_roots(), time.time_ns())
+            prune_catalog(context, Job(), all_roots(), time.time_ns())
         return went
 
     return run

@@ -14,7 +14,7 @@ from vhs.format.records import Extent, Record
 from vhs.manifest import writer
 from vhs.mount.backends.images import images_in
 from vhs.mount.views import nodes
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.runtime.job import Job
 
 LONG = 3000  # Extents, which is several leaves.
@@ -36,7 +36,7 @@ def nodes_of(repo, source, monkeypatch):
         monkeypatch.setattr(writer, "draft_leaves", lambda _: drafts)
         repo._context.store.put(f"packs/{bytes(16).hex()}", [bytes(9)])
         root = manifest_root(repo, repo.pack(source))
-        return nodes.Nodes(FrameReader(repo._context, Job()), root)
+        return nodes.Nodes(Fetcher(repo._context, Job()), root)
 
     return forge
 

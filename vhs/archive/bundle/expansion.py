@@ -15,10 +15,10 @@ from vhs.format.records import Extent, Record, inode_of
 from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.graph import PageGraph
 from vhs.packs.chunk_sets import Needs, add_needs
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 
 
-def check_stored(frames: FrameReader, keys: Container[str], snapshot: SnapshotRecord, limits: Limits) -> None:
+def check_stored(frames: Fetcher, keys: Container[str], snapshot: SnapshotRecord, limits: Limits) -> None:
     """What an import would decode and store. `keys` are the bundle's objects; the rest is its base's."""
     graph, limits = PageGraph(frames), limits.afresh()
     leaves = graph.walk([snapshot.manifest], lambda ref: pack_key(ref.frame.pack) in keys).leaves

@@ -12,7 +12,7 @@ from vhs import _core
 from vhs.archive.bundle.expansion import check_restored, check_stored
 from vhs.archive.bundle.name_move import NameMove
 from vhs.archive.bundle.stores import context_beside
-from vhs.archive.bundle.thin import find_base, thickened
+from vhs.archive.bundle.thin import completed, find_base
 from vhs.archive.limits import Limits
 from vhs.archive.output import scratch_file
 from vhs.archive.source import Source
@@ -29,7 +29,7 @@ from vhs.format.config import Config
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.cursor import add_leaf, check_tree
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.results import SavedSnapshot
 from vhs.runtime.job import Job
 from vhs.save.credentials import new_credentials, warn_of_credentials
@@ -138,11 +138,11 @@ class BundleImport:
             raise DamagedError("it lacks its snapshot's root")
         snapshot, relatives = found.snapshot, [*filter(None, [base]), *relatives]
         self._limits.expect_entries(snapshot.manifest.entries)
-        check_stored(FrameReader(bundle, job), index.objects, snapshot, self._limits)
+        check_stored(Fetcher(bundle, job), index.objects, snapshot, self._limits)
         with ExitStack() as stack:
             if base:
                 bundle, snapshot = stack.enter_context(
-                    thickened(context, job, bundle, snapshot, base.snapshot)
+                    completed(context, job, bundle, snapshot, base.snapshot)
                 )
             located = Located(snapshot=snapshot, holder=self._own_root(found.holder, snapshot))
             credentials = self._inspect(bundle, located, base, relatives)

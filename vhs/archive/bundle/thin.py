@@ -9,7 +9,7 @@ from vhs.archive.bundle.stores import StagingStore, context_beside, put_parent_s
 from vhs.archive.output import scratch_file
 from vhs.catalog.refs import Located, find_by_id
 from vhs.context import Context
-from vhs.copy.rekey import Rekeying, find_rekeyed, make_same_ids
+from vhs.copy.rekey import Rekeyer, find_rekeyed, make_same_ids
 from vhs.copy.transfer import Transfer
 from vhs.errors import NotFoundError
 from vhs.format.bundles import Base
@@ -48,7 +48,7 @@ def find_base(context: Context, bundle: Context, base: Base, relatives: list[Loc
 
 
 @contextmanager
-def thickened(
+def completed(
     context: Context, job: Job, bundle: Context, snapshot: SnapshotRecord, base: SnapshotRecord
 ) -> Iterator[tuple[Context, SnapshotRecord]]:
     """Give a context in which all of the snapshot can be read, and its placement there."""
@@ -63,7 +63,7 @@ def thickened(
                 # The bundle names the base's pages and chunks by IDs that only hashing them again gives.
                 holder, original = staged, base
                 base = write_packs(
-                    staged, job, lambda packs: Rekeying(context, staged, job, packs, ()).run(original)
+                    staged, job, lambda packs: Rekeyer(context, staged, job, packs, ()).run(original)
                 )
             placed = write_packs(
                 staged,

@@ -24,7 +24,7 @@ from vhs.format.pages import PageRef, pack_usage
 from vhs.format.paths import path_of
 from vhs.format.records import Record
 from vhs.manifest.cursor import Manifest, Position, position
-from vhs.packs.fetcher import FrameReader
+from vhs.packs.fetcher import Fetcher
 from vhs.runtime.messages import printable
 from vhs.snapshot.files import FileReader
 
@@ -53,7 +53,7 @@ class _Interior(NamedTuple):
 class _Manifest(Manifest):
     """Keeps the leaves that it has decoded lately."""
 
-    def __init__(self, frames: FrameReader, root: PageRef) -> None:
+    def __init__(self, frames: Fetcher, root: PageRef) -> None:
         super().__init__(frames, root)
         decode = super().decode
         self.leaf = lru_cache(_KEPT_LEAVES)(lambda ref: decode([ref]))
@@ -66,7 +66,7 @@ class _Manifest(Manifest):
 class Nodes:
     """Any number of threads may share one."""
 
-    def __init__(self, frames: FrameReader, root: PageRef) -> None:
+    def __init__(self, frames: Fetcher, root: PageRef) -> None:
         self.manifest = _Manifest(frames, root)
         self._interior: dict[PageRef, _Interior] = {}
         self._links: dict[int, tuple[int, bytes]] = {}  # By number: a place, and the whole hash.

@@ -16,7 +16,7 @@ from vhs.format import layout, wire
 from vhs.format.pages import PageRef
 from vhs.format.records import Frame
 from vhs.mount.views.nodes import Nodes
-from vhs.mount.views.read_ahead import MountFrames
+from vhs.mount.views.read_ahead import MountFetcher
 from vhs.snapshot.files import FileReader
 
 Part = tuple[bytes, int]  # A file's key, and which of its parts.
@@ -69,7 +69,7 @@ class ReadHistory:
         return []
 
 
-def prefetch(parts: Sequence[Part], nodes: Nodes, frames: MountFrames) -> None:
+def prefetch(parts: Sequence[Part], nodes: Nodes, frames: MountFetcher) -> None:
     for first in range(0, len(parts), _BATCH):
         batch = parts[first : first + _BATCH]
         spans = [((key, 0), (key, (part + 1) * _PART_SIZE)) for key, part in batch]

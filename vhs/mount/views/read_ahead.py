@@ -11,7 +11,7 @@ from vhs.cache.frames import Stored
 from vhs.context import Context
 from vhs.errors import StoreUnavailableError, VhsError
 from vhs.format.records import Frame
-from vhs.packs.fetcher import FrameReader, ranges
+from vhs.packs.fetcher import Fetcher, ranges
 from vhs.runtime.job import Job
 from vhs.runtime.pool import Pool
 from vhs.snapshot.files import FileReader
@@ -26,7 +26,7 @@ _REORDERING = 1 << 20  # The kernel's reads of one stream overtake each other by
 _KEPT_STREAMS = 64
 
 
-class MountFrames(FrameReader):
+class MountFetcher(Fetcher):
     """Guesses have threads of their own, so a read that somebody waits for never queues behind them."""
 
     def __init__(self, context: Context) -> None:
@@ -67,7 +67,7 @@ class MountFrames(FrameReader):
 class ReadAhead:
     """Fetches in front of each file that is read in order, as far again as it has been read."""
 
-    def __init__(self, frames: MountFrames) -> None:
+    def __init__(self, frames: MountFetcher) -> None:
         self._frames = frames
         self._lock = threading.Lock()
         self._streams: dict[FileReader, tuple[int, int, int]] = {}  # Its start, its end, and how far fetched.

@@ -19,7 +19,7 @@ from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.nodes import Node, Nodes
 from vhs.mount.views.prefetch import ReadHistory
-from vhs.mount.views.read_ahead import MountFrames, ReadAhead
+from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
 from vhs.runtime.messages import printable
 
 FOREVER = 1 << 30  # Seconds.
@@ -75,7 +75,7 @@ class SnapshotView:
         self._context = context
         self._history = history
         self._under_overlay = under_overlay
-        self.frames = MountFrames(context)
+        self.frames = MountFetcher(context)
         self._read_ahead = ReadAhead(self.frames) if context.store.remote else None
         self._located = located
         self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.

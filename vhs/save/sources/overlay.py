@@ -50,7 +50,7 @@ class Overlay(Value):
                 f"{upper} needs a tree to lie on; give the snapshot of its lower layer as --parent"
             )
         try:
-            return _Layering(self, attempt, lower).run()
+            return _OverlayScan(self, attempt, lower).run()
         except _core.Failure as failure:
             raise self.scan.explain(failure) from None
         except LayerError as error:
@@ -59,7 +59,7 @@ class Overlay(Value):
             raise SourceError(f"cannot save {printable(path)} as part of an overlay: {reason}") from None
 
 
-class _Layering:
+class _OverlayScan:
     """One attempt. The upper is captured as any directory is, and only then are its marks followed."""
 
     def __init__(self, overlay: Overlay, attempt: Attempt, lower: Located) -> None:

@@ -14,11 +14,11 @@ from contextlib import suppress
 from xxhash import xxh3_64_hexdigest
 
 from vhs.errors import UnsupportedError, VhsError
-from vhs.runtime.cancellation import GRACE_SECONDS, within_patience
+from vhs.runtime.cancellation import GRACE_SECONDS, abandonable
 from vhs.runtime.threads import start_thread
 from vhs.store.protocol import Cache
 from vhs.store.s3.connection import Connection
-from vhs.store.s3.etags import Spelling
+from vhs.store.s3.etags import ETagForm
 from vhs.store.s3.objects import Objects
 from vhs.store.s3.probes import PROBE_PREFIX, Later, UnsafeError, find_spelling, removal_is_safe
 
@@ -46,7 +46,7 @@ class Conditions:
     def require(self) -> None:
         """Return once the store is known to be safe, and `objects` spells ETags as it wants them."""
         if not _is_recent(self._passed_at):
-            within_patience(lambda: self._establish(_WRITE, afresh=False))
+            abandonable(lambda: self._establish(_WRITE, afresh=False))
 
     def anticipate(self) -> None:
         """Begin what `require` would wait for, and leave it to that to report a failure."""
@@ -60,7 +60,7 @@ class Conditions:
 
     def probe(self, action: str = _WRITE) -> None:
         """As `require`, whatever was known before. `action` is what an error says cannot be done."""
-        within_patience(lambda: self._establish(action, afresh=True))
+        abandonable(lambda: self._establish(action, afresh=True))
 
     def can_remove(self) -> bool:
         """Whether a conditional DELETE is safe too."""
@@ -98,7 +98,7 @@ class Conditions:
             self._accept(spelling, int(time.time()))
             self._record(f"{spelling.name} {self._passed_at}".encode())
 
-    def _find_spelling(self, action: str, later: Later | None) -> Spelling:
+    def _find_spelling(self, action: str, later: Later | None) -> ETagForm:
         connection = self._connection
         try:
             with connection.explaining("write under", PROBE_PREFIX):
@@ -109,7 +109,7 @@ class Conditions:
                 "could be lost; use a store with conditional writes and strong consistency"
             ) from None
 
-    def _accept(self, spelling: Spelling, passed_at: int) -> None:
+    def _accept(self, spelling: ETagForm, passed_at: int) -> None:
         self._objects.spelling = spelling
         self._can_remove = None
         self._passed_at = passed_at  # Last, since `require` reads it without the lock.
@@ -127,10 +127,10 @@ class Conditions:
             self.cache.write(self._name, [record])
 
 
-def parse_pass(record: bytes) -> tuple[Spelling, int] | None:
+def parse_pass(record: bytes) -> tuple[ETagForm, int] | None:
     """The spelling that a probe found, and when it ran. Anything else counts as no record."""
     name, _, seconds = record.partition(b" ")
-    spelling = Spelling.__members__.get(name.decode("latin-1"))
+    spelling = ETagForm.__members__.get(name.decode("latin-1"))
     return (spelling, int(seconds)) if spelling and seconds.isdigit() and len(seconds) < 20 else None
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 from botocore import exceptions
 
 from vhs.errors import AccessDeniedError, CancelledError, UsageError
-from vhs.runtime.cancellation import within_patience
+from vhs.runtime.cancellation import abandonable
 from vhs.store.s3.address import Address, endpoint_identity, parse_endpoint
 from vhs.store.s3.clients import Clients
 from vhs.store.s3.failures import REQUEST_ERRORS, Cause, Failure, classify, explain
@@ -95,7 +95,7 @@ class Connection:
         """
         attempts = attempts or Attempts()
         try:
-            return within_patience(lambda: self._keep_trying(request, attempts, is_heavy))
+            return abandonable(lambda: self._keep_trying(request, attempts, is_heavy))
         except (CancelledError, KeyboardInterrupt):
             attempts.is_abandoned = True
             raise

@@ -11,7 +11,7 @@ def version_of(etag: str) -> str:
     return opaque and f'"{opaque}"'
 
 
-class Spelling(enum.Enum):
+class ETagForm(enum.Enum):
     """How a store wants an ETag in If-Match. The standard's way comes first."""
 
     QUOTED = '"{}"'

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from vhs.store.protocol import Versioned
 from vhs.store.s3.connection import Attempts, Connection
 from vhs.store.s3.download import Download
-from vhs.store.s3.etags import Spelling
+from vhs.store.s3.etags import ETagForm
 from vhs.store.s3.failures import Cause, Failure
 from vhs.store.s3.stragglers import StragglerGuard
 from vhs.store.s3.upload import Uploader
@@ -17,7 +17,7 @@ class Objects:
     """Thread-safe. Methods raise `Failure`."""
 
     def __init__(self, connection: Connection) -> None:
-        self.spelling = Spelling.QUOTED
+        self.spelling = ETagForm.QUOTED
         self._connection = connection
         self._uploader = Uploader(connection)
         self._guard = StragglerGuard()

@@ -14,7 +14,7 @@ from vhs.runtime.job import Job, Tasks
 from vhs.runtime.pool import Pool
 from vhs.store.s3.connection import Connection
 from vhs.store.s3.deletion import Deleter
-from vhs.store.s3.etags import Spelling
+from vhs.store.s3.etags import ETagForm
 from vhs.store.s3.failures import Cause, Failure
 from vhs.store.s3.listing import list_objects
 from vhs.store.s3.objects import Objects
@@ -30,7 +30,7 @@ class UnsafeError(Exception):
     """What rules a store out, as a phrase that follows its name. It never leaves this package."""
 
 
-def find_spelling(connection: Connection, later: Later | None) -> Spelling:
+def find_spelling(connection: Connection, later: Later | None) -> ETagForm:
     """Return the spelling of ETags with which the store's conditions hold, or raise `UnsafeError`.
 
     It takes five round trips, or four if the last DELETE can be handed to `later`. The two trials
@@ -59,7 +59,7 @@ def _try_creating(connection: Connection) -> None:
             raise UnsafeError("does not list an object as soon as it is written, with its size")
 
 
-def _try_swapping(connection: Connection, later: Later | None) -> Spelling:
+def _try_swapping(connection: Connection, later: Later | None) -> ETagForm:
     objects, key, data = Objects(connection), _fresh_key(), _nonce()
     with _deleting_afterwards(connection, key, later):
         first = _create(objects, key, _nonce())
@@ -82,7 +82,7 @@ def _create(objects: Objects, key: str, data: bytes) -> str:
 def _swap_in_any_spelling(objects: Objects, key: str, data: bytes, expected: str) -> str:
     """Return the new version, and leave `objects` with the first spelling that the store accepts."""
     flaw = "refuses If-Match with the right ETag"
-    for spelling in Spelling:
+    for spelling in ETagForm:
         objects.spelling = spelling
         try:
             if version := objects.swap(key, data, expected):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from vhs.errors import StoreUnavailableError
-from vhs.runtime.cancellation import within_patience
+from vhs.runtime.cancellation import abandonable
 from vhs.store.keys import check_key, check_length, is_key
 from vhs.store.protocol import Cache, ObjectInfo, Versioned
 from vhs.store.s3.address import parse_address
@@ -135,4 +135,4 @@ class S3Store:
         if wrong == _WRONG_REFUSALS_TO_PROBE:
             self._conditions.probe()  # It may have come to want another spelling.
         if wrong:
-            within_patience(lambda: self._connection.pause(wrong))
+            abandonable(lambda: self._connection.pause(wrong))

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from vhs.runtime.cancellation import check_patience
+from vhs.runtime.cancellation import check_grace
 from vhs.runtime.threads import start_thread
 from vhs.store.protocol import Versioned
 from vhs.store.s3.download import Download
@@ -42,7 +42,7 @@ class StragglerGuard:
     def run(self, make_download: Callable[[], Download]) -> Versioned | None:
         with self._lock:
             self._credit = min(_MOST_CREDIT, self._credit + 1)
-        check_patience()
+        check_grace()
         outcomes: queue.SimpleQueue[_Outcome] = queue.SimpleQueue()
         downloads = [make_download()]
         try:
@@ -52,7 +52,7 @@ class StragglerGuard:
                     outcome = outcomes.get(timeout=SHORTEST_STALL / 4)
                     break
                 except queue.Empty:
-                    check_patience()
+                    check_grace()
                     if len(downloads) == 1 and self._may_duplicate(downloads[0]):
                         downloads.append(make_download())
                         _launch(downloads[1], outcomes)
