@@ -34,10 +34,10 @@ def test_each_repository_spills_into_its_own_cache(tmp_path, source):
     with opened("first") as first, opened("second") as second:
         second.pack(source)
         first.pack(source, progress=at_phase("scan", lambda: seen.append(spill_folders())))
-        with first._call() as context, Tasks(Job()) as tasks:
+        with first._call() as call, Tasks(Job()) as tasks:
             second.list()
             seen.append(spill_folders())
-            on_the_pool = tasks.start(context.cpu, spill_folders)
+            on_the_pool = tasks.start(call.host.cpu, spill_folders)
     assert [*seen, on_the_pool.value] == [{"first-cache"}] * 3
     assert spill_folders() == set()
 

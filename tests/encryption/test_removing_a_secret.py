@@ -17,12 +17,12 @@ PLAIN_ID = blake3(SECRET.encode()).digest()
 
 def decoded_frames(location):
     """Every frame in every pack, whether or not a snapshot uses it."""
-    with vhs.Repository.open(location) as repository, repository._call() as context:
-        for item in context.store.list(layout.PACKS):
-            data, pack = context.store.read(item.key).data, layout.pack_of(item.key, layout.PACKS)
-            for indexed in packs.decode_index(pack, data, context.protection):
+    with vhs.Repository.open(location) as repository, repository._call() as call:
+        for item in call.repo.store.list(layout.PACKS):
+            data, pack = call.repo.store.read(item.key).data, layout.pack_of(item.key, layout.PACKS)
+            for indexed in packs.decode_index(pack, data, call.repo.protection):
                 _, offset, stored, plain = indexed.frame
-                opened = context.protection.unseal(data[offset : offset + stored], item.key, offset)
+                opened = call.repo.protection.unseal(data[offset : offset + stored], item.key, offset)
                 yield bytes(frames.decompress(opened, plain, item.key))
 
 

@@ -8,6 +8,7 @@ import vhs
 from benchmarks.compare import fingerprint
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.cache.folder import CacheFolder
+from vhs.context import Host
 from vhs.store import open_store
 
 
@@ -59,7 +60,9 @@ class Scene:
             self.acknowledged[repo.pack(self.old, name="work").id] = "old"
 
     def open(self, wrap=lambda store: store):
-        return vhs.Repository(wrap(open_store(str(self.location))), True, 1, CacheFolder(str(self.cache)))
+        return vhs.Repository(
+            wrap(open_store(str(self.location))), True, Host(CacheFolder(str(self.cache)), 1)
+        )
 
     def reset(self):
         for folder, saved in self._saved.items():

@@ -202,8 +202,8 @@ def packs_numbered(count):
 
 
 def test_the_largest_root_can_be_read(repo, source):
-    with repo._call() as context:
-        top = resolve(context, repo.pack(source).id).snapshot.manifest
+    with repo._call() as call:
+        top = resolve(call.repo, repo.pack(source).id).snapshot.manifest
     packs = packs_numbered(limits.MAX_PACKS)
     top = top._replace(usage=b"".join(pack + bytes(8) for pack in packs))
     text = bytes(_core.MAX_IGNORE_BYTES - _core.IGNORE_FILE_OVERHEAD)
@@ -220,11 +220,11 @@ def test_the_largest_root_can_be_read(repo, source):
 
 def test_the_intents_of_crashed_writers_do_not_outgrow_a_root(repo, monkeypatch):
     monkeypatch.setattr(commit, "MAX_INTENDED_PACKS", 25)
-    with repo._call() as context:
+    with repo._call() as call:
         for writer in range(5):
-            crashed = commit.Commit(context, bytes([writer]) * 12, packs_numbered(10), 0)
-            crashed.declare(read_root(context, "names/work"))
-        assert [intent.writer[0] for intent in read_root(context, "names/work").root.intents] == [3, 4]
+            crashed = commit.Commit(call.repo, bytes([writer]) * 12, packs_numbered(10), 0)
+            crashed.declare(read_root(call.repo, "names/work"))
+        assert [intent.writer[0] for intent in read_root(call.repo, "names/work").root.intents] == [3, 4]
 
 
 def test_an_object_that_could_not_be_read_is_not_written(monkeypatch):

@@ -11,6 +11,7 @@ import vhs
 from tests.support.trees import write_tree
 from vhs.cache.folder import CacheFolder
 from vhs.catalog.refs import resolve
+from vhs.context import Host
 from vhs.errors import VhsError
 from vhs.store.memory import MemoryStore
 
@@ -67,9 +68,10 @@ class Bench:
         self.source = small_tree(folder / "source")
         self.cache = CacheFolder(str(folder / "cache"))
         self.store = MemoryStore()
-        self.repo = vhs.Repository(self.store, True, threads, self.cache)
+        self.repo = vhs.Repository(self.store, True, Host(self.cache, threads))
         self.saved = self.repo.pack(self.source, name="work", tags={"k": "v"}, expires="9d", level=0)
-        with self.repo._call() as self.context:
+        with self.repo._call() as call:
+            self.context = call.repo
             self.snapshot = resolve(self.context, "work").snapshot
         self.keep()
 

@@ -10,6 +10,7 @@ from tests.support.tables import random_rows, rows_of, table_of
 from vhs import _core
 from vhs.catalog.commit import new_writer_id
 from vhs.catalog.refs import resolve
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format import frames, layout, packs, pages, redaction, wire
 from vhs.format.config import Config
@@ -26,7 +27,7 @@ from vhs.mount.views.read_ahead import MountFetcher
 from vhs.mount.views.snapshot_view import pack_attributes
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.snapshot.entries import entry_of
 
 
@@ -52,7 +53,7 @@ def _input_of(table):
 
 
 def _manifest(bench):
-    return Manifest(Fetcher(bench.context, Job()), bench.snapshot.manifest)
+    return Manifest(Fetcher(Call(bench.context)), bench.snapshot.manifest)
 
 
 def leaves(bench):
@@ -78,10 +79,10 @@ def leaves(bench):
 def _publish(bench, write):
     """Make `write(manifest writer)` the top page of the name `work`."""
     bench.reset()
-    context, job = bench.context, Job()
-    with Tasks(job) as uploads:
+    context, call = bench.context, Call(bench.context)
+    with Tasks(call) as uploads:
         writer = PackWriter(context, uploads, new_writer_id(), 0)
-        top = write(ManifestWriter(context, job, writer))
+        top = write(ManifestWriter(call, writer))
         writer.flush()
     _hold(bench, SnapshotRecord.create(context.protection, top, None, 1, b"", bench.snapshot.exclusions))
 
@@ -101,7 +102,7 @@ def _read_files(repo):
 
 
 def _read_as_mounted(bench):
-    nodes = Nodes(Fetcher(bench.context, Job()), resolve(bench.context, "work").snapshot.manifest)
+    nodes = Nodes(Fetcher(Call(bench.context)), resolve(bench.context, "work").snapshot.manifest)
     for node in islice(nodes.starting_at(0), 20):
         inode, allocated = nodes.inode_and_allocation(node)
         pack_attributes(inode, node.record, allocated)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from vhs.store.location import local_path
 from vhs.store.s3.address import endpoint_identity, parse_address
 from vhs.store.s3.conditions import parse_pass
-from vhs.store.s3.etags import Spelling, version_of
+from vhs.store.s3.etags import ETagForm, version_of
 
 
 def location(bench):
@@ -30,7 +30,7 @@ def endpoint(bench):
 def etag(bench):
     def run(data):
         version = version_of(data.decode("latin-1"))
-        for spelling in (Spelling.QUOTED, Spelling.WEAK):
+        for spelling in (ETagForm.QUOTED, ETagForm.WEAK):
             assert version_of(spelling.spell(version)) == version
 
     return [b'"0123abcd-2"', b'W/"0123abcd"', b"0123abcd"], run

@@ -36,7 +36,7 @@ def thin_out(repo, source, every=4):
 
 
 def control_of(repo):
-    return read_control(repo._context)[0]
+    return read_control(repo._repo)[0]
 
 
 def test_nothing_is_written_while_everything_is_in_use(repo, source):
@@ -306,8 +306,8 @@ def test_replaced_pages_do_not_count_as_fragmentation(repo, tmp_path):
             for block in range(generation, blocks, 8):
                 os.pwrite(file.fileno(), (blocks + 1 + block).to_bytes(8) * 512, block * 4096)
         stored += repo.pack(sparse_diffs={"disk": diff}, name="a").bytes_stored
-    with repo._call() as context:
-        assert 0 < resolve(context, "a").snapshot.slack < stored / 2
+    with repo._call() as call:
+        assert 0 < resolve(call.repo, "a").snapshot.slack < stored / 2
 
 
 def test_the_command(cli, repo, source):

@@ -98,10 +98,10 @@ class MallocCounts(ctypes.Structure):
 
 def resources(repo):
     """Without recent frames and the list of doomed packs, whose own bounds this would not reach."""
-    with repo._call() as context:
-        context.recent_frames.clear()
-        context.recent_interiors.clear()
-        context.last_control = None
+    with repo._call() as call:
+        call.host.frames.clear()
+        call.host.interiors.clear()
+        call.repo.last_control = None
     gc.collect()
     libc = ctypes.CDLL(None)
     libc.malloc_trim(0)

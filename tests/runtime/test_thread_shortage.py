@@ -8,6 +8,7 @@ import pytest
 import vhs
 from tests.support.packs import objects
 from vhs.catalog.reservation import Reservation
+from vhs.context import Call
 from vhs.format.packs import DATA
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
@@ -33,7 +34,7 @@ def no_threads(monkeypatch):
 
 
 def held(context):
-    return context.uploads._held, context.downloads._held
+    return context.host.uploads._held, context.host.downloads._held
 
 
 def store_a_frame(context):
@@ -45,7 +46,7 @@ def store_a_frame(context):
 
 
 def test_an_upload(repo, no_threads):
-    context = repo._context
+    context = repo._repo
     no_threads(context.io._name)
     with pytest.raises(vhs.VhsError, match="refused another thread"):
         store_a_frame(context)
@@ -54,13 +55,13 @@ def test_an_upload(repo, no_threads):
 
 @pytest.mark.parametrize(("remote", "pool"), [(False, "cpu"), (True, "io"), (True, "cpu")])
 def test_a_download(repo, no_threads, monkeypatch, remote, pool):
-    frame = store_a_frame(repo._context)
+    frame = store_a_frame(repo._repo)
     with vhs.Repository.open(repo.location) as cold:
-        context = cold._context
+        context = cold._repo
         monkeypatch.setattr(context.store, "remote", remote)
         no_threads(getattr(context, pool)._name)
         with pytest.raises(vhs.VhsError, match="refused another thread"):
-            Fetcher(context, Job()).stream([frame], print)
+            Fetcher(Call(context)).stream([frame], print)
         assert held(context) == (0, 0)
 
 
@@ -68,7 +69,7 @@ def test_a_reservation(repo, no_threads):
     no_threads("vhs-reservation")
     with (
         pytest.raises(vhs.VhsError, match="refused another thread"),
-        Reservation(repo._context) as reservation,
+        Reservation(repo._repo) as reservation,
     ):
         reservation.hold()
     assert not objects(repo, "writers/")

@@ -95,7 +95,7 @@ def test_a_digest_of_other_bytes_is_refused(repo, whole, first_block):
 
 
 def test_in_an_encrypted_repository_the_digest_takes_the_key(encrypted, repo):
-    keyed, kept = repo._context.protection, ((PAGE, BLOCK),)
+    keyed, kept = repo._repo.protection, ((PAGE, BLOCK),)
     for maker, readable in (keyed, kept), (Protection(), ()):
         stored = redaction.redact(maker, CHUNK_ID, OTHER, kept)
         assert redaction.readable_ranges(keyed, stored, 0, BLOCK, CHUNK_ID) == readable

@@ -1,8 +1,8 @@
 """Looking at what a repository stores, beneath its snapshots."""
 
+from vhs.context import Call
 from vhs.format import layout
 from vhs.packs.fetcher import Fetcher, read_index
-from vhs.runtime.job import Job
 
 
 def objects(repo, prefix=""):
@@ -15,7 +15,7 @@ def pack_bytes(repo):
 
 def decoded_bytes(repo):
     """Every frame of every pack, used or not, decrypted and decompressed."""
-    context = repo._context
+    context = repo._repo
     packs = map(layout.pack_of, objects(repo, layout.PACKS))
     frames = [indexed.frame for pack in packs for indexed in read_index(context, pack)]
-    return b"".join(Fetcher(context, Job(), cached=False).load(frames).values())
+    return b"".join(Fetcher(Call(context), cached=False).load(frames).values())

@@ -41,8 +41,8 @@ def paths_in(repo, snapshot):
 
 
 def manifest_root(repo, snapshot):
-    with repo._call() as context:
-        return resolve(context, snapshot.id).snapshot.manifest
+    with repo._call() as call:
+        return resolve(call.repo, snapshot.id).snapshot.manifest
 
 
 def rewrite(path, content, offset=0):

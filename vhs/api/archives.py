@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import BinaryIO, Literal
 
-from vhs.api.base import Location, OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.base import Location, Ref, RepositoryBase, ref_text
 from vhs.api.leases import Token
 from vhs.api.save import save_options
 from vhs.arguments.checks import parse_size, whole_number
@@ -20,7 +20,7 @@ from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.format.paths import AnyPath
 from vhs.results import SavedSnapshot
 from vhs.results.archives import Exported, ExportFormat
-from vhs.runtime.job import Job
+from vhs.runtime.job import OnProgress
 
 
 class ArchiveMethods(RepositoryBase):
@@ -66,7 +66,7 @@ class ArchiveMethods(RepositoryBase):
         most_entries = None if max_entries is None else whole_number(max_entries, "--max-entries", 1)
         most_bytes = None if max_size is None else parse_size(max_size, "--max-size")
         key = self._key if key_file is None else read_key(host_path(key_file))
-        with open_source(archive) as source, self._call() as context:
+        with open_source(archive) as source, self._call(progress, cancel) as call:
             importing = Import(
                 source=source,
                 format=format,
@@ -75,7 +75,7 @@ class ArchiveMethods(RepositoryBase):
                 max_entries=most_entries,
                 max_size=most_bytes,
             )
-            return importing.run(context, Job(progress, cancel), options, key)
+            return importing.run(call, options, key)
 
     def export(
         self,
@@ -101,14 +101,14 @@ class ArchiveMethods(RepositoryBase):
         if level is not None and format != "tar.zst":
             raise UsageError("--level is for the format tar.zst")
         level = whole_number(DEFAULT_LEVEL if level is None else level, "the level", 1, MAX_LEVEL)
-        with self._call() as context:
-            located = resolve(context, ref_text(ref))
-            over = None if base is None else resolve(context, ref_text(base))
+        with self._call(progress, cancel) as call:
+            located = resolve(call.repo, ref_text(ref))
+            over = None if base is None else resolve(call.repo, ref_text(base))
             return Exported(
                 id=located.snapshot.id,
                 target=path,
                 format=format,
                 base=over.snapshot.id if over else None,
                 encrypted=self.encrypted and format == "vhs",
-                bytes_written=export(context, Job(progress, cancel), located, over, output, format, level),
+                bytes_written=export(call, located, over, output, format, level),
             )

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Self
 
-from vhs.arguments.checks import whole_number
 from vhs.cache.folder import CacheFolder
 from vhs.catalog import bootstrap
 from vhs.catalog.key_file import KeyChoice, chosen_file, chosen_key
 from vhs.catalog.refs import check_ref
-from vhs.context import Context
-from vhs.errors import UsageError
+from vhs.context import Call, Host, Repo
+from vhs.errors import NoSpaceError, UsageError, VhsError
 from vhs.results import Snapshot
 from vhs.runtime.cancellation import cancel_scope
-from vhs.runtime.job import Progress, ambient_cancel
+from vhs.runtime.job import OnProgress, ambient_cancel
 from vhs.runtime.messages import note, printable
 from vhs.runtime.spill import spilling_into
-from vhs.runtime.stray_errors import explain_stray, is_our_own
 from vhs.store import Store, open_store
 
 Ref = str | Snapshot
 Location = str | os.PathLike[str]
-OnProgress = Callable[[Progress], object] | None
-
-_MAX_THREADS = 256
 
 
 def ref_text(ref: Ref) -> str:
@@ -38,21 +34,24 @@ def _store_at(location: Location | None) -> Store:
     return open_store(bootstrap.default_location() if location is None else os.fspath(location))
 
 
+def _explained(error: OSError) -> VhsError:
+    what = printable(error.filename) if isinstance(error.filename, str | bytes) else "an open file"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return NoSpaceError(f"cannot use {what}: {error.strerror}; free some space, and try again")
+    return VhsError(f"cannot use {what}: {error.strerror}; check this host's disks and limits, and try again")
+
+
 class RepositoryBase:
-    def __init__(
-        self, store: Store, create: bool, threads: int | None, cache: CacheFolder, key: bytes | None = None
-    ) -> None:
+    def __init__(self, store: Store, create: bool, host: Host, key: bytes | None = None) -> None:
         """Not public: use `open`. This touches nothing until the first call."""
         self._store = store
         self._create = create
-        self._threads = (
-            None if threads is None else whole_number(threads, "the number of threads", 1, _MAX_THREADS)
-        )
-        self._cache = cache
+        self._host = host
+        host.join(self)
         self._key = key
         self._key_file: str | None = None
         self._state = threading.Condition()  # Guards all that follows.
-        self._context: Context | None = None
+        self._repo: Repo | None = None
         self._calls = 0
         self._closed = False
         self.created = False
@@ -75,8 +74,8 @@ class RepositoryBase:
         The key is `key` (32 bytes, or False for none), else in `key_file`, else in `VHS_KEY_FILE`. With
         one, a new repository is encrypted and a plain one is refused.
         """
-        cache = CacheFolder.configured(cache_dir, cache_size)
-        repository = cls._unopened(location, create, threads, cache, key, key_file)
+        host = Host(CacheFolder.configured(cache_dir, cache_size), threads)
+        repository = cls._unopened(location, create, host, key, key_file)
         try:
             with repository._call():
                 return repository
@@ -105,14 +104,13 @@ class RepositoryBase:
         cls,
         location: Location | None,
         create: bool,
-        threads: int | None,
-        cache: CacheFolder,
+        host: Host,
         key: KeyChoice = None,
         key_file: Location | None = None,
     ) -> Self:
         """For the CLI, so that a command with wrong arguments does not create a repository."""
         secret = chosen_key(key, key_file)
-        repository = cls(_store_at(location), create, threads, cache, secret)
+        repository = cls(_store_at(location), create, host, secret)
         if path := chosen_file(key, key_file):
             repository._key_file = os.path.abspath(path)
         return repository
@@ -130,7 +128,8 @@ class RepositoryBase:
         with self._state:
             self._closed = True
             self._state.wait_for(lambda: not self._calls)
-        (self._context or self._store).close()
+        self._host.leave(self)
+        (self._repo or self._store).close()
 
     def __enter__(self) -> Self:
         return self
@@ -142,33 +141,34 @@ class RepositoryBase:
         return f"Repository({self.location!r})"
 
     @contextmanager
-    def _call(self, cancel: threading.Event | None = None) -> Iterator[Context]:
-        """`cancel` need only be given if the call's `Job` is not made first thing inside the block."""
-        with cancel_scope(filter(None, (cancel, ambient_cancel.get()))), self._counted() as context:
+    def _call(self, progress: OnProgress = None, cancel: threading.Event | None = None) -> Iterator[Call]:
+        """Run a block as one call, in which a system call that fails unforeseen still raises `VhsError`."""
+        with cancel_scope(filter(None, (cancel, ambient_cancel.get()))), self._counted() as repo:
+            call = Call(repo, progress, cancel)
             try:
-                with spilling_into(context.cache.path):
-                    yield context
+                with spilling_into(self._host.cache.path):
+                    yield call
             except OSError as error:
-                if is_our_own(error):
-                    raise explain_stray(error) from error
-                raise
+                if error is call.caller.error or error.errno in (None, errno.EPIPE):
+                    raise
+                raise _explained(error) from error
 
     @contextmanager
-    def _counted(self) -> Iterator[Context]:
+    def _counted(self) -> Iterator[Repo]:
         with self._state:
             if self._closed:
                 raise UsageError(f"the repository {printable(self.location)} has been closed")
-            if self._context is None:
-                self._context, self.created = bootstrap.open_context(
-                    self._store, self._cache, self._threads, self._create, self._key
+            if self._repo is None:
+                self._repo, self.created = bootstrap.open_repo(
+                    self._host, self._store, self._create, self._key
                 )
-                self._context.key_file = self._key_file
+                self._repo.own.key_file = self._key_file
                 if self.created:
                     kind = "an encrypted" if self.encrypted else "a"
                     note(f"created {kind} repository at {printable(self.location)}")
             self._calls += 1
         try:
-            yield self._context
+            yield self._repo
         finally:
             with self._state:
                 self._calls -= 1

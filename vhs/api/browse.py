@@ -8,7 +8,6 @@ from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.catalog.refs import resolve
 from vhs.format.paths import AnyPath
 from vhs.results import Entry, Page, Snapshot
-from vhs.runtime.job import Job
 from vhs.snapshot import entries
 
 
@@ -24,24 +23,24 @@ class BrowseMethods(RepositoryBase):
         """A page of snapshots, newest first: those saved under `name` that have all of `tags`."""
         from vhs.history.log import list_snapshots
 
-        with self._call() as context:
-            return list_snapshots(context, Job(), name, tags, limit, cursor)
+        with self._call() as call:
+            return list_snapshots(call, name, tags, limit, cursor)
 
     def show(self, ref: Ref) -> Snapshot:
         """The snapshot that a name, an ID or a unique prefix of one stands for."""
-        with self._call() as context:
-            return entries.describe(context, resolve(context, ref_text(ref)))
+        with self._call() as call:
+            return entries.describe(call.repo, resolve(call.repo, ref_text(ref)))
 
     def ls(self, ref: Ref, path: AnyPath = "", *, recursive: bool = False) -> Page[Entry]:
         """The entries in a directory of a snapshot, or the one at any other path."""
-        with self._call() as context:
-            located = resolve(context, ref_text(ref))
-            return Page(items=tuple(entries.list_entries(context, Job(), located, path, recursive)))
+        with self._call() as call:
+            located = resolve(call.repo, ref_text(ref))
+            return Page(items=tuple(entries.list_entries(call, located, path, recursive)))
 
     def cat(self, ref: Ref, path: AnyPath | None = None) -> bytes:
         """All of one file. For a large one, use `show(ref).open(path)`."""
         with (
-            self._call() as context,
-            entries.open_file(context, resolve(context, ref_text(ref)), path) as file,
+            self._call() as call,
+            entries.open_file(call.repo, resolve(call.repo, ref_text(ref)), path) as file,
         ):
             return file.read()

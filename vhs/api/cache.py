@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 
-from vhs.api.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.results import CacheInfo, Cleared, Warmed
-from vhs.runtime.job import Job
+from vhs.runtime.job import OnProgress
 
 
 class CacheMethods(RepositoryBase):
@@ -14,7 +14,7 @@ class CacheMethods(RepositoryBase):
         """Where this host's cache is, and how full."""
         from vhs.cache.info import cache_info
 
-        return cache_info(self._cache)
+        return cache_info(self._host.cache)
 
     def cache_warm(
         self, ref: Ref, *, progress: OnProgress = None, cancel: threading.Event | None = None
@@ -22,12 +22,11 @@ class CacheMethods(RepositoryBase):
         """Fetch a snapshot into the host cache, so that restoring it or its children need not."""
         from vhs.restore.warm import warm
 
-        with self._call() as context:
-            return warm(context, Job(progress, cancel), ref_text(ref))
+        with self._call(progress, cancel) as call:
+            return warm(call, ref_text(ref))
 
     def cache_clear(self) -> Cleared:
         """Empty the host cache, for all repositories. Running calls carry on."""
-        if self._context:
-            self._context.recent_frames.clear()
-            self._context.recent_interiors.clear()
-        return Cleared(bytes_freed=self._cache.clear())
+        self._host.frames.clear()
+        self._host.interiors.clear()
+        return Cleared(bytes_freed=self._host.cache.clear())

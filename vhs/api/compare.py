@@ -6,12 +6,12 @@ import os
 import threading
 from collections.abc import Iterable
 
-from vhs.api.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.arguments.checks import IdMap, one_or_many, parse_idmap
 from vhs.format.paths import AnyPath
 from vhs.results import Page, Snapshot
 from vhs.results.names import Difference, Usage
-from vhs.runtime.job import Job
+from vhs.runtime.job import OnProgress
 
 
 class CompareMethods(RepositoryBase):
@@ -41,8 +41,8 @@ class CompareMethods(RepositoryBase):
             idmap=parse_idmap(idmap),
         )
         first, second = ref_text(ref), other.id if isinstance(other, Snapshot) else other
-        with self._call() as context:
-            return diff(context, Job(progress, cancel), first, second, options)
+        with self._call(progress, cancel) as call:
+            return diff(call, first, second, options)
 
     def du(
         self, *, by: str | None = None, progress: OnProgress = None, cancel: threading.Event | None = None
@@ -51,5 +51,5 @@ class CompareMethods(RepositoryBase):
         from vhs.usage.usage import check_grouping, usage
 
         check_grouping(by)
-        with self._call() as context:
-            return usage(context, Job(progress, cancel), by)
+        with self._call(progress, cancel) as call:
+            return usage(call, by)

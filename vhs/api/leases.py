@@ -11,7 +11,6 @@ from vhs.arguments.durations import Duration, parse_duration
 from vhs.catalog.syntax import check_name, check_token
 from vhs.errors import ConflictError, VhsError
 from vhs.results.names import Lease
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 
 Token = str | Lease
@@ -67,8 +66,8 @@ class LeaseMethods(RepositoryBase):
 
         check_name(name)
         ttl_ns, wait_ns = check_ttl(ttl), parse_duration(wait, "the time to wait")
-        with self._call() as context:
-            return acquire(context, Job(cancel=cancel), name, ttl_ns, wait_ns)
+        with self._call(cancel=cancel) as call:
+            return acquire(call, name, ttl_ns, wait_ns)
 
     def lease_renew(self, name: str, token: Token, *, ttl: Duration | None = None) -> Lease:
         """Start a lease's time again. That works even after it has run out, if nobody has taken over."""
@@ -76,21 +75,21 @@ class LeaseMethods(RepositoryBase):
 
         check_name(name)
         checked, ttl_ns = token_of(token), None if ttl is None else check_ttl(ttl)
-        with self._call() as context:
-            return renew(context, name, checked, ttl_ns)
+        with self._call() as call:
+            return renew(call.repo, name, checked, ttl_ns)
 
     def lease_release(self, name: str, token: Token) -> None:
         from vhs.catalog.leases import release
 
         check_name(name)
         checked = token_of(token)
-        with self._call() as context:
-            release(context, name, checked)
+        with self._call() as call:
+            release(call.repo, name, checked)
 
     def lease_break(self, name: str) -> bool:
         """End whoever's lease is on a name, which fences that writer. Return whether there was one."""
         from vhs.catalog.leases import break_lease
 
         check_name(name)
-        with self._call() as context:
-            return break_lease(context, name)
+        with self._call() as call:
+            return break_lease(call.repo, name)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.arguments.host_paths import host_path
-from vhs.catalog.bootstrap import open_context
-from vhs.context import Context
+from vhs.catalog.bootstrap import open_repo
+from vhs.context import Repo
 from vhs.errors import UsageError
 from vhs.format.paths import AnyPath
 from vhs.results import Page
@@ -51,15 +51,15 @@ class MountMethods(RepositoryBase):
         mount of `directory` left unsaved are found again.
         """
         text, path = ref_text(ref), _real_path(directory)
-        with self._standby().lend() as launch, self._call() as context:
+        with self._standby().lend() as launch, self._call(cancel=cancel) as call:
             if pin:
-                context.store.expect_writes()
+                call.repo.store.expect_writes()
             from vhs.mount import session  # While the daemon starts.
 
             options = session.MountOptions(
                 ref=text, directory=path, writable=writable, allow_other=allow_other, pin=pin
             )
-            return session.MountSession(context, Job(cancel=cancel), options, launch, self._reopen).run()
+            return session.MountSession(call, options, launch, self._reopen).run()
 
     def unmount(self, directory: AnyPath, *, discard: bool = False) -> Mount:
         """Take a mount away, with its pin. Unsaved writes raise `ConflictError`, unless `discard` is set."""
@@ -71,15 +71,15 @@ class MountMethods(RepositoryBase):
         """The pins of all hosts' mounts, newest first."""
         from vhs.catalog.pins import list_pins
 
-        with self._call() as context:
-            return Page(items=tuple(list_pins(context)))
+        with self._call() as call:
+            return Page(items=tuple(list_pins(call.repo)))
 
     def pin_delete(self, pin: Pin | str) -> Pin:
         """Remove a pin that a lost host has left, by its ID or a unique prefix of that."""
         from vhs.catalog.pins import delete_pin
 
-        with self._call() as context:
-            return delete_pin(context, pin.id if isinstance(pin, Pin) else pin)
+        with self._call() as call:
+            return delete_pin(call.repo, pin.id if isinstance(pin, Pin) else pin)
 
     def close(self) -> None:
         super().close()
@@ -90,18 +90,18 @@ class MountMethods(RepositoryBase):
         from vhs.mount.daemon.launch import Access
         from vhs.mount.daemon.standby import Standby
 
-        cache = self._cache
+        cache = self._host.cache
         access = Access(location=self.location, cache=cache.location, cache_limit=cache.limit, key=self._key)
         with self._state:
             self._daemons = self._daemons or Standby(access)
             return self._daemons
 
     @contextmanager
-    def _reopen(self, location: str) -> Iterator[Context]:
+    def _reopen(self, location: str) -> Iterator[Repo]:
         """A mount knows its own repository, which may not be this one."""
         if location == self.location:
-            with self._call() as context:
-                yield context
+            with self._call() as call:
+                yield call.repo
         else:
-            with closing(open_context(open_store(location), self._cache, 1, False, self._key)[0]) as context:
-                yield context
+            with closing(open_repo(self._host, open_store(location), False, self._key)[0]) as repo:
+                yield repo

@@ -14,7 +14,6 @@ from vhs.catalog.syntax import check_id_prefix, check_name
 from vhs.errors import UsageError
 from vhs.results import Page, Snapshot
 from vhs.results.names import DeletedName, Forgotten, Fork, Name, Relative
-from vhs.runtime.job import Job
 
 if TYPE_CHECKING:
     from vhs.catalog.names.settings import KeepLast
@@ -55,8 +54,8 @@ class NameMethods(RepositoryBase):
         from vhs.catalog.names.settings import Settings
 
         source, wanted, settings = ref_text(ref), _names(names), Settings.check(tags, keep_last, expires)
-        with self._call() as context:
-            return fork(context, Job(cancel=cancel), source, wanted, settings, exist_ok)
+        with self._call(cancel=cancel) as call:
+            return fork(call, source, wanted, settings, exist_ok)
 
     def name_list(
         self,
@@ -69,8 +68,8 @@ class NameMethods(RepositoryBase):
         """A page of the names that start with `prefix` and have all of `tags`."""
         from vhs.catalog.names.names import list_names
 
-        with self._call() as context:
-            return list_names(context, Job(), prefix, tags, limit, cursor)
+        with self._call() as call:
+            return list_names(call, prefix, tags, limit, cursor)
 
     def name_set(
         self,
@@ -103,8 +102,8 @@ class NameMethods(RepositoryBase):
         settings = Settings.check(tags, keep_last, expires, one_or_many(untag))
         expected = None if if_current is None else _id_prefix(if_current)
         token = None if lease is None else token_of(lease)
-        with self._call() as context:
-            return set_name(context, Job(), name, source, settings, expected, token, adopt)
+        with self._call() as call:
+            return set_name(call, name, source, settings, expected, token, adopt)
 
     def name_delete(self, *names: str | Iterable[str], lease: Token | None = None) -> Page[DeletedName]:
         """Delete names, and forget the snapshots that were saved under them. Their forks stay whole.
@@ -114,21 +113,21 @@ class NameMethods(RepositoryBase):
         from vhs.catalog.names.names import delete_names
 
         wanted, token = _names(names), None if lease is None else token_of(lease)
-        with self._call() as context:
-            return delete_names(context, Job(), wanted, token)
+        with self._call() as call:
+            return delete_names(call, wanted, token)
 
     def forget(self, *ids: Ref | Iterable[Ref]) -> Page[Forgotten]:
         """Give snapshots up, so that gc frees what only they need. The result says who still holds each."""
         from vhs.catalog.forget import forget
 
         prefixes = [_id_prefix(snapshot) for snapshot in _flattened(ids, "snapshot ID")]
-        with self._call() as context:
-            return forget(context, Job(), prefixes)
+        with self._call() as call:
+            return forget(call, prefixes)
 
     def tree(self, ref: Ref | None = None, *, cancel: threading.Event | None = None) -> Page[Relative]:
         """A snapshot's ancestors, siblings and descendants, or all snapshots. Parents come first."""
         from vhs.history.family_tree import family_tree
 
         subject = None if ref is None else ref_text(ref)
-        with self._call() as context:
-            return family_tree(context, Job(cancel=cancel), subject)
+        with self._call(cancel=cancel) as call:
+            return family_tree(call, subject)

@@ -6,13 +6,13 @@ import os
 import threading
 from collections.abc import Iterable
 
-from vhs.api.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.arguments.checks import IdMap, one_or_many, parse_idmap
 from vhs.arguments.host_paths import host_path
 from vhs.arguments.patterns import join_patterns
 from vhs.format.paths import AnyPath
 from vhs.results import Restored
-from vhs.runtime.job import Job
+from vhs.runtime.job import OnProgress
 
 
 class RestoreMethods(RepositoryBase):
@@ -55,5 +55,5 @@ class RestoreMethods(RepositoryBase):
             sync=sync,
             salvage=salvage,
         )
-        with self._call() as context:
-            return restore(context, Job(progress, cancel), ref_text(ref), options)
+        with self._call(progress, cancel) as call:
+            return restore(call, ref_text(ref), options)

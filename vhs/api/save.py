@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from vhs.api.base import OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.api.leases import Token, token_of
 from vhs.arguments.checks import IdMap, one_or_many, parse_idmap
 from vhs.arguments.durations import Duration
@@ -18,7 +18,7 @@ from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.paths import AnyPath
 from vhs.results import SavedSnapshot, Snapshot
-from vhs.runtime.job import Job
+from vhs.runtime.job import Job, OnProgress
 
 if TYPE_CHECKING:
     from vhs.save.save import SaveOptions
@@ -102,21 +102,22 @@ class SaveMethods(RepositoryBase):
         excludes, ranges = join_patterns(exclude, {"": source} if source else named), parse_idmap(idmap)
         if overlay and (parent is None or source is None):
             raise UsageError("--overlay needs an upper directory, and its lower layer's snapshot as --parent")
-        job = Job(progress, cancel)
         with ExitStack() as stack:
             if not overlay and (mounts := mounts_around(named.values() if source is None else [source])):
                 from vhs.mount.sources import open_mounted_sources
 
-                sources, mounted = stack.enter_context(open_mounted_sources(source, named, mounts, job))
+                sources, mounted = stack.enter_context(
+                    open_mounted_sources(source, named, mounts, Job(cancel=cancel))
+                )
             else:
                 sources, mounted = stack.enter_context(open_sources(source, named)), None
-            context = stack.enter_context(self._call(cancel))
+            call = stack.enter_context(self._call(progress, cancel))
             still_device = None
             if freeze is not None:
                 from vhs.save.freeze import frozen
 
                 also_written = [("the mount's state", mounted.folder)] if mounted else []
-                still = stack.enter_context(frozen(context, os.fsencode(host_path(freeze)), also_written))
+                still = stack.enter_context(frozen(call.repo, os.fsencode(host_path(freeze)), also_written))
                 options, still_device = still.thawing_once_read(options), still.device
             sources.warn_if_mounted(still_device)
             scan = Scan(
@@ -127,8 +128,8 @@ class SaveMethods(RepositoryBase):
                 rehash=rehash,
                 strict=strict,
             )
-            if mounted and mounted.belongs_to(context):
-                return mounted.run(context, options, scan, still_device)
+            if mounted and mounted.belongs_to(call.repo):
+                return mounted.run(call, options, scan, still_device)
             produce = scan.produce
             if overlay:
                 from vhs.save.sources.overlay import Overlay
@@ -138,4 +139,4 @@ class SaveMethods(RepositoryBase):
                 from vhs.save.sources.patches import patches_of_diffs
 
                 produce = scan.replace(patches=patches_of_diffs(sources, sparse_diffs)).produce
-            return save(context, job, options, produce)
+            return save(call, options, produce)

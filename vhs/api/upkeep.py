@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from vhs.api.base import Location, OnProgress, Ref, RepositoryBase, ref_text
+from vhs.api.base import Location, Ref, RepositoryBase, ref_text
 from vhs.arguments.checks import one_or_many
 from vhs.arguments.durations import Duration, parse_duration
 from vhs.errors import UsageError
 from vhs.results import Verification
 from vhs.results.upkeep import Collected, Copied
-from vhs.runtime.job import Job
+from vhs.runtime.job import OnProgress
 
 
 class UpkeepMethods(RepositoryBase):
@@ -33,12 +33,12 @@ class UpkeepMethods(RepositoryBase):
         wanted = [ref_text(ref) for given in refs for ref in one_or_many(given)]
         if to is None:  # To `open`, that would mean the default repository.
             raise UsageError("say which repository to copy to")
-        with self._call(cancel) as source, ExitStack() as opened:
-            found = resolve_all(source, wanted)
+        with self._call(progress, cancel) as call, ExitStack() as opened:
+            found = resolve_all(call.repo, wanted)
             if not isinstance(to, RepositoryBase):
-                other = self._unopened(to, True, self._threads, self._cache, self._key or False)
+                other = self._unopened(to, True, self._host, self._key or False)
                 to = opened.enter_context(other)
-            return copy(source, opened.enter_context(to._call()), Job(progress, cancel), found)
+            return copy(call, call.on(opened.enter_context(to._call()).repo), found)
 
     def gc(
         self,
@@ -58,10 +58,10 @@ class UpkeepMethods(RepositoryBase):
         from vhs.gc.control_repair import rebuild_control_if_lost
 
         grace_ns = parse_duration(grace, "the grace")
-        with self._call(cancel) as context:
+        with self._call(progress, cancel) as call:
             if not dry_run:
-                rebuild_control_if_lost(context)
-            collector = Collector(context, Job(progress, cancel), grace_ns, thorough)
+                rebuild_control_if_lost(call.repo)
+            collector = Collector(call, grace_ns, thorough)
             return collector.rehearse() if dry_run else collector.run()
 
     def verify(
@@ -78,5 +78,5 @@ class UpkeepMethods(RepositoryBase):
         """
         from vhs.verify.verify import verify
 
-        with self._call() as context:
-            return verify(context, Job(progress, cancel), None if ref is None else ref_text(ref), read_data)
+        with self._call(progress, cancel) as call:
+            return verify(call, None if ref is None else ref_text(ref), read_data)

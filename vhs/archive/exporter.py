@@ -12,10 +12,9 @@ from vhs.archive.output import Output, open_output
 from vhs.archive.streams import BLOCK_SIZE
 from vhs.archive.tar.writer import Part, TarWriter
 from vhs.catalog.refs import Located, read_through_moves
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import UsageError
 from vhs.results.archives import ExportFormat
-from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 from vhs.snapshot.entries import manifest_of
 
@@ -36,8 +35,7 @@ def choose_format(given: ExportFormat | None, path: str | None, thin: bool) -> E
 
 
 def export(
-    context: Context,
-    job: Job,
+    call: Call,
     located: Located,
     base: Located | None,
     target: str | BinaryIO,
@@ -45,47 +43,47 @@ def export(
     level: int,
 ) -> int:
     """Return the bytes written."""
-    job.check()
+    call.check()
     if isinstance(target, str):
-        _spare_own_files(context, target)
+        _spare_own_files(call.repo, target)
     with open_output(target) as output:
         if format == "vhs":
             from vhs.archive.bundle.exporter import export_bundle
 
-            export_bundle(context, job, located, base, output)
+            export_bundle(call, located, base, output)
         else:
-            _export_tar(context, job, located, output, level if format == "tar.zst" else None)
+            _export_tar(call, located, output, level if format == "tar.zst" else None)
     return output.size
 
 
-def _spare_own_files(context: Context, path: str) -> None:
+def _spare_own_files(repo: Repo, path: str) -> None:
     """An earlier export may be replaced wherever it is."""
     if os.path.isfile(path):
         is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
-        if context.is_key_file(path) or (not is_archive and context.is_in_own_folder(path)):
+        if repo.own.is_key_file(path) or (not is_archive and repo.own.covers(path)):
             raise UsageError(f"{printable(path)} is one of vhs's own files; export somewhere else")
 
 
-def _export_tar(context: Context, job: Job, located: Located, output: Output, level: int | None) -> None:
+def _export_tar(call: Call, located: Located, output: Output, level: int | None) -> None:
     """With a `level`, the tar is compressed."""
     compressor = None
     if level is not None:
-        settings = zstandard.ZstdCompressor(level=level, write_checksum=True, threads=context.cpu.size)
+        settings = zstandard.ZstdCompressor(level=level, write_checksum=True, threads=call.host.cpu.size)
         compressor = settings.compressobj()
     sent = 0
 
     def write(located: Located) -> None:
         nonlocal sent
-        writer = TarWriter(manifest_of(context, job, located), bool(located.snapshot.file_name))
-        job.phase("write", "entries", lambda: (writer.entries_done, located.snapshot.manifest.entries))
+        writer = TarWriter(manifest_of(call, located), bool(located.snapshot.file_name))
+        call.phase("write", "entries", lambda: (writer.entries_done, located.snapshot.manifest.entries))
         # If gc moves the data, this starts again with the same blocks, and passes over those that are out.
         for number, block in enumerate(_joined(writer.parts())):
-            job.check()
+            call.check()
             if number == sent:
                 output.write(compressor.compress(block) if compressor else block)
                 sent += 1
 
-    read_through_moves(context, located, write)
+    read_through_moves(call.repo, located, write)
     if compressor:
         output.write(compressor.flush())
 

@@ -17,7 +17,7 @@ from vhs.archive.tar.header import BLOCK, is_header
 from vhs.archive.tar.macos import MacMetadata
 from vhs.archive.tar.reader import TarReader
 from vhs.archive.tree import Tree
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import SourceError, StoreUnavailableError, UsageError
 from vhs.format import bundles
 from vhs.results import SavedSnapshot
@@ -37,14 +37,14 @@ class Import(Value):
     max_entries: int | None
     max_size: int | None
 
-    def run(self, context: Context, job: Job, options: SaveOptions, key: bytes | None) -> SavedSnapshot:
+    def run(self, call: Call, options: SaveOptions, key: bytes | None) -> SavedSnapshot:
         source = self.source
         try:
             if self.format is None and _is_bundle(source):
                 from vhs.archive.bundle.importer import BundleImport
 
-                return BundleImport(context, job, source, options, self._limits(job), key).run()
-            return save(context, job, options, self._produce)
+                return BundleImport(call, source, options, self._limits(call), key).run()
+            return save(call, options, self._produce)
         except BadArchiveError as error:
             raise SourceError(f"cannot import {source.name}: {error}") from None
         except OSError as error:  # Stores raise only their own errors.
@@ -54,7 +54,7 @@ class Import(Value):
         return Limits(job, self.source, self.max_entries, self.max_size)
 
     def _produce(self, attempt: Attempt) -> Content:
-        source, job = self.source, attempt.job
+        source, job = self.source, attempt.call
         if source.is_stream and source.reader().position:
             raise StoreUnavailableError(
                 "gc deleted data that this import needed before it could commit, and a stream cannot be "

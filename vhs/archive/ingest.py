@@ -20,10 +20,10 @@ class Ingest:
     """With `only_live`, cached hints into other packs are ignored, as those can make a save start again."""
 
     def __init__(self, attempt: Attempt, tasks: Tasks, only_live: bool) -> None:
-        self._context = attempt.context
+        self._repo = attempt.call.repo
         self._packs = attempt.packs
         self._tasks = tasks
-        self._intake = _core.Intake(self._context.protection.hasher, self._context.protection.gear)
+        self._intake = _core.Intake(self._repo.protection.hasher, self._repo.protection.gear)
         self._claim = attempt.reuse.claimer(self._intake, only_live=only_live)
         self._extents = 0
         self._idle: list[_core.Batch] = []  # The pool's threads append; only the calling thread pops.
@@ -93,7 +93,7 @@ class Ingest:
         return consumed
 
     def _hand_over(self) -> None:
-        batch, budget = self._batch, self._context.downloads
+        batch, budget = self._batch, self._repo.host.downloads
 
         def claim() -> None:
             for index, plain in self._claim(batch):
@@ -103,7 +103,7 @@ class Ingest:
 
         self._tasks.check()
         budget.take(self._batch_size, self._tasks.check)
-        self._tasks.start(self._context.cpu, claim, lambda: budget.give_back(self._batch_size))
+        self._tasks.start(self._repo.host.cpu, claim, lambda: budget.give_back(self._batch_size))
         self._batch = self._idle.pop() if self._idle else _core.Batch()
         self._room = self._intake.begin(self._batch)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import NoSpaceError, TargetError, UsageError
 from vhs.format.paths import AnyPath
 from vhs.runtime.messages import printable
@@ -73,11 +73,11 @@ def open_output(target: AnyPath | BinaryIO) -> Iterator[Output]:
 
 
 @contextmanager
-def scratch_file(context: Context) -> Iterator[tuple[Output, int]]:
+def scratch_file(repo: Repo) -> Iterator[tuple[Output, int]]:
     """A file with no name, and its descriptor. It goes beside the host cache, since /tmp may be memory."""
     import tempfile
 
-    folder = context.cache.path if context.cache.ensure() else tempfile.gettempdir()
+    folder = repo.host.cache.path if repo.host.cache.ensure() else tempfile.gettempdir()
     name = f"a temporary file in {printable(folder)}"
     with _explained(name):
         file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115

@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 
 from vhs.arguments.host_paths import configured_folder
-from vhs.cache.folder import CacheFolder
 from vhs.catalog.key_file import write_new_key
 from vhs.catalog.roots import create_control
-from vhs.context import Context
+from vhs.context import Host, Repo
 from vhs.errors import AccessDeniedError, DamagedError, EncryptionKeyError, NotFoundError, UsageError
 from vhs.format import layout
 from vhs.format.config import Config, is_foreign
@@ -22,12 +21,10 @@ def default_location() -> str:
     return configured_folder("VHS_REPO", "XDG_DATA_HOME", "~/.local/share")
 
 
-def open_context(
-    store: Store, cache: CacheFolder, threads: int | None, create: bool, key: bytes | None = None
-) -> tuple[Context, bool]:
+def open_repo(host: Host, store: Store, create: bool, key: bytes | None = None) -> tuple[Repo, bool]:
     """Return the open repository, and whether this call made it."""
     where = printable(store.location)
-    store.use_cache(cache)
+    store.use_cache(host.cache)
     stored = store.read(layout.CONFIG)
     created = False
     if stored is None:
@@ -45,10 +42,10 @@ def open_context(
     if stored is None or is_foreign(stored.data):
         raise NotFoundError(f"{where} is not a vhs repository, and is not empty; choose another location")
     config = Config.decode(stored.data, f"the config of {where}")
-    context = Context(store, config, config.unlock(key, where), cache, threads)
+    repo = Repo(host, store, config, config.unlock(key, where))
     if created:
-        create_control(context)
-    return context, created
+        create_control(repo)
+    return repo, created
 
 
 def provide_key_file(store: Store, path: str) -> None:

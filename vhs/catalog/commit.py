@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Self
 
 from vhs.catalog.roots import StoredRoot, read_control, read_root, swap_control, update_root
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format.control import Control
 from vhs.format.layout import WRITER_ID_SIZE
@@ -46,8 +46,8 @@ class Commit:
     `stamp` is a gc epoch that was read before the packs were uploaded or found in a live root (W1).
     """
 
-    def __init__(self, context: Context, writer: bytes, packs: Iterable[bytes], stamp: int) -> None:
-        self._context = context
+    def __init__(self, repo: Repo, writer: bytes, packs: Iterable[bytes], stamp: int) -> None:
+        self._repo = repo
         self._intent = Intent(writer=writer, time_ns=time.time_ns(), packs=frozenset(packs))
         self._stamp = stamp
         self._declared: dict[str, StoredRoot] = {}
@@ -61,7 +61,7 @@ class Commit:
         # Only tidiness: gc clears intents that stay.
         with suppress(VhsError):
             for seen in self._declared.values():
-                update_root(self._context, seen, self._withdrawn)
+                update_root(self._repo, seen, self._withdrawn)
 
     def declare(self, seen: StoredRoot) -> None:
         """W2. `seen` may be stale, or a guess that the root is missing."""
@@ -75,13 +75,13 @@ class Commit:
             return root.replace(intents=intents)
 
         self._published.pop(seen.key, None)
-        self._declared[seen.key] = update_root(self._context, seen, add_intent)
+        self._declared[seen.key] = update_root(self._repo, seen, add_intent)
 
     def confirm(self) -> Control:
         """W3 and W4. From here on, gc spares the packs for as long as an intent stands."""
         packs = self._intent.packs
         while True:
-            control, version = read_control(self._context)
+            control, version = read_control(self._repo)
             self._check_not_doomed(control)
             if packs.isdisjoint(control.condemned) or self._rescue(control, version):
                 return control
@@ -93,7 +93,7 @@ class Commit:
 
     def _rescue(self, control: Control, version: str) -> bool:
         spared = control.replace(condemned=control.condemned - self._intent.packs)
-        return swap_control(self._context, spared, version) is not None
+        return swap_control(self._repo, spared, version) is not None
 
     def publish(self, key: str, snapshot: SnapshotRecord, change: Callable[[Root], Root]) -> StoredRoot:
         """W5, once the packs are durable. `change` makes the root's other changes, or raises to refuse.
@@ -112,10 +112,10 @@ class Commit:
 
         while key not in self._published:
             try:
-                self._published[key] = update_root(self._context, self._declared[key], make_live)
+                self._published[key] = update_root(self._repo, self._declared[key], make_live)
             except _FencedError:
                 self.was_fenced = True
-                self.declare(read_root(self._context, key))
+                self.declare(read_root(self._repo, key))
                 self.confirm()
         self._declared.pop(key, None)
         return self._published[key]

@@ -8,32 +8,31 @@ from collections.abc import Sequence
 from vhs.catalog.refs import holders, no_such, own_root, resolve
 from vhs.catalog.removal import discard_if_damaged, forget_snapshots
 from vhs.catalog.roots import StoredRoot, read_root
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format import layout
 from vhs.results import Page
 from vhs.results.names import Forgotten
-from vhs.runtime.job import Job
 
 
-def forget(context: Context, job: Job, id_prefixes: Sequence[str]) -> Page[Forgotten]:
+def forget(call: Call, id_prefixes: Sequence[str]) -> Page[Forgotten]:
     """Every ID is looked up first, so that a mistyped one stops the call before anything goes."""
-    owns = {_id_of(own): own for own in (_look_up(context, job, prefix) for prefix in id_prefixes)}
+    owns = {_id_of(own): own for own in (_look_up(call, prefix) for prefix in id_prefixes)}
     names: dict[str, list[str]] = defaultdict(list)
     pins: dict[str, list[str]] = defaultdict(list)
-    for found in holders(context, job):
+    for found in holders(call):
         if found.holder.key.startswith(layout.NAMES):
             names[found.snapshot.id].append(found.holder.root.name)
         else:
             pins[found.snapshot.id].append(found.holder.key.removeprefix(layout.PINS))
     for snapshot_id, own in owns.items():
         if own.root.stub and not own.root.snapshot and not names[snapshot_id] and not pins[snapshot_id]:
-            raise no_such(context, snapshot_id)
-    job.check()
+            raise no_such(call.repo, snapshot_id)
+    call.check()
     for own in owns.values():
         if own.version is None:
-            discard_if_damaged(context, own.key)
-    forget_snapshots(context, Job.detached(), owns.values())
+            discard_if_damaged(call.repo, own.key)
+    forget_snapshots(call.detached(), owns.values())
     return Page(
         items=tuple(Forgotten(id=key, names=tuple(sorted(names[key])), pins=tuple(pins[key])) for key in owns)
     )
@@ -43,14 +42,14 @@ def _id_of(own: StoredRoot) -> str:
     return own.key.removeprefix(layout.SNAPSHOTS)
 
 
-def _look_up(context: Context, job: Job, id_prefix: str) -> StoredRoot:
+def _look_up(call: Call, id_prefix: str) -> StoredRoot:
     """An unreadable root comes back as if it were missing. Forgetting is how one is rid of it."""
-    job.check()
+    call.check()
     try:
-        own = own_root(context, id_prefix)
+        own = own_root(call.repo, id_prefix)
     except DamagedError:
-        keys = [item.key for item in context.store.list(layout.snapshot_key(id_prefix))]
+        keys = [item.key for item in call.repo.store.list(layout.snapshot_key(id_prefix))]
         if len(keys) != 1:
             raise
         return StoredRoot(key=keys[0])
-    return own or read_root(context, layout.snapshot_key(resolve(context, id_prefix).snapshot.id))
+    return own or read_root(call.repo, layout.snapshot_key(resolve(call.repo, id_prefix).snapshot.id))

@@ -11,7 +11,7 @@ from vhs.arguments.durations import SECOND, Duration, parse_duration
 from vhs.catalog.fence import admit
 from vhs.catalog.refs import no_such
 from vhs.catalog.roots import key_of_name, read_root, update_root
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import ConflictError, UsageError, VhsError
 from vhs.format.roots import TOKEN_SIZE, Grant, Root
 from vhs.results.names import Lease
@@ -30,8 +30,8 @@ def check_ttl(ttl: Duration) -> int:
     raise UsageError("a lease's time to live cannot be zero; give one such as 5m")
 
 
-def _update(context: Context, name: str, change: Callable[[Root], Root]) -> Root:
-    return update_root(context, read_root(context, key_of_name(context, name)), change).root
+def _update(repo: Repo, name: str, change: Callable[[Root], Root]) -> Root:
+    return update_root(repo, read_root(repo, key_of_name(repo, name)), change).root
 
 
 def _describe(root: Root) -> Lease:
@@ -43,7 +43,7 @@ def _without_lease(root: Root) -> Root:
     return root.replace(lease=None) if root.snapshot else Root(intents=root.intents)
 
 
-def acquire(context: Context, job: Job, name: str, ttl_ns: int, wait_ns: int) -> Lease:
+def acquire(call: Call, name: str, ttl_ns: int, wait_ns: int) -> Lease:
     token = os.urandom(TOKEN_SIZE)
 
     def take(root: Root) -> Root:
@@ -55,13 +55,13 @@ def acquire(context: Context, job: Job, name: str, ttl_ns: int, wait_ns: int) ->
     deadline = time.monotonic() + wait_ns / SECOND
     pause = _FIRST_POLL_SECONDS
     while True:
-        job.check()
+        call.check()
         try:
-            root = _update(context, name, take)
+            root = _update(call.repo, name, take)
         except ConflictError:
             if time.monotonic() >= deadline:
                 raise
-            _sleep_until(job, min(deadline, time.monotonic() + pause))
+            _sleep_until(call, min(deadline, time.monotonic() + pause))
             pause = min(2 * pause, _LONGEST_POLL_SECONDS)
             continue
         if root.snapshot is None:
@@ -75,7 +75,7 @@ def _sleep_until(job: Job, moment: float) -> None:
         job.check()
 
 
-def renew(context: Context, name: str, token: bytes, ttl_ns: int | None) -> Lease:
+def renew(repo: Repo, name: str, token: bytes, ttl_ns: int | None) -> Lease:
     now_ns = time.time_ns()
 
     def extend(root: Root) -> Root:
@@ -84,22 +84,22 @@ def renew(context: Context, name: str, token: bytes, ttl_ns: int | None) -> Leas
         renewed = held.replace(renewed_ns=now_ns, ttl_ns=ttl_ns or held.ttl_ns)
         return root if renewed == held else root.replace(lease=renewed)
 
-    return _describe(_update(context, name, extend))
+    return _describe(_update(repo, name, extend))
 
 
-def release(context: Context, name: str, token: bytes) -> None:
-    seen = read_root(context, key_of_name(context, name))
+def release(repo: Repo, name: str, token: bytes) -> None:
+    seen = read_root(repo, key_of_name(repo, name))
     admit(seen.root, name, token)
-    update_root(context, seen, _dropping(token))
+    update_root(repo, seen, _dropping(token))
 
 
-def break_lease(context: Context, name: str) -> bool:
+def break_lease(repo: Repo, name: str) -> bool:
     """Return whether there was one. A lease that somebody acquires meanwhile stands."""
-    seen = read_root(context, key_of_name(context, name))
+    seen = read_root(repo, key_of_name(repo, name))
     if seen.root.lease:
-        update_root(context, seen, _dropping(seen.root.lease.token))
+        update_root(repo, seen, _dropping(seen.root.lease.token))
     elif not seen.root.snapshot:
-        raise no_such(context, name)
+        raise no_such(repo, name)
     return seen.root.lease is not None
 
 

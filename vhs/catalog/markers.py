@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from vhs.catalog.refs import Located, find_by_id
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, UsageError
 from vhs.format import layout
 from vhs.format.snapshots import SnapshotRecord
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 
 
@@ -21,20 +20,20 @@ def position_of(snapshot: SnapshotRecord) -> str:
     return layout.marker_position(snapshot.time_ns, snapshot.id)
 
 
-def marker_keys(context: Context, snapshot: SnapshotRecord, name: str | None) -> list[str]:
-    return marker_keys_at(context, position_of(snapshot), name)
+def marker_keys(repo: Repo, snapshot: SnapshotRecord, name: str | None) -> list[str]:
+    return marker_keys_at(repo, position_of(snapshot), name)
 
 
-def marker_keys_at(context: Context, position: str, name: str | None) -> list[str]:
-    spellings = [None, context.protection.spell(name)] if name else [None]
+def marker_keys_at(repo: Repo, position: str, name: str | None) -> list[str]:
+    spellings = [None, repo.protection.spell(name)] if name else [None]
     return [layout.marker_key(spelling, position) for spelling in spellings]
 
 
-def marked_positions(context: Context, name: str | None, cursor: str | None = None) -> Iterator[str]:
+def marked_positions(repo: Repo, name: str | None, cursor: str | None = None) -> Iterator[str]:
     """Yield what the markers after `cursor` say, unconfirmed."""
-    spelling = context.protection.spell(name) if name else None
+    spelling = repo.protection.spell(name) if name else None
     after = layout.marker_key(spelling, cursor) if cursor else ""
-    markers = context.store.list(layout.marker_prefix(spelling), after)
+    markers = repo.store.list(layout.marker_prefix(spelling), after)
     return filter(layout.is_marker_position, (layout.position_of_marker(spelling, m.key) for m in markers))
 
 
@@ -48,14 +47,14 @@ def check_cursor(cursor: str | None) -> None:
 
 
 def newest_first(
-    context: Context, job: Job, name: str | None = None, cursor: str | None = None, batch: int = 32
+    call: Call, name: str | None = None, cursor: str | None = None, batch: int = 32
 ) -> Iterator[Located]:
     """Yield the live snapshots after `cursor`, reading `batch` roots at a time."""
-    positions = marked_positions(context, name, cursor)
+    positions = marked_positions(call.repo, name, cursor)
 
     def confirm(position: str) -> Located | None:
         try:
-            found = find_by_id(context, id_at(position))
+            found = find_by_id(call.repo, id_at(position))
         except DamagedError as error:
             warn(f"{error}, so that snapshot is passed over; run `vhs verify`")
             return None
@@ -63,6 +62,6 @@ def newest_first(
         return found if genuine else None
 
     while page := list(islice(positions, batch)):
-        job.check()
-        found = job.map(context.io, confirm, page) if context.store.remote else map(confirm, page)
+        call.check()
+        found = call.map_reads(confirm, page)
         yield from filter(None, found)

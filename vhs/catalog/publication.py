@@ -10,7 +10,7 @@ from vhs.catalog.fence import admit
 from vhs.catalog.markers import marker_keys
 from vhs.catalog.roots import StoredRoot
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import ConflictError
 from vhs.format import layout
 from vhs.format.roots import Root
@@ -36,13 +36,13 @@ class Publisher:
 
     def __init__(
         self,
-        context: Context,
+        repo: Repo,
         commit: Commit,
         snapshot: SnapshotRecord,
         publication: Publication,
         name_root: StoredRoot | None,
     ) -> None:
-        self._context = context
+        self._repo = repo
         self._commit = commit
         self._snapshot = snapshot
         self._publication = publication
@@ -59,18 +59,18 @@ class Publisher:
             *(partial(self._commit.declare, root) for root in roots if root),
             *(partial(self._check_exists, pack) for pack in unproven_packs),
         ]
-        job.map(self._context.io, lambda step: step(), steps)
+        job.map(self._repo.io, lambda step: step(), steps)
         # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
         with Tasks(job) as marking:
             self._start_markers(marking)
             return self._commit.confirm().epoch
 
     def _start_markers(self, tasks: Tasks) -> None:
-        for key in marker_keys(self._context, self._snapshot, self._publication.name):
-            tasks.start(self._context.io, partial(self._context.store.put, key, []))
+        for key in marker_keys(self._repo, self._snapshot, self._publication.name):
+            tasks.start(self._repo.io, partial(self._repo.store.put, key, []))
 
     def _check_exists(self, pack: bytes) -> None:
-        if not self._context.store.read_range(layout.pack_key(pack), 0, 1):
+        if not self._repo.store.read_range(layout.pack_key(pack), 0, 1):
             raise PacksLostError([pack], cache_was_wrong=True)
 
     def finish(self) -> StoredRoot:
@@ -82,7 +82,7 @@ class Publisher:
             layout.snapshot_key(self._snapshot.id), self._snapshot, self._fill_own_root
         )
         if self._commit.was_fenced:
-            with Tasks(Job.detached()) as marking:
+            with Tasks(Job(detached=True)) as marking:
                 self._start_markers(marking)
         if self._name_root:
             self._commit.publish(self._name_root.key, self._snapshot, self._move_name)

@@ -9,7 +9,7 @@ from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
 from vhs.catalog.refs import Located, resolve
 from vhs.catalog.roots import StoredRoot, read_control, read_root
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, StoreUnavailableError, VhsError
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
@@ -21,9 +21,7 @@ Change = Callable[[str, Root], Root]  # Takes a root's key too; otherwise as `Co
 Outcomes = dict[str, StoredRoot | VhsError]
 
 
-def point(
-    context: Context, job: Job, source: Located, stamp: int, targets: Sequence[StoredRoot], change: Change
-) -> Outcomes:
+def point(call: Call, source: Located, stamp: int, targets: Sequence[StoredRoot], change: Change) -> Outcomes:
     """W2 to W5 for all the targets at once. Return, by key, each one's new root or what stopped it.
 
     `stamp` was read before `source`. An error is raised only if no target can have changed.
@@ -32,11 +30,11 @@ def point(
     snapshot = source.snapshot
     try:
         for _ in range(ATTEMPTS):
-            _attempt(context, job, snapshot, stamp, targets, change, outcomes)
+            _attempt(call, snapshot, stamp, targets, change, outcomes)
             if not (left := [seen.key for seen in targets if seen.key not in outcomes]):
                 return outcomes
-            snapshot, stamp = found_again(context, source)
-            targets = job.map(context.io, partial(read_root, context), left)
+            snapshot, stamp = found_again(call.repo, source)
+            targets = call.map_io(partial(read_root, call.repo), left)
         raise kept_moving(snapshot)
     except VhsError as error:
         if not outcomes:
@@ -44,12 +42,12 @@ def point(
         return {seen.key: error for seen in targets} | outcomes
 
 
-def found_again(context: Context, source: Located) -> tuple[SnapshotRecord, int]:
+def found_again(repo: Repo, source: Located) -> tuple[SnapshotRecord, int]:
     """Return the same snapshot, wherever its data lies now, and a stamp for it."""
-    control, _ = read_control(context)
-    held = read_root(context, source.holder.key).root.snapshot
+    control, _ = read_control(repo)
+    held = read_root(repo, source.holder.key).root.snapshot
     if not (held and held.id == source.snapshot.id):
-        held = resolve(context, source.snapshot.id).snapshot
+        held = resolve(repo, source.snapshot.id).snapshot
     if not control.damaged.isdisjoint(held.packs()):
         raise DamagedError(
             f"snapshot {short(held.id)} is damaged; `vhs verify --read-data` lists what is hit"
@@ -62,8 +60,7 @@ def kept_moving(snapshot: SnapshotRecord) -> StoreUnavailableError:
 
 
 def _attempt(
-    context: Context,
-    job: Job,
+    call: Call,
     snapshot: SnapshotRecord,
     stamp: int,
     targets: Sequence[StoredRoot],
@@ -71,7 +68,7 @@ def _attempt(
     outcomes: Outcomes,
 ) -> None:
     """Targets whose packs were lost get no outcome."""
-    with Commit(context, new_writer_id(), snapshot.packs(), stamp) as commit:
+    with Commit(call.repo, new_writer_id(), snapshot.packs(), stamp) as commit:
 
         def declare(seen: StoredRoot) -> None:
             try:
@@ -87,11 +84,13 @@ def _attempt(
             except PacksLostError:
                 pass
 
-        job.map(context.io, declare, targets)
+        call.map_io(declare, targets)
         try:
             commit.confirm()
         except PacksLostError:
             return
-        job.check()
+        call.check()
         # From here on the call is not cancelled, so that the outcome is never in doubt.
-        Job.detached().map(context.io, publish, [seen.key for seen in targets if seen.key not in outcomes])
+        Job(detached=True).map(
+            call.repo.io, publish, [seen.key for seen in targets if seen.key not in outcomes]
+        )

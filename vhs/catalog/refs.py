@@ -9,12 +9,11 @@ from typing import TypeVar
 from vhs.catalog.root_scan import BATCH, read_roots
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root
 from vhs.catalog.syntax import check_name, looks_like_id, short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
-from vhs.runtime.job import Job
 from vhs.value import Value
 
 Result = TypeVar("Result")
@@ -36,25 +35,25 @@ def located_in(holder: StoredRoot) -> Located | None:
     return Located(snapshot=snapshot, holder=holder) if snapshot else None
 
 
-def find_by_id(context: Context, snapshot_id: str) -> Located | None:
-    return located_in(read_root(context, layout.snapshot_key(snapshot_id)))
+def find_by_id(repo: Repo, snapshot_id: str) -> Located | None:
+    return located_in(read_root(repo, layout.snapshot_key(snapshot_id)))
 
 
-def own_root_of(context: Context, located: Located) -> Root:
+def own_root_of(repo: Repo, located: Located) -> Root:
     """Read the root that has a snapshot's name and tags, unless that is where it was found."""
     key = layout.snapshot_key(located.snapshot.id)
-    return (located.holder if located.holder.key == key else read_root(context, key)).root
+    return (located.holder if located.holder.key == key else read_root(repo, key)).root
 
 
-def holders(context: Context, job: Job) -> Iterator[Located]:
+def holders(call: Call) -> Iterator[Located]:
     """Yield what each name and pin holds. This reads every one of them, and passes over damaged ones."""
     for prefix in (layout.NAMES, layout.PINS):
-        yield from filter(None, map(located_in, read_roots(context, job, prefix, skip_damaged=True)))
+        yield from filter(None, map(located_in, read_roots(call, prefix, skip_damaged=True)))
 
 
-def _held(context: Context, id_prefix: str, most: int | None = None) -> Located | None:
+def _held(repo: Repo, id_prefix: str, most: int | None = None) -> Located | None:
     """Look for a forgotten snapshot in the names and pins, or in the first `most` of them."""
-    held = islice(holders(context, Job()), most)
+    held = islice(holders(Call(repo)), most)
     matches = (found for found in held if found.snapshot.id.startswith(id_prefix))
     if _is_whole(id_prefix):
         return next(matches, None)
@@ -71,53 +70,53 @@ def _only(id_prefix: str, matches: list[Result]) -> Result | None:
     return matches[0] if matches else None
 
 
-def own_root(context: Context, id_prefix: str) -> StoredRoot | None:
+def own_root(repo: Repo, id_prefix: str) -> StoredRoot | None:
     """The root of the snapshot, live or else forgotten, whose ID starts so."""
     key = layout.snapshot_key(id_prefix)
-    roots = [read_root(context, key)] if _is_whole(id_prefix) else list(read_roots(context, Job(), key))
+    roots = [read_root(repo, key)] if _is_whole(id_prefix) else list(read_roots(Call(repo), key))
     matches = [own for own in roots if own.root.snapshot] or [own for own in roots if own.root.stub]
     return _only(id_prefix, matches)
 
 
-def no_such(context: Context, ref: str) -> NotFoundError:
+def no_such(repo: Repo, ref: str) -> NotFoundError:
     kind, command = ("snapshot", "list") if looks_like_id(ref) else ("name", "name list")
-    return NotFoundError(f"there is no {kind} {ref} in {context.store.location}; see `vhs {command}`")
+    return NotFoundError(f"there is no {kind} {ref} in {repo.store.location}; see `vhs {command}`")
 
 
-def resolve(context: Context, ref: str) -> Located:
+def resolve(repo: Repo, ref: str) -> Located:
     """`ref` is a name, a snapshot ID or a unique prefix of one. Not for threads of the I/O pool."""
     ref = check_ref(ref)
     if looks_like_id(ref):
-        own = own_root(context, ref)
+        own = own_root(repo, ref)
         id_prefix = own.key.removeprefix(layout.SNAPSHOTS) if own else ref
         # A stub that gc dropped too early is back after its next run, so a miss need not read every name.
-        found = (located_in(own) if own else None) or _held(context, id_prefix, None if own else BATCH)
+        found = (located_in(own) if own else None) or _held(repo, id_prefix, None if own else BATCH)
     else:
-        found = located_in(read_root(context, key_of_name(context, ref)))
+        found = located_in(read_root(repo, key_of_name(repo, ref)))
     if found is None:
-        raise no_such(context, ref)
+        raise no_such(repo, ref)
     return found
 
 
-def relocate(context: Context, located: Located) -> Located | None:
+def relocate(repo: Repo, located: Located) -> Located | None:
     """Read a snapshot's root again. Return the snapshot if its data has been moved since."""
     snapshot = located.snapshot
-    holder, own = (read_root(context, key) for key in (located.holder.key, layout.snapshot_key(snapshot.id)))
+    holder, own = (read_root(repo, key) for key in (located.holder.key, layout.snapshot_key(snapshot.id)))
     alive = [now for now in map(located_in, (holder, own)) if now and now.snapshot.id == snapshot.id]
-    if not alive and (elsewhere := _held(context, snapshot.id)):
+    if not alive and (elsewhere := _held(repo, snapshot.id)):
         alive = [elsewhere]
     if not alive:
         raise NotFoundError(f"snapshot {short(snapshot.id)} was forgotten while it was being read")
     return next((now for now in alive if now.snapshot.manifest != snapshot.manifest), None)
 
 
-def read_through_moves(context: Context, located: Located, read: Callable[[Located], Result]) -> Result:
+def read_through_moves(repo: Repo, located: Located, read: Callable[[Located], Result]) -> Result:
     """Call `read`, and again whenever it failed only because the snapshot's data had been moved."""
     while True:
         try:
             return read(located)
         except DamagedError as error:
-            moved = relocate(context, located)
+            moved = relocate(repo, located)
             if moved is None:
                 raise DamagedError(
                     f"snapshot {short(located.snapshot.id)} is damaged: {error}; "

@@ -11,11 +11,10 @@ from functools import partial
 
 from vhs.catalog.markers import id_at, marked_positions, marker_keys
 from vhs.catalog.roots import StoredRoot, read_root, update_root
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import AccessDeniedError, DamagedError
 from vhs.format import layout
 from vhs.format.roots import Root, Stub
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 
 
@@ -27,35 +26,33 @@ def _forgotten(seen: Root, root: Root) -> Root:
     return Root(intents=root.intents, name=root.name, tags=root.tags, stub=stub)
 
 
-def forget_snapshots(context: Context, job: Job, roots: Iterable[StoredRoot]) -> list[str]:
+def forget_snapshots(call: Call, roots: Iterable[StoredRoot]) -> list[str]:
     """Turn snapshots' own roots into stubs, and return their IDs. Names and pins keep what they hold."""
     live = [(own, own.root.snapshot) for own in roots if own.root.snapshot]
-    left = job.map(
-        context.io, lambda pair: update_root(context, pair[0], partial(_forgotten, pair[0].root)), live
-    )
+    left = call.map_io(lambda pair: update_root(call.repo, pair[0], partial(_forgotten, pair[0].root)), live)
     gone = [pair for pair, now in zip(live, left, strict=True) if now.root.snapshot is None]
     with suppress(AccessDeniedError):  # The snapshots are gone, and gc clears markers that stay.
-        context.store.delete(
-            key for own, snapshot in gone for key in marker_keys(context, snapshot, own.root.name)
+        call.repo.store.delete(
+            key for own, snapshot in gone for key in marker_keys(call.repo, snapshot, own.root.name)
         )
     return [snapshot.id for _, snapshot in gone]
 
 
-def saved_under(context: Context, job: Job, name: str) -> list[StoredRoot]:
+def saved_under(call: Call, name: str) -> list[StoredRoot]:
     """The roots of the live snapshots that belong to a name."""
 
     def read(position: str) -> StoredRoot | None:
         try:
-            own = read_root(context, layout.snapshot_key(id_at(position)))
+            own = read_root(call.repo, layout.snapshot_key(id_at(position)))
         except DamagedError as error:
             warn(f"{error}, so that snapshot is passed over; remove it with `vhs forget`")
             return None
         return own if own.root.snapshot and own.root.name == name else None
 
-    return list(filter(None, job.map(context.io, read, marked_positions(context, name))))
+    return list(filter(None, call.map_io(read, marked_positions(call.repo, name))))
 
 
-def clear_name(context: Context, seen: StoredRoot, may_go: Callable[[Root], bool]) -> bool:
+def clear_name(repo: Repo, seen: StoredRoot, may_go: Callable[[Root], bool]) -> bool:
     """Empty a name's root, unless it has changed since it was `seen` or `may_go` refuses. Say if it went."""
 
     def cleared(root: Root) -> Root:
@@ -65,20 +62,20 @@ def clear_name(context: Context, seen: StoredRoot, may_go: Callable[[Root], bool
 
     # With nothing to clear there is no swap, which would have shown that the name has been made since.
     is_empty = seen.root == Root(intents=seen.root.intents)
-    left = update_root(context, read_root(context, seen.key) if is_empty else seen, cleared).root
+    left = update_root(repo, read_root(repo, seen.key) if is_empty else seen, cleared).root
     return left == Root(intents=left.intents)
 
 
-def discard_if_damaged(context: Context, key: str) -> bool:
+def discard_if_damaged(repo: Repo, key: str) -> bool:
     """Remove a root if it cannot be read, and say whether it was so."""
-    if stored := context.store.read(key):
+    if stored := repo.store.read(key):
         try:
-            read_root(context, key)
+            read_root(repo, key)
         except DamagedError as error:
             # The version guards against a repair that has come in between.
             unreadable = Root(changed_ns=1)
             seen = StoredRoot(key=key, root=unreadable, version=stored.version)
-            update_root(context, seen, lambda root: Root() if root is unreadable else root)
+            update_root(repo, seen, lambda root: Root() if root is unreadable else root)
             warn(f"{error}, so it was discarded")
             return True
     return False

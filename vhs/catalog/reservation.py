@@ -13,7 +13,7 @@ from typing import Self
 
 from vhs.catalog.commit import new_writer_id
 from vhs.catalog.roots import StoredRoot, update_root
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.format.roots import Intent, Root
@@ -26,9 +26,9 @@ HEARTBEAT_SECONDS = 2.5
 class Reservation:
     """Costs nothing until `hold` is called, which any thread may do. Leave the block after the commit."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, repo: Repo) -> None:
         self.writer = new_writer_id()
-        self._context = context
+        self._repo = repo
         self._lock = threading.Lock()  # Guards all that follows.
         self._seen = StoredRoot(key=layout.WRITERS + self.writer.hex())
         self._packs: frozenset[bytes] = frozenset()
@@ -44,7 +44,7 @@ class Reservation:
             self._heart.join()
         if self._seen.version:
             with suppress(VhsError):  # gc clears one that stays, or that a late write brings back.
-                self._context.store.delete([self._seen.key])
+                self._repo.store.delete([self._seen.key])
 
     def hold(self, packs: Iterable[bytes] = ()) -> None:
         """Reserve these packs, and every pack of this writer."""
@@ -63,4 +63,4 @@ class Reservation:
 
     def _write(self) -> None:
         root = Root(intents=(Intent(writer=self.writer, time_ns=time.time_ns(), packs=self._packs),))
-        self._seen = update_root(self._context, self._seen, lambda _: root.replace())
+        self._seen = update_root(self._repo, self._seen, lambda _: root.replace())

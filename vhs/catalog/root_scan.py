@@ -6,25 +6,23 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from vhs.catalog.roots import StoredRoot, read_root
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 
 BATCH = 128
 
 
-def list_roots(context: Context, job: Job, prefixes: Sequence[str]) -> list[str]:
+def list_roots(call: Call, prefixes: Sequence[str]) -> list[str]:
     """List the key of every root that exists throughout the call, for a caller that may miss none."""
     # Some file systems leave a file out of a listing during which it is replaced, so they are asked twice.
-    asked = [*prefixes] * (1 if context.store.remote else 2)
-    listings = job.map(context.io, lambda prefix: [item.key for item in context.store.list(prefix)], asked)
+    asked = [*prefixes] * (1 if call.repo.store.remote else 2)
+    listings = call.map_io(lambda prefix: [item.key for item in call.repo.store.list(prefix)], asked)
     return sorted({key for listing in listings for key in listing})
 
 
 def read_roots(
-    context: Context,
-    job: Job,
+    call: Call,
     prefix: str,
     *,
     after: str = "",
@@ -32,11 +30,11 @@ def read_roots(
     skip_damaged: bool = False,
 ) -> Iterator[StoredRoot]:
     """Yield the roots whose keys start with `prefix`, tombstones too. Not for threads of the I/O pool."""
-    keys = (item.key for item in context.store.list(prefix, after))
+    keys = (item.key for item in call.repo.store.list(prefix, after))
 
     def read(key: str) -> StoredRoot | None:
         try:
-            return read_root(context, key)
+            return read_root(call.repo, key)
         except DamagedError as error:
             if not skip_damaged:
                 raise
@@ -44,5 +42,5 @@ def read_roots(
             return None
 
     while page := list(islice(keys, batch)):
-        job.check()
-        yield from filter(None, job.map(context.io, read, page) if context.store.remote else map(read, page))
+        call.check()
+        yield from filter(None, call.map_reads(read, page))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import layout
 from vhs.format.control import Control
@@ -20,24 +20,24 @@ class StoredRoot(Value):
     version: str | None = None
 
 
-def key_of_name(context: Context, name: str) -> str:
-    return layout.name_key(context.protection.spell(name))
+def key_of_name(repo: Repo, name: str) -> str:
+    return layout.name_key(repo.protection.spell(name))
 
 
-def read_root(context: Context, key: str) -> StoredRoot:
-    stored = context.store.read(key)
+def read_root(repo: Repo, key: str) -> StoredRoot:
+    stored = repo.store.read(key)
     if stored is None:
         return StoredRoot(key=key)
     what = f"the root {key}"
-    root = Root.decode(bytes(context.protection.unseal(stored.data, key)), context.protection, what)
+    root = Root.decode(bytes(repo.protection.unseal(stored.data, key)), repo.protection, what)
     if root.snapshot and key.startswith(layout.SNAPSHOTS) and key != layout.snapshot_key(root.snapshot.id):
         raise DamagedError(f"{what} holds another snapshot than the one that it is named for")
-    if root.snapshot and key.startswith(layout.NAMES) and key != key_of_name(context, root.name):
+    if root.snapshot and key.startswith(layout.NAMES) and key != key_of_name(repo, root.name):
         raise DamagedError(f"{what} belongs to another name")
     return StoredRoot(key=key, root=root, version=stored.version)
 
 
-def update_root(context: Context, seen: StoredRoot, change: Callable[[Root], Root]) -> StoredRoot:
+def update_root(repo: Repo, seen: StoredRoot, change: Callable[[Root], Root]) -> StoredRoot:
     """Write `change(root)`, starting from what was `seen`, and again from a fresh read if that is stale.
 
     `change` may raise, or return its argument to write nothing. It may be shown its own effect, when a
@@ -49,61 +49,57 @@ def update_root(context: Context, seen: StoredRoot, change: Callable[[Root], Roo
             return seen
         removed = None
         if root == Root():
-            removed = seen.version is None or context.store.remove(seen.key, seen.version)
+            removed = seen.version is None or repo.store.remove(seen.key, seen.version)
             if removed:
                 return StoredRoot(key=seen.key)
         if removed is None:  # On a store with no conditional delete, an empty root is the tombstone.
-            data = context.protection.seal(root.encode(), seen.key)
-            if version := context.store.swap(seen.key, data, seen.version):
+            data = repo.protection.seal(root.encode(), seen.key)
+            if version := repo.store.swap(seen.key, data, seen.version):
                 return StoredRoot(key=seen.key, root=root, version=version)
-        seen = read_root(context, seen.key)
+        seen = read_root(repo, seen.key)
 
 
-def create_control(context: Context) -> None:
+def create_control(repo: Repo) -> None:
     """The last step in making a repository, which any process may take."""
-    context.store.swap(layout.CONTROL, context.protection.seal(Control().encode(), layout.CONTROL), None)
+    repo.store.swap(layout.CONTROL, repo.protection.seal(Control().encode(), layout.CONTROL), None)
 
 
-def read_control(context: Context) -> tuple[Control, str]:
+def read_control(repo: Repo) -> tuple[Control, str]:
     """The `gc` object and its version."""
     try:
-        return _read_control(context)
+        return _read_control(repo)
     except DamagedError as error:
         raise DamagedError(f"{error}; run `vhs gc`, which rebuilds it") from error
 
 
-def _read_control(context: Context) -> tuple[Control, str]:
-    stored = context.store.read(layout.CONTROL)
+def _read_control(repo: Repo) -> tuple[Control, str]:
+    stored = repo.store.read(layout.CONTROL)
     if stored is None:
         # Every writer reads it first, so with nothing written yet, the creator has just not got this far.
-        if not any(
-            next(context.store.list(prefix), None) for prefix in (layout.PACKS, *layout.ROOT_PREFIXES)
-        ):
-            create_control(context)
-        stored = context.store.read(layout.CONTROL)
+        if not any(next(repo.store.list(prefix), None) for prefix in (layout.PACKS, *layout.ROOT_PREFIXES)):
+            create_control(repo)
+        stored = repo.store.read(layout.CONTROL)
     if stored is None:
         raise DamagedError("the repository's `gc` object is missing, so nothing can be saved safely")
-    data = bytes(context.protection.unseal(stored.data, layout.CONTROL))
-    context.last_control = control = Control.decode(data, "the repository's `gc` object")
+    data = bytes(repo.protection.unseal(stored.data, layout.CONTROL))
+    repo.last_control = control = Control.decode(data, "the repository's `gc` object")
     return control, stored.version
 
 
-def recent_control(context: Context) -> Control:
+def recent_control(repo: Repo) -> Control:
     """The `gc` object as it was at some time before now, which is all that a stamp needs."""
-    return (context.store.remote and context.last_control) or read_control(context)[0]
+    return (repo.store.remote and repo.last_control) or read_control(repo)[0]
 
 
-def swap_control(context: Context, control: Control, version: str) -> str | None:
-    return context.store.swap(
-        layout.CONTROL, context.protection.seal(control.encode(), layout.CONTROL), version
-    )
+def swap_control(repo: Repo, control: Control, version: str) -> str | None:
+    return repo.store.swap(layout.CONTROL, repo.protection.seal(control.encode(), layout.CONTROL), version)
 
 
-def update_control(context: Context, change: Callable[[Control], Control]) -> Control:
+def update_control(repo: Repo, change: Callable[[Control], Control]) -> Control:
     """As `update_root`, from a fresh read."""
     while True:
-        control, version = read_control(context)
+        control, version = read_control(repo)
         changed = change(control)
-        if changed == control or swap_control(context, changed, version):
-            context.last_control = changed
+        if changed == control or swap_control(repo, changed, version):
+            repo.last_control = changed
             return changed

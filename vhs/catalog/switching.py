@@ -6,7 +6,7 @@ from collections.abc import Set
 
 from vhs.catalog.commit import Commit, PacksLostError
 from vhs.catalog.roots import StoredRoot
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
 
@@ -16,7 +16,7 @@ class _MovedOnError(Exception):
 
 
 def switch_placement(
-    context: Context,
+    repo: Repo,
     writer: bytes,
     stamp: int,
     seen: StoredRoot,
@@ -35,7 +35,7 @@ def switch_placement(
         return root
 
     try:
-        with Commit(context, writer, placed.packs().keys() | sources, stamp) as commit:
+        with Commit(repo, writer, placed.packs().keys() | sources, stamp) as commit:
             commit.declare(seen)
             commit.confirm()
             commit.publish(seen.key, placed, unchanged)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from vhs.arguments.host_paths import host_path
 from vhs.cache.folder import CacheFolder
+from vhs.context import Host
 from vhs.errors import DamagedError, UsageError
 from vhs.repository import Repository
 from vhs.runtime.messages import printable
@@ -93,7 +94,7 @@ def add_idmap_option(parser: Parser) -> None:
 
 
 def open_repository(arguments: argparse.Namespace, create: bool = False) -> Repository:
-    return Repository._unopened(arguments.repo, create, arguments.threads, CacheFolder.configured())
+    return Repository._unopened(arguments.repo, create, Host(CacheFolder.configured(), arguments.threads))
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from __future__ import annotations
 from argparse import Namespace
 from contextlib import ExitStack
 
-from vhs.cache.folder import CacheFolder
 from vhs.catalog.key_file import KeyChoice
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, counted, size
@@ -32,14 +31,7 @@ def run_copy(arguments: Namespace, console: Console) -> None:
         if arguments.to_plain or arguments.to_key_file is not None:
             key: KeyChoice = False if arguments.to_plain else None
             destination = opened.enter_context(
-                Repository._unopened(
-                    arguments.to,
-                    True,
-                    arguments.threads,
-                    CacheFolder.configured(),
-                    key,
-                    arguments.to_key_file,
-                )
+                Repository._unopened(arguments.to, True, source._host, key, arguments.to_key_file)
             )
         copied = source.copy(*arguments.refs, to=destination, progress=console.progress())
     console.result(copied, [item.id for item in copied])

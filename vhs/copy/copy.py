@@ -14,7 +14,7 @@ from vhs.catalog.markers import marker_keys, newest_first
 from vhs.catalog.refs import Located, find_by_id, located_in, own_root_of, read_through_moves, resolve
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.copy.receipts import Receipts
 from vhs.copy.rekey import Rekeyer, find_rekeyed, find_rekeyed_parent, make_same_ids
 from vhs.copy.transfer import Transfer
@@ -27,7 +27,7 @@ from vhs.packs.chunk_sets import Holdings
 from vhs.packs.writer import PackWriter
 from vhs.results.upkeep import Copied, CopiedSnapshot
 from vhs.runtime.cancellation import shielded
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.runtime.messages import printable
 
 _ATTEMPTS = 8
@@ -35,26 +35,24 @@ _NEWEST_OFFERED = 16
 _ANCESTORS_TRIED = 16
 
 
-def resolve_all(source: Context, refs: Sequence[str]) -> list[Located]:
+def resolve_all(source: Repo, refs: Sequence[str]) -> list[Located]:
     if not refs:
         raise UsageError("name at least one snapshot to copy")
     return [resolve(source, ref) for ref in dict.fromkeys(refs)]
 
 
-def copy(
-    source: Context, destination: Context, job: Job, wanted: Sequence[Located], related: Sequence[str] = ()
-) -> Copied:
+def copy(source: Call, destination: Call, wanted: Sequence[Located], related: Sequence[str] = ()) -> Copied:
     """`related` are the IDs of snapshots in the destination that may share data with the first."""
-    if source.store.identity == destination.store.identity:
-        raise UsageError(f"{printable(source.store.location)} is both the source and the destination")
+    if source.repo.store.identity == destination.repo.store.identity:
+        raise UsageError(f"{printable(source.repo.store.location)} is both the source and the destination")
     done: dict[str, CopiedSnapshot] = {}
     previous = related
     # Parents go first, so that their children find them there.
     for located in sorted(wanted, key=lambda located: located.snapshot.time_ns):
-        copied = done[located.holder.key] = _Copy(source, destination, job, located, previous).run()
+        copied = done[located.holder.key] = _Copy(source, destination, located, previous).run()
         previous = [copied.id]
     return Copied(
-        repository=destination.store.location,
+        repository=destination.repo.store.location,
         items=tuple(done[located.holder.key] for located in wanted),
         bytes_stored=sum(copied.bytes_stored for copied in done.values()),
     )
@@ -63,18 +61,15 @@ def copy(
 class _Copy:
     """Of one snapshot and, if it was asked for by a name, of that name."""
 
-    def __init__(
-        self, source: Context, destination: Context, job: Job, located: Located, related: Sequence[str]
-    ) -> None:
-        self._source = source
-        self._destination = destination
-        self._job = job
+    def __init__(self, source: Call, destination: Call, located: Located, related: Sequence[str]) -> None:
+        self._reading, self._call = source, destination
+        self._source, self._destination = source.repo, destination.repo
         self._located = located
         self._related = related
-        self._same_ids = make_same_ids(source, destination)
+        self._same_ids = make_same_ids(source.repo, destination.repo)
         holder = located.holder
         self._name = holder.root if holder.key.startswith(layout.NAMES) else None
-        self._own = own_root_of(source, located)
+        self._own = own_root_of(source.repo, located)
         self._banned: set[bytes] = set()
         self._bytes_stored = 0
 
@@ -96,7 +91,7 @@ class _Copy:
         there = self._already_there(original)
         if there and not name_root:
             return self._outcome(there.snapshot)
-        with Reservation(destination) as reservation, Tasks(self._job) as uploads:
+        with Reservation(destination) as reservation, Tasks(self._call) as uploads:
             offered = [] if there else self._relatives(original, name_root)
             relied_on = {pack for snapshot in offered for pack in snapshot.packs()}
             if is_retry:
@@ -104,7 +99,7 @@ class _Copy:
             packs = PackWriter(
                 destination, uploads, reservation.writer, DEFAULT_LEVEL, lambda: reservation.hold(relied_on)
             )
-            receipts = Receipts(destination, self._job, uploads, control)
+            receipts = Receipts(self._call, uploads, control)
 
             def resume(holdings: Holdings, lacking: int) -> None:
                 if found := receipts.offer(self._banned, holdings, lacking):
@@ -115,7 +110,7 @@ class _Copy:
                 snapshot = there.snapshot
             else:
                 kind = Transfer if self._same_ids else Rekeyer
-                sender = kind(self._source, destination, self._job, packs, offered)
+                sender = kind(self._reading, self._call, packs, offered)
                 snapshot = sender.run(original, resume, receipts.note)
             packs.flush()
             with Commit(destination, reservation.writer, snapshot.packs(), control.epoch) as commit:
@@ -139,7 +134,7 @@ class _Copy:
         with suppress(DamagedError):
             found.insert(0, self._nearest_ancestor(original))
             found += (find_by_id(destination, snapshot_id) for snapshot_id in self._related)
-        found += islice(newest_first(destination, self._job, batch=_NEWEST_OFFERED), _NEWEST_OFFERED)
+        found += islice(newest_first(self._call, batch=_NEWEST_OFFERED), _NEWEST_OFFERED)
         snapshots = {located.snapshot.id: located.snapshot for located in found if located}
         return [snapshot for snapshot in snapshots.values() if self._banned.isdisjoint(snapshot.packs())]
 
@@ -170,7 +165,7 @@ class _Copy:
             roots.append(name_root)
         if not roots:
             return
-        self._job.map(destination.io, commit.declare, roots)
+        self._call.map_io(commit.declare, roots)
         # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
         markers = marker_keys(destination, snapshot, self._own.name) if is_new else []
         for key in markers:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError, VhsError
 from vhs.format import layout
 from vhs.format.control import Control
@@ -14,7 +14,7 @@ from vhs.format.receipts import Receipt, Row
 from vhs.format.records import Frame
 from vhs.format.redaction import Ranges
 from vhs.packs.chunk_sets import Chunk, Holdings, is_whole
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 
 _WORTH_LOOKING = 1 << 20
 _LISTED = 20_000
@@ -23,9 +23,8 @@ _LISTED = 20_000
 class Receipts:
     """Those of one attempt at a copy, for its own thread. `control` is its stamp."""
 
-    def __init__(self, context: Context, job: Job, uploads: Tasks, control: Control) -> None:
-        self._context = context
-        self._job = job
+    def __init__(self, call: Call, uploads: Tasks, control: Control) -> None:
+        self._call = call
         self._uploads = uploads
         self._control = control
         self._pack = b""
@@ -38,26 +37,26 @@ class Receipts:
         if frame.pack != self._pack:
             if self._frames:
                 receipt = Receipt(stamp=self._control.epoch, frames=self._frames)
-                self._uploads.start(self._context.io, partial(self._write, self._pack, receipt))
+                self._uploads.start(self._call.repo.io, partial(self._write, self._pack, receipt))
                 self._written.append(self._pack)
             self._pack, self._frames = frame.pack, {}
         self._frames[frame] = [chunk for chunk, readable in chunks.items() if is_whole(chunk, readable)]
 
     def _write(self, pack: bytes, receipt: Receipt) -> None:
         key = layout.receipt_key(pack)
-        self._context.store.put(key, [self._context.protection.seal(receipt.encode(), key)])
+        self._call.repo.store.put(key, [self._call.repo.protection.seal(receipt.encode(), key)])
 
     def offer(self, banned: Collection[bytes], holdings: Holdings, lacking: int) -> set[bytes]:
         """Add the chunks of other copies' packs to `holdings`, and return those packs."""
         if lacking < _WORTH_LOOKING:
             return set()
-        listed = zip(range(_LISTED), self._context.store.list(layout.RECEIPTS), strict=False)
+        listed = zip(range(_LISTED), self._call.repo.store.list(layout.RECEIPTS), strict=False)
         packs = []
         for item in sorted((item for _, item in listed), key=lambda item: -item.modified):
             pack = layout.pack_of(item.key, layout.RECEIPTS)
             if pack and pack not in banned and (lacking := lacking - item.size) > 0:
                 packs.append(pack)
-        for pack, receipt in zip(packs, self._job.map(self._context.io, self._usable, packs), strict=True):
+        for pack, receipt in zip(packs, self._call.map_io(self._usable, packs), strict=True):
             if receipt:
                 self._read.append(pack)
                 for frame, rows in receipt.frames.items():
@@ -67,10 +66,12 @@ class Receipts:
 
     def _usable(self, pack: bytes) -> Receipt | None:
         """A pack that was uploaded after the horizon, and is on no list, was not doomed at our stamp."""
-        key, store = layout.receipt_key(pack), self._context.store
+        key, store = layout.receipt_key(pack), self._call.repo.store
         with suppress(DamagedError):
             if stored := store.read(key):
-                receipt = Receipt.decode(pack, bytes(self._context.protection.unseal(stored.data, key)), key)
+                receipt = Receipt.decode(
+                    pack, bytes(self._call.repo.protection.unseal(stored.data, key)), key
+                )
                 # The receipt may have arrived without its pack.
                 if receipt.stamp >= self._control.horizon and store.read_range(layout.pack_key(pack), 0, 1):
                     return receipt
@@ -81,4 +82,4 @@ class Receipts:
         packs = [*self._written, *(pack for pack in self._read if pack in committed)]
         if packs:
             with suppress(VhsError):
-                self._context.store.delete(map(layout.receipt_key, packs))
+                self._call.repo.store.delete(map(layout.receipt_key, packs))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from vhs import _core
 from vhs.catalog.refs import Located, find_by_id
 from vhs.catalog.roots import read_root
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError
 from vhs.format import layout
 from vhs.format.records import Extent, Frame
@@ -24,20 +24,19 @@ from vhs.packs.chunk_mover import ChunkReader, ChunkWriter, Piece
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job
 
 _DOMAIN = b"vhs copy of "
 
 
-def make_same_ids(a: Context, b: Context) -> bool:
+def make_same_ids(a: Repo, b: Repo) -> bool:
     return a.protection.digest(b"") == b.protection.digest(b"")
 
 
-def _nonce(destination: Context, original_id: str) -> bytes:
+def _nonce(destination: Repo, original_id: str) -> bytes:
     return destination.protection.digest(_DOMAIN + bytes.fromhex(original_id))[:NONCE_SIZE]
 
 
-def find_rekeyed(destination: Context, original_id: str, time_ns: int) -> Located | None:
+def find_rekeyed(destination: Repo, original_id: str, time_ns: int) -> Located | None:
     """A copy keeps its original's time, so its marker is among the few of that nanosecond."""
     for marker in destination.store.list(layout.marker_key(None, layout.marker_position(time_ns, ""))):
         position = layout.position_of_marker(None, marker.key)
@@ -47,7 +46,7 @@ def find_rekeyed(destination: Context, original_id: str, time_ns: int) -> Locate
     return None
 
 
-def find_rekeyed_parent(source: Context, destination: Context, snapshot: SnapshotRecord) -> Located | None:
+def find_rekeyed_parent(source: Repo, destination: Repo, snapshot: SnapshotRecord) -> Located | None:
     if snapshot.parent is None:
         return None
     root = read_root(source, layout.snapshot_key(snapshot.parent)).root
@@ -60,19 +59,17 @@ class Rekeyer:
 
     def __init__(
         self,
-        source: Context,
-        destination: Context,
-        job: Job,
+        source: Call,
+        destination: Call,
         packs: PackWriter,
         offered: Iterable[SnapshotRecord],
     ) -> None:
         self._source = source
         self._destination = destination
-        self._job = job
         self._packs = packs
         self._holdings = Holdings()
-        self._writer = ManifestWriter(destination, job, packs)
-        graph, seen = PageGraph(Fetcher(destination, job)), set[bytes]()
+        self._writer = ManifestWriter(destination, packs)
+        graph, seen = PageGraph(Fetcher(destination)), set[bytes]()
         for snapshot in offered:
             held: Needs = {}
             with suppress(DamagedError):
@@ -89,7 +86,7 @@ class Rekeyer:
         find_more: Callable[[Holdings, int], None] | None = None,
         on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None = None,
     ) -> SnapshotRecord:
-        table = Manifest(Fetcher(self._source, self._job), snapshot.manifest).load()
+        table = Manifest(Fetcher(self._source), snapshot.manifest).load()
         needs: Needs = {}
         for index in range(len(table)):
             add_needs(needs, (Extent(*extent) for extent in table.extents(index)))
@@ -105,30 +102,30 @@ class Rekeyer:
                 assert spot
                 extents.append((offset, length, skip, chunk_length, chunk_id, *spot))
             rekeyed.append(table.entry(index), extents)
-        parent = find_rekeyed_parent(self._source, self._destination, snapshot)
+        parent = find_rekeyed_parent(self._source.repo, self._destination.repo, snapshot)
         return SnapshotRecord.create(
-            self._destination.protection,
+            self._destination.repo.protection,
             self._writer.write(rekeyed),
             parent.snapshot.id if parent else None,
             snapshot.time_ns,
             snapshot.file_name,
             snapshot.exclusions,
-            nonce=_nonce(self._destination, snapshot.id),
+            nonce=_nonce(self._destination.repo, snapshot.id),
         )
 
     def _store_chunks(
         self, needs: Needs, on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None
     ) -> dict[tuple[tuple[bytes, int, int, int], int, int], bytes]:
         """Return each chunk's new ID, by its place and length. A redacted one becomes an ordinary one."""
-        reader = ChunkReader(Fetcher(self._source, self._job, cached=False))
+        reader = ChunkReader(Fetcher(self._source, cached=False))
         writer = ChunkWriter(self._packs, self._holdings, on_frame)
         total = sum(frame.stored for frame in needs)
-        self._job.phase("copy", "bytes", lambda: (reader.bytes_done, total))
+        self._source.phase("copy", "bytes", lambda: (reader.bytes_done, total))
         new_ids: dict[tuple[tuple[bytes, int, int, int], int, int], bytes] = {}
         stored: set[bytes] = set()
         for checked in reader.read(needs, compress=False):
             for (at, length, _), data, _ in checked.pieces:
-                chunk_id = self._destination.protection.digest(data[:length])
+                chunk_id = self._destination.repo.protection.digest(data[:length])
                 new_ids[checked.frame, at, length] = chunk_id
                 if chunk_id not in stored and not self._holdings.find(chunk_id, 0, length):
                     stored.add(chunk_id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format.leaf_placement import Spot
 from vhs.format.pages import PageRef
@@ -18,7 +18,6 @@ from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs, stored_share, without_duplicates
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job
 
 # Offered leaves are read only while they are not far larger than the data that they might save.
 _SEARCH_RATIO = 4
@@ -33,22 +32,21 @@ class Transfer:
 
     def __init__(
         self,
-        source: Context,
-        destination: Context,
-        job: Job,
+        source: Call,
+        destination: Call,
         packs: PackWriter,
         offered: Iterable[SnapshotRecord] = (),
-        offered_from: Context | None = None,
+        offered_from: Call | None = None,
         exhaustive: bool = False,
     ) -> None:
         self.holdings = Holdings()
-        self._job = job
+        self._job = source
         self._packs = packs
         self._exhaustive = exhaustive
-        self._source = PageGraph(Fetcher(source, job))
-        self._chunks = ChunkReader(Fetcher(source, job, cached=False))
-        self._writer = ManifestWriter(destination, job, packs)
-        self._offered = PageGraph(Fetcher(offered_from or destination, job))
+        self._source = PageGraph(Fetcher(source))
+        self._chunks = ChunkReader(Fetcher(source, cached=False))
+        self._writer = ManifestWriter(destination, packs)
+        self._offered = PageGraph(Fetcher(offered_from or destination))
         self._tops = [snapshot.manifest for snapshot in offered]
         self._searched: set[bytes] = set()
         self._known: dict[bytes, PageRef] = {}

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format.records import Frame
 from vhs.manifest.occupancy import Occupancy
 from vhs.packs.chunk_mover import ChunkReader
 from vhs.packs.chunk_sets import Needs, is_whole, stored_share, without_duplicates
 from vhs.packs.fetcher import Fetcher, read_index
-from vhs.runtime.job import Job
 
 _MOSTLY_DEAD = 1 / 2
 _TOLERATED = 1 / 20  # The dead share of all packs together.
@@ -50,7 +49,7 @@ def wasteful(occupancy: Occupancy, sizes: Mapping[bytes, int], chosen: Set[bytes
         leaving |= more
 
 
-def with_dead_bytes(context: Context, job: Job, occupancy: Occupancy, packs: Iterable[bytes]) -> set[bytes]:
+def with_dead_bytes(call: Call, occupancy: Occupancy, packs: Iterable[bytes]) -> set[bytes]:
     """Those of `packs` whose frames hold even one byte that no snapshot uses."""
     spans: dict[Frame, set[tuple[int, int]]] = defaultdict(set)
     for ref in occupancy.pages:
@@ -65,17 +64,17 @@ def with_dead_bytes(context: Context, job: Job, occupancy: Occupancy, packs: Ite
 
     def is_dirty(pack: bytes) -> bool:
         try:
-            return any(indexed.frame not in clean for indexed in read_index(context, pack))
+            return any(indexed.frame not in clean for indexed in read_index(call.repo, pack))
         except DamagedError:
             return True
 
     packs = list(packs)
-    dirty = {pack for pack, yes in zip(packs, job.map(context.io, is_dirty, packs), strict=True) if yes}
+    dirty = {pack for pack, yes in zip(packs, call.map_io(is_dirty, packs), strict=True) if yes}
     # Only a sliced chunk's own bytes show whether it has been redacted down to what is used now.
     undecided = set(packs) - dirty
     sliced = {frame: chunks for frame, chunks in sliced.items() if frame.pack in undecided}
     unreadable: dict[bytes, DamagedError] = {}
-    reader = ChunkReader(Fetcher(context, job, cached=False), redact=True, damaged=unreadable)
+    reader = ChunkReader(Fetcher(call, cached=False), redact=True, damaged=unreadable)
     dirty.update(
         checked.frame.pack for checked in reader.read(sliced, compress=False) if not checked.unchanged
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Set
 
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, read_control
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import ConflictError, DamagedError, NoSpaceError
 from vhs.format import layout
 from vhs.gc import stalled_writers
@@ -17,7 +17,6 @@ from vhs.gc.prune import prune_catalog
 from vhs.gc.retention import Retention, apply_retention, plan_retention
 from vhs.gc.sweep import reclaim
 from vhs.results.upkeep import Collected
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 from vhs.store import ObjectInfo
 
@@ -31,14 +30,13 @@ Packs = dict[bytes, ObjectInfo]
 class Collector:
     """One call's. Use either `run` or `rehearse`, once."""
 
-    def __init__(self, context: Context, job: Job, grace_ns: int, thorough: bool) -> None:
-        self._context = context
-        self._job = job
+    def __init__(self, call: Call, grace_ns: int, thorough: bool) -> None:
+        self._call = call
         self._thorough = thorough
         self._grace_ns = 0 if thorough else grace_ns
         self._now_ns = time.time_ns()
-        self._control, _ = read_control(context)
-        self._inventory = take_inventory(context, job)  # Before anything goes, so a bad root stops it all.
+        self._control, _ = read_control(call.repo)
+        self._inventory = take_inventory(call)  # Before anything goes, so a bad root stops it all.
         self._own_writers: set[bytes] = set()
         self._deleted: Packs = {}
         self._compacted: set[bytes] = set()
@@ -47,22 +45,22 @@ class Collector:
         self._stuck: set[bytes] = set()
 
     def run(self) -> Collected:
-        context, job = self._context, self._job
-        retention = apply_retention(context, job, self._inventory.roots, self._now_ns)
-        stalled = stalled_writers.find_stalled(context, job, self._inventory, self._grace_ns)
-        stalled_writers.fence(context, job, self._inventory, stalled)
+        call = self._call
+        retention = apply_retention(call, self._inventory.roots, self._now_ns)
+        stalled = stalled_writers.find_stalled(call, self._inventory, self._grace_ns)
+        stalled_writers.fence(call, self._inventory, stalled)
         if retention.names or retention.snapshots or stalled:
             self._read_again()
         self._reclaim()
         self._sweep()
-        due = self._due(list_packs(context))
+        due = self._due(list_packs(call.repo))
         dirty = self._compact_all(due)
         if self._thorough:
             dirty = self._finish_erasing(dirty, examined=set(due))
-        listed = list_packs(context)
+        listed = list_packs(call.repo)
         self._clear_hints(listed)
         try:
-            prune_catalog(context, job, self._inventory.roots, self._now_ns)
+            prune_catalog(call, self._inventory.roots, self._now_ns)
         except NoSpaceError as error:
             warn(f"listings were not repaired: {error}")
         if self._thorough:
@@ -70,9 +68,9 @@ class Collector:
         return self._outcome(retention, stalled, listed, dry_run=False)
 
     def rehearse(self) -> Collected:
-        context, job, found = self._context, self._job, self._inventory
+        call, found = self._call, self._inventory
         retention = plan_retention(found.roots, self._now_ns)
-        stalled = stalled_writers.find_stalled(context, job, found, self._grace_ns)
+        stalled = stalled_writers.find_stalled(call, found, self._grace_ns)
         expired = {seen.key for seen in (*retention.names, *retention.snapshots)}
 
         def afterwards(seen: StoredRoot) -> StoredRoot:
@@ -80,7 +78,7 @@ class Collector:
             return seen.replace(root=root.replace(snapshot=None) if seen.key in expired else root)
 
         self._inventory = Inventory(map(afterwards, found.roots), map(afterwards, found.reservations))
-        listed = list_packs(context)
+        listed = list_packs(call.repo)
         due = self._due(listed)
         self._deleted = {pack: item for pack, item in due.items() if not self._inventory.holds(pack)}
         for group in _groups({pack: item for pack, item in due.items() if pack not in self._deleted}):
@@ -102,7 +100,7 @@ class Collector:
                 time.sleep(_THOROUGH_PAUSE_SECONDS * 2**number)
             self._read_again()
             self._reclaim()
-            committed, listed = self._inventory.committed, list_packs(self._context)
+            committed, listed = self._inventory.committed, list_packs(self._call.repo)
             suspects = dirty | {pack for pack in committed - examined if not self._is_own(pack)}
             examined |= suspects
             dirty = self._compact_all({pack: listed[pack] for pack in suspects & listed.keys()})
@@ -112,8 +110,8 @@ class Collector:
         return dirty
 
     def _read_again(self) -> None:
-        self._control, _ = read_control(self._context)
-        self._inventory = take_inventory(self._context, self._job)
+        self._control, _ = read_control(self._call.repo)
+        self._inventory = take_inventory(self._call)
 
     def _is_past_grace(self, item: ObjectInfo) -> bool:
         # The store has its own clock, which must not keep anything from a gc with no grace.
@@ -130,18 +128,18 @@ class Collector:
         return {pack: item for pack, item in packs.items() if self._is_due(pack, item) and not busy(pack)}
 
     def _reclaim(self) -> None:
-        deleted, self._inventory = reclaim(self._context, self._job, self._inventory, self._is_due)
+        deleted, self._inventory = reclaim(self._call, self._inventory, self._is_due)
         self._deleted |= deleted
-        if read_control(self._context)[0].horizon > self._control.epoch:
+        if read_control(self._call.repo)[0].horizon > self._control.epoch:
             self._read_again()  # Compaction could commit nothing under the old stamp.
 
     def _sweep(self) -> None:
         """A writer that loses a temporary file has to write it again, so those at work get a moment."""
         patience = stalled_writers.PATIENCE_SECONDS if self._inventory.writers else 0
-        self._swept = self._context.store.sweep(max(self._grace_ns / 1e9, patience))
+        self._swept = self._call.repo.store.sweep(max(self._grace_ns / 1e9, patience))
 
     def _plan(self, packs: Packs) -> Compaction:
-        return Compaction(self._context, self._job, self._control, self._inventory, packs, self._thorough)
+        return Compaction(self._call, self._control, self._inventory, packs, self._thorough)
 
     def _compact_all(self, packs: Packs) -> set[bytes]:
         """Return those that were found to hold dead bytes, if the run is thorough."""
@@ -180,26 +178,26 @@ class Collector:
     def _carry_out(self, compaction: Compaction) -> NoSpaceError | None:
         full = None
         try:
-            with Reservation(self._context) as reservation:
+            with Reservation(self._call.repo) as reservation:
                 self._own_writers.add(reservation.writer)
                 self._written += compaction.run(reservation)
             self._compacted |= compaction.leaving
         except NoSpaceError as error:
             full = error
             self._written += sum(
-                item.size for item in self._context.store.list(layout.pack_key(reservation.writer))
+                item.size for item in self._call.repo.store.list(layout.pack_key(reservation.writer))
             )
         self._read_again()
         # Its writer has ended, so whatever it failed to withdraw only keeps the old packs alive.
         if reservation.writer in self._inventory.writers:
-            stalled_writers.fence(self._context, self._job, self._inventory, {reservation.writer})
+            stalled_writers.fence(self._call, self._inventory, {reservation.writer})
             self._read_again()
         self._reclaim()
         return full
 
     def _clear_hints(self, packs: Packs) -> None:
         """Delete the receipts of packs that are gone or committed, and read-ahead lists that lack a root."""
-        store, inventory = self._context.store, self._inventory
+        store, inventory = self._call.repo.store, self._inventory
         keys = []
         for item in store.list(layout.RECEIPTS):
             pack = layout.pack_of(item.key, layout.RECEIPTS)

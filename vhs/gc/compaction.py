@@ -7,7 +7,7 @@ from collections.abc import Mapping, Set
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, read_control
 from vhs.catalog.switching import switch_placement
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format.control import Control
 from vhs.format.frames import DEFAULT_LEVEL
@@ -16,7 +16,7 @@ from vhs.gc import candidates
 from vhs.gc.inventory import Inventory
 from vhs.manifest.occupancy import Occupancy
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.store import ObjectInfo
 
 
@@ -25,15 +25,13 @@ class Compaction:
 
     def __init__(
         self,
-        context: Context,
-        job: Job,
+        call: Call,
         control: Control,
         inventory: Inventory,
         packs: Mapping[bytes, ObjectInfo],
         thorough: bool,
     ) -> None:
-        self._context = context
-        self._job = job
+        self._call = call
         self._stamp = control.epoch
         self._thorough = thorough
         self._roots: list[StoredRoot] = []
@@ -47,9 +45,9 @@ class Compaction:
                     self.stuck.update(needed)
 
         tops = [seen.root.snapshot.manifest for seen in self._roots if seen.root.snapshot]
-        self._occupancy = Occupancy(context, job, tops, _newest_first(packs, last=control.damaged))
+        self._occupancy = Occupancy(call, tops, _newest_first(packs, last=control.damaged))
         self.stuck |= self._occupancy.stuck_packs()
-        self.dirty = candidates.with_dead_bytes(context, job, self._occupancy, packs) if thorough else set()
+        self.dirty = candidates.with_dead_bytes(call, self._occupancy, packs) if thorough else set()
         """If thorough, the packs that hold any byte which no snapshot uses."""
         self._live = candidates.live_data(self._occupancy) + self._occupancy.page_bytes()
         used = {frame.pack for frame in self._occupancy.needs} | {r.frame.pack for r in self._occupancy.pages}
@@ -77,11 +75,11 @@ class Compaction:
 
     def run(self, reservation: Reservation) -> int:
         """Return the bytes written. A root that has changed since the inventory is left as it is."""
-        context, job = self._context, self._job
+        call = self._call
         # While these stand, a thorough collector knows that their bytes may still be copied.
         reservation.hold(self.leaving)
-        with Tasks(job) as uploads:
-            packs = PackWriter(context, uploads, reservation.writer, DEFAULT_LEVEL)
+        with Tasks(call) as uploads:
+            packs = PackWriter(call.repo, uploads, reservation.writer, DEFAULT_LEVEL)
             try:
                 now = self._occupancy.evacuate(self.leaving, packs, redact=self._thorough)
             except DamagedError:
@@ -92,15 +90,15 @@ class Compaction:
             snapshot = seen.root.snapshot
             if snapshot and snapshot.manifest in now:
                 placed = snapshot.replace(manifest=now[snapshot.manifest])
-                switch_placement(context, reservation.writer, self._stamp, seen, placed, self.leaving)
+                switch_placement(call.repo, reservation.writer, self._stamp, seen, placed, self.leaving)
 
-        job.map(context.io, switch, self._roots)
+        call.map_io(switch, self._roots)
         return packs.bytes_stored
 
     def damage(self) -> list[DamagedError]:
         """What could not be read, other than because a collector had just deleted it."""
         found = self._occupancy.damaged
-        gone = read_control(self._context)[0].doomed_packs() if found else ()
+        gone = read_control(self._call.repo)[0].doomed_packs() if found else ()
         return [error for pack, error in found.items() if pack not in gone]
 
 

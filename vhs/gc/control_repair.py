@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from vhs.catalog.roots import read_control
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import layout
 from vhs.format.control import Control
@@ -13,35 +13,35 @@ from vhs.runtime.messages import warn
 _EPOCHS_A_REBUILD = 1 << 40
 
 
-def rebuild_control_if_lost(context: Context) -> None:
+def rebuild_control_if_lost(repo: Repo) -> None:
     while True:
         # The version comes first, so that the swap cannot replace what another collector has just rebuilt.
-        version = _version(context)
+        version = _version(repo)
         try:
-            read_control(context)
+            read_control(repo)
             return
         except DamagedError:
-            epoch = _next_rebuild(context) * _EPOCHS_A_REBUILD
-        data = context.protection.seal(Control(epoch=epoch, horizon=epoch).encode(), layout.CONTROL)
-        if context.store.swap(layout.CONTROL, data, version):
+            epoch = _next_rebuild(repo) * _EPOCHS_A_REBUILD
+        data = repo.protection.seal(Control(epoch=epoch, horizon=epoch).encode(), layout.CONTROL)
+        if repo.store.swap(layout.CONTROL, data, version):
             warn(
                 "rebuilt the repository's `gc` object, which was damaged or missing; "
                 "run `vhs verify --read-data`, since its record of damaged packs is lost"
             )
 
 
-def _version(context: Context) -> str | None:
+def _version(repo: Repo) -> str | None:
     try:
-        stored = context.store.read(layout.CONTROL)
+        stored = repo.store.read(layout.CONTROL)
     except DamagedError:  # It is no object at all, so nobody can be swapping it.
-        context.store.delete([layout.CONTROL])
+        repo.store.delete([layout.CONTROL])
         return None
     return stored.version if stored else None
 
 
-def _next_rebuild(context: Context) -> int:
+def _next_rebuild(repo: Repo) -> int:
     """Count this rebuild where the count survives the next loss."""
-    numbers = (item.key.removeprefix(layout.REBUILDS) for item in context.store.list(layout.REBUILDS))
+    numbers = (item.key.removeprefix(layout.REBUILDS) for item in repo.store.list(layout.REBUILDS))
     number = 1 + max((int(text) for text in numbers if text.isdigit() and len(text) <= 6), default=0)
-    context.store.put(f"{layout.REBUILDS}{number}", [])
+    repo.store.put(f"{layout.REBUILDS}{number}", [])
     return number

@@ -7,10 +7,9 @@ from functools import cached_property
 
 from vhs.catalog.root_scan import BATCH, list_roots, read_roots
 from vhs.catalog.roots import StoredRoot, read_root
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError
 from vhs.format import layout
-from vhs.runtime.job import Job
 from vhs.store import ObjectInfo
 
 
@@ -38,31 +37,31 @@ class Inventory:
         return pack in self._used or self.is_being_written(pack)
 
 
-def take_inventory(context: Context, job: Job) -> Inventory:
+def take_inventory(call: Call) -> Inventory:
     """G3. One unreadable root is an error."""
     # A writer gives up its reservation only once a root has taken over, so reservations are read first.
-    reservations = list(read_roots(context, job, layout.WRITERS, skip_damaged=True))
-    keys = list_roots(context, job, layout.ROOT_PREFIXES)
+    reservations = list(read_roots(call, layout.WRITERS, skip_damaged=True))
+    keys = list_roots(call, layout.ROOT_PREFIXES)
     roots: list[StoredRoot] = []
-    job.phase("roots", "objects", lambda: (len(roots), len(keys)))
+    call.phase("roots", "objects", lambda: (len(roots), len(keys)))
     for start in range(0, len(keys), BATCH):
-        roots += job.map(context.io, lambda key: _read(context, key), keys[start : start + BATCH])
+        roots += call.map_io(lambda key: _read(call.repo, key), keys[start : start + BATCH])
     return Inventory(roots, reservations)
 
 
-def _read(context: Context, key: str) -> StoredRoot:
+def _read(repo: Repo, key: str) -> StoredRoot:
     try:
-        return read_root(context, key)
+        return read_root(repo, key)
     except DamagedError as error:
         commands = {layout.SNAPSHOTS: "forget", layout.NAMES: "name delete", layout.PINS: "pin delete"}
         command = commands[key[: key.index("/") + 1]]
-        if context.protection.encrypted and key.startswith(layout.NAMES):
+        if repo.protection.encrypted and key.startswith(layout.NAMES):
             command += f" {key}"
         raise DamagedError(
             f"{error}, so gc deletes nothing; put it back from a copy, or give it up with `vhs {command}`"
         ) from error
 
 
-def list_packs(context: Context) -> dict[bytes, ObjectInfo]:
+def list_packs(repo: Repo) -> dict[bytes, ObjectInfo]:
     """Whatever else lies among the packs is not ours to delete."""
-    return {pack: item for item in context.store.list(layout.PACKS) if (pack := layout.pack_of(item.key))}
+    return {pack: item for item in repo.store.list(layout.PACKS) if (pack := layout.pack_of(item.key))}

@@ -12,62 +12,61 @@ from vhs.catalog.lineage import Lineage
 from vhs.catalog.markers import marker_keys
 from vhs.catalog.root_scan import list_roots
 from vhs.catalog.roots import StoredRoot, read_root, update_root
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.format import layout
 from vhs.format.roots import Root, Stub
-from vhs.runtime.job import Job
 
 
-def prune_catalog(context: Context, job: Job, roots: Sequence[StoredRoot], now_ns: int) -> None:
+def prune_catalog(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> None:
     """`roots` is every root of the repository, read after retention was applied."""
-    _repair_markers(context, job, roots)
-    _prune_stubs(context, job, roots)
+    _repair_markers(call, roots)
+    _prune_stubs(call, roots)
 
     def without_lease(root: Root) -> Root:
         abandoned = root.lease and not root.snapshot and not root.intents and not root.is_leased(now_ns)
         return Root() if abandoned else root
 
     leased = [seen for seen in roots if seen.root.lease and seen.key.startswith(layout.NAMES)]
-    job.map(context.io, lambda seen: update_root(context, seen, without_lease), leased)
+    call.map_io(lambda seen: update_root(call.repo, seen, without_lease), leased)
 
 
-def _markers_of(context: Context, own: StoredRoot) -> list[str]:
+def _markers_of(repo: Repo, own: StoredRoot) -> list[str]:
     snapshot = own.root.snapshot
-    return marker_keys(context, snapshot, own.root.name) if snapshot else []
+    return marker_keys(repo, snapshot, own.root.name) if snapshot else []
 
 
-def _repair_markers(context: Context, job: Job, roots: Sequence[StoredRoot]) -> None:
+def _repair_markers(call: Call, roots: Sequence[StoredRoot]) -> None:
     own_roots = [own for own in roots if own.key.startswith(layout.SNAPSHOTS)]
-    wanted = {key for own in own_roots for key in _markers_of(context, own)}
-    present = {item.key for item in context.store.list(layout.MARKERS)}
-    job.map(context.io, lambda key: context.store.put(key, []), wanted - present)
+    wanted = {key for own in own_roots for key in _markers_of(call.repo, own)}
+    present = {item.key for item in call.repo.store.list(layout.MARKERS)}
+    call.map_io(lambda key: call.repo.store.put(key, []), wanted - present)
 
     def is_needed(marker: str) -> bool:
         snapshot_id = marker.rpartition("-")[2]
         if len(snapshot_id) != 2 * layout.SNAPSHOT_ID_SIZE or not layout.is_hex(snapshot_id):
             return False
-        own = read_root(context, layout.snapshot_key(snapshot_id))
-        return marker in _markers_of(context, own) if own.root.snapshot else bool(own.root.intents)
+        own = read_root(call.repo, layout.snapshot_key(snapshot_id))
+        return marker in _markers_of(call.repo, own) if own.root.snapshot else bool(own.root.intents)
 
     def needed_among(markers: set[str]) -> set[str]:
         listed = list(markers)
-        return {key for key, yes in zip(listed, job.map(context.io, is_needed, listed), strict=True) if yes}
+        return {key for key, yes in zip(listed, call.map_io(is_needed, listed), strict=True) if yes}
 
     stray = present - wanted
     stray -= needed_among(stray)
-    context.store.delete(stray)
+    call.repo.store.delete(stray)
     # A writer that had been fenced may have come back meanwhile.
-    job.map(context.io, lambda key: context.store.put(key, []), needed_among(stray))
+    call.map_io(lambda key: call.repo.store.put(key, []), needed_among(stray))
 
 
-def _prune_stubs(context: Context, job: Job, roots: Sequence[StoredRoot]) -> None:
+def _prune_stubs(call: Call, roots: Sequence[StoredRoot]) -> None:
     lineage = Lineage(roots)
     needed = lineage.needed_stubs()
     unneeded = lineage.forgotten() - needed.keys()
     if unneeded:
         # One pass can miss a snapshot that goes from a root which it has yet to read to one that it has read.
-        keys = list_roots(context, job, layout.ROOT_PREFIXES)
-        again = job.map(context.io, partial(read_root, context), keys)
+        keys = list_roots(call, layout.ROOT_PREFIXES)
+        again = call.map_io(partial(read_root, call.repo), keys)
         if not _pointing_writers(roots).isdisjoint(_pointing_writers(again)):
             return
         lineage = Lineage([*roots, *again])
@@ -79,11 +78,11 @@ def _prune_stubs(context: Context, job: Job, roots: Sequence[StoredRoot]) -> Non
     def settle(snapshot_id: str) -> None:
         key = layout.snapshot_key(snapshot_id)
         stub = needed.get(snapshot_id)
-        update_root(context, own_roots.get(key, StoredRoot(key=key)), partial(_with_stub, stub))
+        update_root(call.repo, own_roots.get(key, StoredRoot(key=key)), partial(_with_stub, stub))
 
     # The stubs that stay must point past the others before those go.
-    job.map(context.io, settle, needed)
-    job.map(context.io, settle, unneeded)
+    call.map_io(settle, needed)
+    call.map_io(settle, unneeded)
 
 
 def _pointing_writers(roots: Sequence[StoredRoot]) -> set[bytes]:

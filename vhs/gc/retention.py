@@ -11,10 +11,9 @@ from vhs.catalog.pins import mounted_names
 from vhs.catalog.removal import clear_name, forget_snapshots
 from vhs.catalog.root_scan import list_roots
 from vhs.catalog.roots import StoredRoot, read_root
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format import layout
 from vhs.format.roots import Root
-from vhs.runtime.job import Job
 from vhs.value import Value
 
 
@@ -31,19 +30,19 @@ def plan_retention(roots: Sequence[StoredRoot], now_ns: int) -> Retention:
     return Retention(names=tuple(names), snapshots=tuple(_due_snapshots(roots, names, now_ns)))
 
 
-def apply_retention(context: Context, job: Job, roots: Sequence[StoredRoot], now_ns: int) -> Retention:
+def apply_retention(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> Retention:
     """Carry out `plan_retention`, and return what went. A name that has been written since is spared."""
     due = _due_names(roots, now_ns)
     if due:
         # A mount writes its pin and then the name, so it shows either here or in the swap that follows.
-        pins = job.map(context.io, partial(read_root, context), list_roots(context, job, [layout.PINS]))
+        pins = call.map_io(partial(read_root, call.repo), list_roots(call, [layout.PINS]))
         due = _due_names([*due, *pins], now_ns)
-    job.check()
-    job = Job.detached()  # Once a name has gone, no later run would know that its snapshots should.
-    went = job.map(context.io, lambda seen: clear_name(context, seen, lambda now: now is seen.root), due)
+    call.check()
+    call = call.detached()  # Once a name has gone, no later run would know that its snapshots should.
+    went = call.map_io(lambda seen: clear_name(call.repo, seen, lambda now: now is seen.root), due)
     names = [seen for seen, gone in zip(due, went, strict=True) if gone]
     chosen = _due_snapshots(roots, names, now_ns)
-    forgotten = set(map(layout.snapshot_key, forget_snapshots(context, job, chosen)))
+    forgotten = set(map(layout.snapshot_key, forget_snapshots(call, chosen)))
     snapshots = [own for own in chosen if own.key in forgotten]
     return Retention(names=tuple(names), snapshots=tuple(snapshots))
 

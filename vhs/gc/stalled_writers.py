@@ -11,19 +11,18 @@ from collections.abc import Set
 
 from vhs.catalog.reservation import HEARTBEAT_SECONDS
 from vhs.catalog.roots import StoredRoot, read_root, update_root
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format import layout
 from vhs.format.roots import Intent, Root
 from vhs.gc.inventory import Inventory
-from vhs.runtime.job import Job
 
 PATIENCE_SECONDS = 4 * HEARTBEAT_SECONDS
 _POLL_SECONDS = 0.2
 _SURELY_SILENT_NS = 15 * 60 * 10**9  # No clock that S3 accepts is so far out.
 
 
-def find_stalled(context: Context, job: Job, inventory: Inventory, grace_ns: int) -> set[bytes]:
+def find_stalled(call: Call, inventory: Inventory, grace_ns: int) -> set[bytes]:
     """The writers that were last heard of before the grace, and show no progress while they are watched."""
     signs: dict[bytes, dict[str, Intent]] = defaultdict(dict)
     for seen in (*inventory.reservations, *inventory.roots):
@@ -37,14 +36,14 @@ def find_stalled(context: Context, job: Job, inventory: Inventory, grace_ns: int
     def is_still(writer: bytes) -> bool:
         key, intent = next(iter(signs[writer].items()))  # Its reservation, if it has one.
         try:
-            return intent in read_root(context, key).root.intents
+            return intent in read_root(call.repo, key).root.intents
         except DamagedError:
             return False
 
     deadline = time.monotonic() + PATIENCE_SECONDS
     while watched and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-        still = job.map(context.io, is_still, watched)
+        still = call.map_io(is_still, watched)
         stalled -= {writer for writer, yes in zip(watched, still, strict=True) if not yes}
         watched = [writer for writer in watched if writer in stalled]
     return stalled
@@ -55,19 +54,19 @@ def without_writers(root: Root, writers: Set[bytes]) -> Root:
     return root if len(others) == len(root.intents) else root.replace(intents=others)
 
 
-def fence(context: Context, job: Job, inventory: Inventory, writers: Set[bytes]) -> None:
+def fence(call: Call, inventory: Inventory, writers: Set[bytes]) -> None:
     """Take away their intents and reservations, and any reservation that cannot be read."""
 
     def clear(seen: StoredRoot) -> None:
-        update_root(context, seen, lambda root: without_writers(root, writers))
+        update_root(call.repo, seen, lambda root: without_writers(root, writers))
 
-    job.map(context.io, clear, [seen for seen in inventory.roots if seen.root.intents])
+    call.map_io(clear, [seen for seen in inventory.roots if seen.root.intents])
     known = {seen.key for seen in inventory.reservations}
     keys = [layout.WRITERS + writer.hex() for writer in writers]
-    for item in context.store.list(layout.WRITERS):
+    for item in call.repo.store.list(layout.WRITERS):
         try:
             if item.key not in known:
-                read_root(context, item.key)
+                read_root(call.repo, item.key)
         except DamagedError:
             keys.append(item.key)
-    context.store.delete(keys)
+    call.repo.store.delete(keys)

@@ -10,13 +10,12 @@ from contextlib import suppress
 from functools import partial
 
 from vhs.catalog.roots import read_control, update_control
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError, VhsError
 from vhs.format import layout
 from vhs.format.control import NONCE_SIZE, Control
 from vhs.format.wire import MAX_NUMBER
 from vhs.gc.inventory import Inventory, list_packs, take_inventory
-from vhs.runtime.job import Job
 from vhs.store import ObjectInfo
 
 # Every commit reads the `gc` object, so it is kept small.
@@ -31,14 +30,14 @@ _PAUSE_SECONDS = 0.1
 
 
 def reclaim(
-    context: Context, job: Job, inventory: Inventory, is_due: Callable[[bytes, ObjectInfo], bool]
+    call: Call, inventory: Inventory, is_due: Callable[[bytes, ObjectInfo], bool]
 ) -> tuple[dict[bytes, ObjectInfo], Inventory]:
     """Delete the unused packs that are due. Return them, and the latest inventory.
 
     `inventory` only suggests packs, so it may be of any age.
     """
-    listed = list_packs(context)
-    control, _ = read_control(context)
+    listed = list_packs(call.repo)
+    control, _ = read_control(call.repo)
     # A damaged pack may be missing. Once it is doomed it need not be remembered as damaged.
     waiting = {pack for pack, item in listed.items() if is_due(pack, item)} | control.damaged
     waiting = {pack for pack in waiting - control.doomed_packs() if not inventory.holds(pack)}
@@ -47,27 +46,27 @@ def reclaim(
     while waiting and tries < _TRIES:
         chosen = frozenset(sorted(waiting)[:_CONDEMNED_A_RUN])
         run = os.urandom(NONCE_SIZE)
-        update_control(context, partial(Control.replace, run=run, condemned=chosen))
+        update_control(call.repo, partial(Control.replace, run=run, condemned=chosen))
         try:
-            inventory = take_inventory(context, job)
+            inventory = take_inventory(call)
         except VhsError:
             with suppress(VhsError):  # Only spares writers a swap.
-                update_control(context, partial(_doom, run, lambda _: True))
+                update_control(call.repo, partial(_doom, run, lambda _: True))
             raise
-        control = update_control(context, partial(_doom, run, inventory.holds))
+        control = update_control(call.repo, partial(_doom, run, inventory.holds))
         waiting = {pack for pack in waiting - control.doomed_packs() if not inventory.holds(pack)}
         if not waiting.isdisjoint(chosen):
             tries += 1
             time.sleep(random.random() * _PAUSE_SECONDS * 2**tries)
-            job.check()
+            call.check()
 
     # Those that a collector doomed and did not live to delete go too.
     doomed = {pack: listed[pack] for pack in control.doomed_packs() & listed.keys()}
-    job.check()
-    context.store.delete(map(layout.pack_key, doomed))
+    call.check()
+    call.repo.store.delete(map(layout.pack_key, doomed))
     factor = _PATIENCE_FACTOR if inventory.reservations else 1
     if _trimmed(factor, control) != control:
-        update_control(context, partial(_trimmed, factor))
+        update_control(call.repo, partial(_trimmed, factor))
     return doomed, inventory
 
 

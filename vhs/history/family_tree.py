@@ -8,20 +8,19 @@ from collections.abc import Mapping
 from vhs.catalog.lineage import Lineage
 from vhs.catalog.refs import resolve
 from vhs.catalog.root_scan import read_roots
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.results import Page
 from vhs.results.names import Relative
-from vhs.runtime.job import Job
 
 
-def family_tree(context: Context, job: Job, ref: str | None) -> Page[Relative]:
-    subject = None if ref is None else resolve(context, ref)
+def family_tree(call: Call, ref: str | None) -> Page[Relative]:
+    subject = None if ref is None else resolve(call.repo, ref)
     roots = {
         seen.key: seen
         for prefix in layout.ROOT_PREFIXES
-        for seen in read_roots(context, job, prefix, skip_damaged=True)
+        for seen in read_roots(call, prefix, skip_damaged=True)
     }
     if subject:
         roots[subject.holder.key] = subject.holder

@@ -8,17 +8,15 @@ from itertools import islice
 from vhs.arguments.checks import whole_number
 from vhs.catalog.markers import check_cursor, newest_first, position_of
 from vhs.catalog.syntax import check_name, check_tags
-from vhs.context import Context
+from vhs.context import Call
 from vhs.results import Page, Snapshot
-from vhs.runtime.job import Job
 from vhs.snapshot.entries import describe
 
 _LARGEST_BATCH = 128
 
 
 def list_snapshots(
-    context: Context,
-    job: Job,
+    call: Call,
     name: str | None,
     tags: Mapping[str, str] | None,
     limit: int,
@@ -28,10 +26,10 @@ def list_snapshots(
     whole_number(limit, "the limit", 1, 1 << 31)
     check_cursor(cursor)
     batch = _LARGEST_BATCH if wanted else min(limit + 1, _LARGEST_BATCH)
-    newest = newest_first(context, job, None if name is None else check_name(name), cursor, batch)
+    newest = newest_first(call, None if name is None else check_name(name), cursor, batch)
     # One more than is asked for says whether there is another page.
     found = list(islice((item for item in newest if wanted <= item.holder.root.tags.items()), limit + 1))
     return Page(
-        items=tuple(describe(context, located) for located in found[:limit]),
+        items=tuple(describe(call.repo, located) for located in found[:limit]),
         cursor=position_of(found[limit - 1].snapshot) if len(found) > limit else None,
     )

@@ -71,13 +71,13 @@ class Manifest:
     def _interior_pages(self, refs: list[PageRef]) -> list[Interior]:
         """Snapshots share most of these, so the repository keeps them from call to call."""
         unknown = [ref for ref in refs if ref not in self.interior]
-        recent = self.frames.context.recent_interiors
+        recent, scope = self.frames.call.host.interiors, self.frames.call.repo.scope
         if self.frames.cached:
-            self.interior.update((ref, page) for ref in unknown if (page := recent.get(ref)))
+            self.interior.update((ref, page) for ref in unknown if (page := recent.get((scope, ref))))
             unknown = [ref for ref in unknown if ref not in self.interior]
         self._read_interior(unknown)
         for ref in unknown if self.frames.cached else ():
-            recent.add(ref, self.interior[ref])
+            recent.add((scope, ref), self.interior[ref])
         return [self.interior[ref] for ref in refs]
 
     def _read_interior(self, refs: list[PageRef]) -> None:
@@ -96,7 +96,7 @@ class Manifest:
         """Yield each page, checked, with its level, content and placement."""
         for ref, plain in self.frames.each(refs, lambda ref: ref.frame):
             try:
-                yield ref, *unwrap_page(ref, plain, self.frames.context.protection)
+                yield ref, *unwrap_page(ref, plain, self.frames.call.repo.protection)
             except DamagedError:
                 self.frames.evict(ref.frame)
                 raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Set
 
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format.leaf_placement import Spot
 from vhs.format.pages import PageRef, pack_usage
@@ -16,7 +16,6 @@ from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
 from vhs.packs.chunk_sets import Holdings, Needs, add_needs, without_duplicates
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job
 
 
 class Occupancy:
@@ -25,10 +24,9 @@ class Occupancy:
     Damage is noted in `damaged`, by pack, and whatever it hits stays where it is.
     """
 
-    def __init__(self, context: Context, job: Job, tops: Iterable[PageRef], packs: Iterable[bytes]) -> None:
-        self._context = context
-        self._job = job
-        self._graph = PageGraph(Fetcher(context, job), tolerant=True)
+    def __init__(self, call: Call, tops: Iterable[PageRef], packs: Iterable[bytes]) -> None:
+        self._call = call
+        self._graph = PageGraph(Fetcher(call), tolerant=True)
         self._tops = list(dict.fromkeys(tops))
         rank = {pack: number for number, pack in enumerate(packs)}
         self._pages = self._graph.walk(self._tops, lambda ref: _touches(ref, rank.keys()))
@@ -68,13 +66,13 @@ class Occupancy:
         self, leaving: Set[bytes], packs: PackWriter, redact: bool = False
     ) -> dict[PageRef, PageRef]:
         """Return what each page that had to change has become. No pack in `leaving` may be stuck."""
-        source = Fetcher(self._context, self._job, cached=False)
+        source = Fetcher(self._call, cached=False)
         moving = {frame: chunks for frame, chunks in self.needs.items() if frame.pack in leaving}
         holdings = self._copies_that_stay(source, moving)
         moving = without_duplicates(holdings.lacking(moving))
         reader, writer = ChunkReader(source, redact, self.damaged), ChunkWriter(packs, holdings)
         total = sum(frame.stored for frame in moving)
-        self._job.phase("compact", "bytes", lambda: (reader.bytes_done, total))
+        self._call.phase("compact", "bytes", lambda: (reader.bytes_done, total))
         for checked in reader.read(moving):
             writer.add(checked)
         writer.flush()
@@ -84,7 +82,7 @@ class Occupancy:
             return moved or (Frame(*extent.frame), extent.frame_offset)
 
         stale = Pages(*([ref for ref in refs if _touches(ref, leaving)] for refs in self._pages))
-        pages = ManifestWriter(self._context, self._job, packs)
+        pages = ManifestWriter(self._call, packs)
         return self._graph.rewrite(stale, locate, lambda ref: ref, pages)
 
     def _copies_that_stay(self, source: Fetcher, moving: Needs) -> Holdings:

@@ -9,14 +9,13 @@ from itertools import islice
 from xxhash import xxh3_64_intdigest
 
 from vhs import _core
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format import limits, wire
 from vhs.format.packs import METADATA
 from vhs.format.pages import USAGE_SIZE, Draft, PageRef, content_id, draft_interior, wrap_page
 from vhs.format.records import Frame, Record
 from vhs.manifest.cursor import Manifest, add_leaf, malformed, position
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job
 
 _FRAME_SIZE = 128 << 10
 _INTERIOR_CUT = 32  # One child in this many, picked by hash, starts a page.
@@ -28,9 +27,8 @@ _NOWHERE = Frame(b"", 0, 0, 0)
 class ManifestWriter:
     """For one thread. Pages that an offered manifest already has are pointed to rather than stored."""
 
-    def __init__(self, context: Context, job: Job, packs: PackWriter) -> None:
-        self._context = context
-        self._job = job
+    def __init__(self, call: Call, packs: PackWriter) -> None:
+        self._call = call
         self._packs = packs
         self._leaves: dict[bytes, PageRef] = {}
         self._interior: dict[tuple[PageRef, ...], PageRef] = {}
@@ -84,22 +82,22 @@ class ManifestWriter:
         waiting: list[int] = []
 
         def flush() -> None:
-            if len(frame) > _core.MAX_FRAME - self._context.protection.overhead:
+            if len(frame) > _core.MAX_FRAME - self._call.repo.protection.overhead:
                 raise limits.too_large_to_save(f"a manifest page of over {_core.MAX_FRAME:,} bytes")
             plain = bytes(frame)
             placed = self._packs.add(plain, METADATA)
-            self._context.recent_frames.add(placed, plain)
+            self._call.host.frames.add((self._call.repo.scope, placed), plain)
             for index in waiting:
                 refs[index] = refs[index]._replace(frame=placed)
             frame.clear()
             waiting.clear()
-            self._job.check()
+            self._call.check()
 
         for page in pages:
             if isinstance(page, PageRef):
                 refs.append(page)
                 continue
-            identity = content_id(page.level, page.content, self._context.protection)
+            identity = content_id(page.level, page.content, self._call.repo.protection)
             if known := self._leaves.get(identity):
                 # A page in the middle of a file says neither which file nor where.
                 refs.append(known._replace(first_key=page.first_key, first_offset=page.first_offset))

@@ -11,7 +11,7 @@ from vhs.arguments.host_paths import names_below
 from vhs.catalog import pins
 from vhs.catalog.refs import Located, find_by_id, read_through_moves, resolve
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, SourceError, UsageError, VhsError
 from vhs.format import layout
 from vhs.format.records import Record
@@ -23,7 +23,6 @@ from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord, is_of
 from vhs.mount.system import mounts_inside, status_of
 from vhs.results import SavedSnapshot
-from vhs.runtime.job import Job
 from vhs.runtime.messages import note, printable, some_of, warn
 from vhs.save.save import Attempt, Content, SaveOptions, save
 from vhs.save.sources.origins import open_sources
@@ -38,34 +37,33 @@ _CANNOT_COPY_UP = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EPERM, errno.E
 class MountSave:
     """One save of a mount, whose own history decides what the changes apply to, whatever the parent."""
 
-    def __init__(self, state: MountState, record: MountRecord, job: Job) -> None:
+    def __init__(self, state: MountState, record: MountRecord) -> None:
         self._state = state
         self._record = record
-        self._job = job
         self._where = printable(state.directory)
         self.folder = state.folder  # Which a save writes to.
 
-    def belongs_to(self, context: Context) -> bool:
-        return is_of(context, self._record)
+    def belongs_to(self, repo: Repo) -> bool:
+        return is_of(repo, self._record)
 
-    def run(self, context: Context, options: SaveOptions, scan: Scan, frozen: bytes | None) -> SavedSnapshot:
+    def run(self, call: Call, options: SaveOptions, scan: Scan, frozen: bytes | None) -> SavedSnapshot:
         """`scan` is that of the path that the user gave. `frozen` is a device that is being held still."""
         if scan.idmap:
             raise UsageError("a mount shows the snapshot's own user and group IDs, so leave out --idmap")
         try:
             if self._record.kind == "tree":
-                return self._save_tree(context, options, scan)
+                return self._save_tree(call, options, scan)
             with images.opened(self._state, self._record) as written:
-                return self._save_images(context, options, scan, frozen, written)
+                return self._save_images(call, options, scan, frozen, written)
         except OSError as error:
             raise SourceError(f"cannot save {self._where}: {error.strerror}") from error
 
-    def _mounted(self, context: Context) -> Located:
+    def _mounted(self, repo: Repo) -> Located:
         record = self._record
-        return (pins.pinned(context, record.pin) if record.pin else None) or resolve(context, record.snapshot)
+        return (pins.pinned(repo, record.pin) if record.pin else None) or resolve(repo, record.snapshot)
 
     def _mounted_for(self, attempt: Attempt) -> Located:
-        return attempt.pinned or resolve(attempt.context, self._record.snapshot)
+        return attempt.pinned or resolve(attempt.call.repo, self._record.snapshot)
 
     def _last_saved(self, attempt: Attempt) -> Located | None:
         """Nothing pins it, so it may have been forgotten."""
@@ -74,12 +72,10 @@ class MountSave:
             if relative.snapshot.id == wanted:
                 return relative
         with suppress(DamagedError):
-            return find_by_id(attempt.context, wanted) if wanted else None
+            return find_by_id(attempt.call.repo, wanted) if wanted else None
         return None
 
-    def _save(
-        self, context: Context, options: SaveOptions, produce: Callable[[Attempt], Content]
-    ) -> SavedSnapshot:
+    def _save(self, call: Call, options: SaveOptions, produce: Callable[[Attempt], Content]) -> SavedSnapshot:
         attempts: list[Attempt] = []
 
         def produce_with_lineage(attempt: Attempt) -> Content:
@@ -88,14 +84,14 @@ class MountSave:
             return produce(attempt)
 
         pin = self._record.pin and layout.PINS + self._record.pin
-        saved = save(context, self._job, options.replace(pin=pin), produce_with_lineage)
+        saved = save(call, options.replace(pin=pin), produce_with_lineage)
         if name := options.publication.name:
             replaced, pinned = attempts[0].named, attempts[0].pinned
             if replaced and not options.publication.if_current:
                 self._warn_if_foreign(name, replaced.snapshot.id)
             try:
                 if pinned:
-                    pins.add_name(context, pinned.holder, name)
+                    pins.add_name(call.repo, pinned.holder, name)
             except VhsError as error:
                 warn(f"{name} may expire although it is mounted: {error}")
         return saved
@@ -118,14 +114,14 @@ class MountSave:
                 f"({error.strerror}); save it again, or unmount it with --discard"
             )
 
-    def _mounted_images(self, context: Context) -> dict[int, Record]:
+    def _mounted_images(self, call: Call) -> dict[int, Record]:
         return read_through_moves(
-            context,
-            self._mounted(context),
-            lambda now: images.images_in(manifest_of(context, self._job, now)),
+            call.repo,
+            self._mounted(call.repo),
+            lambda now: images.images_in(manifest_of(call, now)),
         )
 
-    def _save_tree(self, context: Context, options: SaveOptions, scan: Scan) -> SavedSnapshot:
+    def _save_tree(self, call: Call, options: SaveOptions, scan: Scan) -> SavedSnapshot:
         from vhs.save.sources.overlay import Overlay
 
         state, record = self._state, self._record
@@ -134,7 +130,7 @@ class MountSave:
             warn(f"did not enter other mounts: {some_of(covered)}")
 
         def find(numbers: Collection[int]) -> list[tuple[int, bytes]]:
-            return originals.find_nodes(context, self._job, self._mounted(context), numbers)
+            return originals.find_nodes(call, self._mounted(call.repo), numbers)
 
         def link_up() -> bool:
             try:
@@ -161,11 +157,11 @@ class MountSave:
         with open_sources(state.upper, None) as sources:
             shown = sources.replace(paths={b"": os.fsencode(state.directory)})
             overlay = Overlay(
-                scan=scan.replace(sources=shown, also_own=_own_inodes_in(state, context)),
+                scan=scan.replace(sources=shown, also_own=_own_inodes_in(state, call.repo)),
                 lower=self._mounted_for,
                 originals=originals.Originals,
             )
-            saved = self._save(context, options, produce)
+            saved = self._save(call, options, produce)
         summary = some_of([os.fsdecode(path[:_MAX_SHOWN_PATH]) for path in excluded], 3) or None
         record = record.with_name(options.publication.name, saved.id)
         self._count_as_saved(record.replace(saved=saved.id, clean=surveyed, excluded=summary))
@@ -173,7 +169,7 @@ class MountSave:
 
     def _save_images(
         self,
-        context: Context,
+        call: Call,
         options: SaveOptions,
         scan: Scan,
         frozen: bytes | None,
@@ -182,7 +178,7 @@ class MountSave:
         from vhs.save.sources.patches import Patch, pack_ranges
 
         state = self._state
-        files = self._mounted_images(context)
+        files = self._mounted_images(call)
         names = {number: os.fsdecode(file.key[1:]) for number, file in files.items()}
         shown = {name: f"{state.directory}/{name}" for name in names.values()}
         with open_sources(None, shown) as sources:
@@ -214,15 +210,15 @@ class MountSave:
 
         stored = {name: f"{state.image(number)}.data" for number, name in names.items() if not held[name]}
         with open_sources(None, shown | stored) as sources:
-            saved = self._save(context, options, produce)
+            saved = self._save(call, options, produce)
         record = self._record.with_name(options.publication.name, saved.id)
         self._count_as_saved(record.replace(saved=saved.id, clean=images.survey(held.values())), finish)
         return saved
 
 
-def _own_inodes_in(state: MountState, context: Context) -> list[tuple[int, int]]:
+def _own_inodes_in(state: MountState, repo: Repo) -> list[tuple[int, int]]:
     """Find vhs's own folders and key file in a tree's upper layer, where they have other inodes."""
-    paths = map(os.path.realpath, filter(None, [*context.own_folders(), context.key_file]))
+    paths = map(os.path.realpath, filter(None, [*repo.own.folders(), repo.own.key_file]))
     inside = filter(None, (names_below(state.directory, path) for path in paths))
     found = filter(None, (status_of(os.path.join(state.upper, *names)) for names in inside))
     return [(status.st_dev, status.st_ino) for status in found]

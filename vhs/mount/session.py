@@ -11,7 +11,7 @@ from vhs.catalog import pins
 from vhs.catalog.refs import Located, read_through_moves, resolve
 from vhs.catalog.roots import key_of_name, recent_control
 from vhs.catalog.syntax import looks_like_id, short
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, VhsError
 from vhs.format import layout
 from vhs.format.control import Control
@@ -35,7 +35,6 @@ from vhs.mount.unmount import (
     warn_of_excluded,
 )
 from vhs.results.mounts import Mount
-from vhs.runtime.job import Job
 from vhs.runtime.messages import note, printable
 from vhs.snapshot.entries import manifest_of
 from vhs.value import Value
@@ -54,11 +53,8 @@ class MountOptions(Value):
 class MountSession:
     """One call of `mount`."""
 
-    def __init__(
-        self, context: Context, job: Job, options: MountOptions, launch: Launch, reopen: Reopen
-    ) -> None:
-        self._context = context
-        self._job = job
+    def __init__(self, call: Call, options: MountOptions, launch: Launch, reopen: Reopen) -> None:
+        self._call = call
         self._options = options
         self._launch = launch
         self._reopen = reopen
@@ -79,7 +75,7 @@ class MountSession:
 
     def _run(self) -> Mount:
         """Deal with each earlier mount of the directory, and make a new one when none is left."""
-        directory, check = self._options.directory, self._job.check
+        directory, check = self._options.directory, self._call.check
         passed: set[str] = set()
         while True:
             with ExitStack() as stack:
@@ -96,7 +92,7 @@ class MountSession:
                     return self._recover(state, earlier)
 
     def _refuse_own_folders(self) -> None:
-        for folder in (state_folder(), *self._context.own_folders()):
+        for folder in (state_folder(), *self._call.repo.own.folders()):
             if f"{os.path.realpath(folder)}/".startswith(os.path.join(self._options.directory, "")):
                 raise UsageError(f"a mount on {self._where} would hide {printable(folder)}, which vhs needs")
 
@@ -124,12 +120,12 @@ class MountSession:
         return None
 
     def _mount_anew(self, state: MountState) -> Mount:
-        context, options = self._context, self._options
+        repo, options = self._call.repo, self._options
         record, made = None, False
         try:
-            control = recent_control(context) if options.pin else None
-            located = resolve(context, options.ref)
-            files = read_through_moves(context, located, self._images_in) if options.writable else {}
+            control = recent_control(repo) if options.pin else None
+            located = resolve(repo, options.ref)
+            files = read_through_moves(repo, located, self._images_in) if options.writable else {}
             made = self._make_directory()
             for number, file in files.items():
                 WrittenBlocks.create(state.image(number), file)
@@ -149,13 +145,13 @@ class MountSession:
             raise
 
     def _new_record(self, located: Located, image_numbers: list[int]) -> MountRecord:
-        context, options, snapshot = self._context, self._options, located.snapshot
+        repo, options, snapshot = self._call.repo, self._options, located.snapshot
         file_name = os.fsdecode(snapshot.file_name)
         return MountRecord(
             directory=options.directory,
             kind="images" if image_numbers else "tree" if options.writable else "read-only",
-            repository=context.store.location,
-            scope=context.scope,
+            repository=repo.store.location,
+            scope=repo.scope,
             snapshot=snapshot.id,
             version=VERSION,
             namespace=system.mount_namespace(),
@@ -167,22 +163,22 @@ class MountSession:
         )
 
     def _images_in(self, located: Located) -> dict[int, Record]:
-        return images.images_in(manifest_of(self._context, self._job, located))
+        return images.images_in(manifest_of(self._call, located))
 
     def _recover(self, state: MountState, record: MountRecord) -> Mount:
-        context, options = self._context, self._options
+        repo, options = self._call.repo, self._options
         if not self._is_meant(record, record.snapshot, record.saved):
             raise ConflictError(
                 f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
                 f"{short(record.snapshot)} {self._where} --writable --repo {printable(record.repository)}`, "
                 "or drop them with `vhs unmount --discard`"
             )
-        control = recent_control(context) if options.pin else None
-        located = pins.pinned(context, record.pin) if record.pin else None
+        control = recent_control(repo) if options.pin else None
+        located = pins.pinned(repo, record.pin) if record.pin else None
         if located:
             control = None
         else:
-            located = resolve(context, record.snapshot)
+            located = resolve(repo, record.snapshot)
             record = record.replace(pin=pins.new_pin_id() if options.pin else None)
         namespace = system.mount_namespace()
         if record.kind == "tree" and (record.version, record.namespace) != (VERSION, namespace):
@@ -200,12 +196,12 @@ class MountSession:
 
     def _is_meant(self, record: MountRecord, *snapshots: str | None) -> bool:
         """Say whether the call is for a writable mount of one of a record's snapshots."""
-        if not (self._options.writable and is_of(self._context, record)):
+        if not (self._options.writable and is_of(self._call.repo, record)):
             return False
         wanted = self._options.ref
         if self._name:
             try:
-                wanted = resolve(self._context, wanted).snapshot.id
+                wanted = resolve(self._call.repo, wanted).snapshot.id
             except NotFoundError:
                 return False
         return any(known and known.startswith(wanted) for known in snapshots)
@@ -227,21 +223,21 @@ class MountSession:
         """Pin, serve and mount. With a `stamp`, the pin has yet to be made."""
         if record.pin and stamp is not None:
             located = pins.pin(
-                self._context, record.pin, located, stamp, record.directory, record.names or ()
+                self._call.repo, record.pin, located, stamp, record.directory, record.names or ()
             )
 
         def serve(state: MountState, served: MountRecord) -> int:
-            return self._launch.serve(self._orders(state, served, located), self._job.check)
+            return self._launch.serve(self._orders(state, served, located), self._call.check)
 
         if record.kind == "tree":
-            find = partial(originals.find_nodes, self._context, self._job, located)
-            return trees.attach(state, record, serve, find, self._job.check)
+            find = partial(originals.find_nodes, self._call, located)
+            return trees.attach(state, record, serve, find, self._call.check)
         state.write(record := record.replace(pid=serve(state, record)))
         return record
 
     def _orders(self, state: MountState, record: MountRecord, located: Located) -> Orders:
         options, snapshot = self._options, located.snapshot
-        names = [key_of_name(self._context, self._name)] if self._name else []
+        names = [key_of_name(self._call.repo, self._name)] if self._name else []
         return Orders(
             directory=state.directory,
             folder=state.folder,

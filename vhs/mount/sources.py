@@ -47,7 +47,7 @@ def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> MountSave | 
     elif path == directory or os.path.basename(path) == os.path.basename(record.only_image or ""):
         visible = state.is_visible()
         if visible and is_served(state, record):
-            return MountSave(state, record, job) if record.writable else None
+            return MountSave(state, record) if record.writable else None
         if visible or is_bare(directory):
             raise SourceError(
                 f"the mount on {where} has stopped, and its writes are kept; "

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from vhs.catalog import pins
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
 from vhs.mount import system
 from vhs.mount.backends import images, trees
@@ -18,7 +18,7 @@ from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, some_of, warn
 
 # Opens the repository at a location, which need not be the caller's.
-Reopen = Callable[[str], AbstractContextManager[Context]]
+Reopen = Callable[[str], AbstractContextManager[Repo]]
 
 _EXIT_SECONDS = 5.0
 
@@ -54,8 +54,8 @@ def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
         trees.release_lower(state, record)
     if record.pin:
         try:
-            with reopen(record.repository) as context:
-                pins.unpin(context, record.pin)
+            with reopen(record.repository) as repo:
+                pins.unpin(repo, record.pin)
         except VhsError as error:
             warn(f"the mount's pin was left ({error}); remove it with `vhs pin delete {record.pin}`")
     state.remove()

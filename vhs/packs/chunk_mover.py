@@ -60,7 +60,7 @@ class ChunkReader:
 
     def read(self, needs: Needs, compress: bool = True) -> Iterator[CheckedFrame]:
         """Yield the frames in order of pack and offset, so that what lay together stays together."""
-        context, job = self._source.context, self._source.job
+        call = self._source.call
 
         def check(item: tuple[Frame, bytes | memoryview]) -> CheckedFrame | None:
             frame, stored = item
@@ -68,7 +68,7 @@ class ChunkReader:
 
         for fetched in self._fetch(sorted(needs)):
             for group in _windows(fetched.items(), lambda item: item[0].plain, _DECODED_BYTES):
-                for checked in filter(None, job.map(context.cpu, check, group)):
+                for checked in filter(None, call.map(call.host.cpu, check, group)):
                     self.bytes_done += checked.frame.stored
                     yield checked
 
@@ -77,9 +77,9 @@ class ChunkReader:
         runs = ranges(wanted, _REQUEST_BYTES)
         ready: Stored = {}
         for window in _windows(runs, lambda run: sum(frame.stored for frame in run), _FETCHED_BYTES):
-            with Tasks(self._source.job) as tasks:
+            with Tasks(self._source.call) as tasks:
                 fetches = [
-                    tasks.start(self._source.context.io, partial(self._fetch_run, run)) for run in window
+                    tasks.start(self._source.call.repo.io, partial(self._fetch_run, run)) for run in window
                 ]
                 yield ready
             ready = {frame: stored for fetch in fetches for frame, stored in fetch.value.items()}
@@ -106,7 +106,7 @@ class ChunkReader:
         unchanged = ends == [*(piece.chunk.at for piece in pieces), frame.plain] and all(
             isinstance(piece.data, memoryview) for piece in pieces
         )
-        protection = self._source.context.protection
+        protection = self._source.call.repo.protection
         length = frame.stored - protection.overhead
         own_frame = compress and sum(len(piece.data) for piece in pieces) >= _OWN_FRAME
         compressed, level = None, frames.DEFAULT_LEVEL
@@ -120,7 +120,7 @@ class ChunkReader:
 
     def _piece(self, frame: Frame, plain: memoryview, chunk: Chunk, used: Ranges) -> Piece:
         """Its data is a view of the frame, unless it has just been redacted."""
-        protection = self._source.context.protection
+        protection = self._source.call.repo.protection
         readable = redaction.readable_ranges(protection, plain, *chunk)
         if not all(redaction.covers(readable, *item) for item in used):
             self._source.evict(frame)

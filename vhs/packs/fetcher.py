@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from vhs.cache.frames import Stored
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError
 from vhs.format import frames, packs
 from vhs.format.layout import pack_key
 from vhs.format.packs import IndexedFrame
 from vhs.format.records import Frame
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 
 # A request to S3 costs as much time as megabytes of transfer. A local read costs nothing, and small ones
 # spread over more threads.
@@ -51,14 +51,14 @@ def ranges(sorted_frames: Iterable[Frame], limit: int) -> Iterator[list[Frame]]:
         yield run
 
 
-def read_index(context: Context, pack: bytes) -> list[IndexedFrame]:
+def read_index(repo: Repo, pack: bytes) -> list[IndexedFrame]:
     key = pack_key(pack)
-    tail = context.store.read_range(key, -_TAIL_GUESS, _TAIL_GUESS)
+    tail = repo.store.read_range(key, -_TAIL_GUESS, _TAIL_GUESS)
     if tail and len(tail) == _TAIL_GUESS < (length := packs.footer_length(tail)) <= MAX_PACK:
-        tail = context.store.read_range(key, -length, length)
+        tail = repo.store.read_range(key, -length, length)
     if tail is None:
         raise DamagedError(f"{key} is missing")
-    return packs.decode_index(pack, tail, context.protection)
+    return packs.decode_index(pack, tail, repo.protection)
 
 
 class Fetcher:
@@ -67,11 +67,10 @@ class Fetcher:
     With `cached` off, everything comes from the store itself.
     """
 
-    def __init__(self, context: Context, job: Job, cached: bool = True) -> None:
-        self.context = context
-        self.job = job
+    def __init__(self, call: Call, cached: bool = True) -> None:
+        self.call = call
         self.cached = cached
-        self._limit = _REMOTE_RANGE if context.store.remote else _LOCAL_RANGE
+        self._limit = _REMOTE_RANGE if call.repo.store.remote else _LOCAL_RANGE
 
     def each(self, items: Iterable[Item], frame_of: Callable[[Item], Frame]) -> Iterator[tuple[Item, bytes]]:
         """Yield items in order with their frames' bytes, fetching many frames at a time."""
@@ -88,39 +87,38 @@ class Fetcher:
                     break
             if not window:
                 return
-            self.job.check()
+            self.call.check()
             plains = self.load(wanted)
             yield from ((item, plains[frame]) for item, frame in window)
 
     def load(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
         """Return a few frames, all in memory at once. Not for threads of the I/O pool."""
-        recent = self.context.recent_frames
-        found = {frame: recent.get(frame) if self.cached else None for frame in wanted}
+        recent, scope = self.call.host.frames, self.call.repo.scope
+        found = {frame: recent.get((scope, frame)) if self.cached else None for frame in wanted}
         plains = {frame: plain for frame, plain in found.items() if plain is not None}
         runs = list(ranges(sorted(found.keys() - plains.keys()), self._limit))
-        remote = self.context.store.remote
-        for fetched in self.job.map(self.context.io, self.fetch, runs) if remote else map(self.fetch, runs):
+        for fetched in self.call.map_reads(self.fetch, runs):
             for frame, stored in fetched.items():
                 plains[frame] = bytes(self.decode(frame, stored))
                 if self.cached:
-                    recent.add(frame, plains[frame])
+                    recent.add((scope, frame), plains[frame])
         return plains
 
     def stream(self, sorted_frames: Iterable[Frame], consume: Consumer) -> None:
         """Call `consume` with each frame's number and bytes, on the CPU pool, in bounded memory."""
-        with Tasks(self.job) as tasks:
+        with Tasks(self.call) as tasks:
             first = 0
             for run in ranges(sorted_frames, self._limit):
                 self._start_range(tasks, run, first, consume)
                 first += len(run)
 
     def _start_range(self, tasks: Tasks, run: list[Frame], first: int, consume: Consumer) -> None:
-        context = self.context
+        repo = self.call.repo
         size = run[-1].offset + run[-1].stored - run[0].offset
         handed_on = False
 
         def give_back() -> None:
-            context.downloads.give_back(size)
+            repo.host.downloads.give_back(size)
 
         def consume_all(fetched: Stored) -> None:
             for number, frame in enumerate(run, first):
@@ -135,26 +133,26 @@ class Fetcher:
             nonlocal handed_on
             fetched = self.fetch(run)
             handed_on = True
-            tasks.start(context.cpu, lambda: consume_all(fetched), give_back)
+            tasks.start(repo.host.cpu, lambda: consume_all(fetched), give_back)
 
         tasks.check()
-        context.downloads.take(size, tasks.check)
-        if context.store.remote:
-            tasks.start(context.io, fetch_and_hand_on, lambda: None if handed_on else give_back())
+        repo.host.downloads.take(size, tasks.check)
+        if repo.store.remote:
+            tasks.start(repo.io, fetch_and_hand_on, lambda: None if handed_on else give_back())
         else:
-            tasks.start(context.cpu, lambda: consume_all(self.fetch(run)), give_back)
+            tasks.start(repo.host.cpu, lambda: consume_all(self.fetch(run)), give_back)
 
     def fetch(self, run: Sequence[Frame]) -> Stored:
         """The stored bytes of some sorted frames, on this thread."""
-        if self.cached and self.context.frame_cache:
-            return self.context.frame_cache.get(run, self._fetch_from_store, self.job.check)
+        if self.cached and self.call.repo.frame_cache:
+            return self.call.repo.frame_cache.get(run, self._fetch_from_store, self.call.check)
         return self._fetch_from_store(run)
 
     def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
         fetched: Stored = {}
         for run in ranges(wanted, self._limit):
             key, start = pack_key(run[0].pack), run[0].offset
-            data = self.context.store.read_range(key, start, run[-1].offset + run[-1].stored - start)
+            data = self.call.repo.store.read_range(key, start, run[-1].offset + run[-1].stored - start)
             if data is None:
                 raise FrameError(f"{key} is missing", run[0])
             for frame in run:
@@ -166,7 +164,7 @@ class Fetcher:
     def decode(self, frame: Frame, stored: bytes | memoryview) -> bytes | memoryview:
         key = pack_key(frame.pack)
         try:
-            data = self.context.protection.unseal(stored, key, frame.offset)
+            data = self.call.repo.protection.unseal(stored, key, frame.offset)
             return frames.decompress(data, frame.plain, f"the frame at {frame.offset} in {key}")
         except DamagedError as error:
             self.evict(frame)
@@ -174,6 +172,6 @@ class Fetcher:
 
     def evict(self, frame: Frame) -> None:
         """Forget a bad frame, so that a repaired store is believed over the caches."""
-        self.context.recent_frames.evict(frame)
-        if self.context.frame_cache:
-            self.context.frame_cache.evict(frame)
+        self.call.host.frames.evict((self.call.repo.scope, frame))
+        if self.call.repo.frame_cache:
+            self.call.repo.frame_cache.evict(frame)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.format import frames, packs
 from vhs.format.layout import pack_id, pack_key
 from vhs.format.records import Frame
@@ -21,7 +21,7 @@ class PackWriter:
 
     def __init__(
         self,
-        context: Context,
+        repo: Repo,
         uploads: Tasks,
         writer: bytes,
         level: int,
@@ -29,7 +29,7 @@ class PackWriter:
     ) -> None:
         """`before_full_pack` runs on the I/O pool, before each upload of a pack that has filled up."""
         self._before_full_pack = before_full_pack
-        self._context = context
+        self._repo = repo
         self._uploads = uploads
         self._writer = writer
         self._level = level
@@ -45,7 +45,7 @@ class PackWriter:
 
     def add_compressed(self, data: bytes, plain_length: int, kind: int) -> Frame:
         with self._lock:
-            stored = len(data) + self._context.protection.overhead
+            stored = len(data) + self._repo.protection.overhead
             frame = Frame(pack_id(self._writer, self._serial), self._size, stored, plain_length)
             self._filling.append((frame, kind, data))
             self._size += stored
@@ -68,18 +68,18 @@ class PackWriter:
 
     def _start_upload(self, filling: _Filling) -> None:
         size = sum(frame.stored for frame, _, _ in filling)
-        budget = self._context.uploads
+        budget = self._repo.host.uploads
         budget.take(size, self._uploads.check)
-        self._uploads.start(self._context.io, lambda: self._upload(filling), lambda: budget.give_back(size))
+        self._uploads.start(self._repo.io, lambda: self._upload(filling), lambda: budget.give_back(size))
 
     def _upload(self, filling: _Filling) -> None:
         if self._before_full_pack and sum(frame.stored for frame, _, _ in filling) >= PACK_SIZE:
             self._before_full_pack()
-        parts = packs.assemble(filling, self._context.protection)
-        self._context.store.put(pack_key(filling[0][0].pack), parts)
+        parts = packs.assemble(filling, self._repo.protection)
+        self._repo.store.put(pack_key(filling[0][0].pack), parts)
         with self._lock:
             self.bytes_stored += sum(map(len, parts))
-        if self._context.frame_cache:
-            self._context.frame_cache.add(
+        if self._repo.frame_cache:
+            self._repo.frame_cache.add(
                 (frame, part) for (frame, _, _), part in zip(filling, parts, strict=False)
             )

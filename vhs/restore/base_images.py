@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from vhs import _core
 from vhs.cache.images import ImageCache
-from vhs.context import Context
+from vhs.context import Repo
 
 _WORTH_CHECKING = 0.25  # Shares of an image that a cached one has.
 _GOOD_ENOUGH = 0.75
@@ -28,18 +28,18 @@ class BaseImages:
 
     def __init__(
         self,
-        context: Context,
+        repo: Repo,
         target: _core.Target,
         images: list[tuple[int, bytes, bytes]],
         directory: int,
         stack: ExitStack,
     ) -> None:
-        self._cache = ImageCache(context.cache, context.scope)
+        self._cache = ImageCache(repo.host.cache, repo.scope)
         self._target = target
         self._directory = directory
         self._images: list[_Image] = []
         # An encrypted repository's data is never in the cache as plain bytes.
-        if context.protection.encrypted or not self._cache.can_clone_into(directory):
+        if repo.protection.encrypted or not self._cache.can_clone_into(directory):
             return
         for entry, name, sketch in images:
             likeness, base = self._cache.closest(sketch)

@@ -31,7 +31,7 @@ class Survivor(NamedTuple):
 
 def signs_of_loss(frames: Fetcher) -> tuple[type[Exception], ...]:
     """A disk that cannot read a sector has lost it. A bucket that does not answer has not."""
-    return (DamagedError,) if frames.context.store.remote else (DamagedError, StoreUnavailableError)
+    return (DamagedError,) if frames.call.repo.store.remote else (DamagedError, StoreUnavailableError)
 
 
 class DamagedManifest:
@@ -80,7 +80,7 @@ class DamagedManifest:
             before.lost.append((offset, end))
 
     def _pages(self, ref: PageRef, stop: Position | None, above: int) -> Iterator[_core.Table | Gap]:
-        self._frames.job.check()
+        self._frames.call.check()
         table, children = _core.Table(), []
         try:
             level, content, placement = self._read(ref)
@@ -104,10 +104,10 @@ class DamagedManifest:
     def _read(self, ref: PageRef) -> tuple[int, bytes, bytes]:
         frames = self._frames
         try:
-            return unwrap_page(ref, frames.load([ref.frame])[ref.frame], frames.context.protection)
+            return unwrap_page(ref, frames.load([ref.frame])[ref.frame], frames.call.repo.protection)
         except DamagedError:
             frames.evict(ref.frame)  # Only a cache may be at fault.
-            return unwrap_page(ref, frames.load([ref.frame])[ref.frame], frames.context.protection)
+            return unwrap_page(ref, frames.load([ref.frame])[ref.frame], frames.call.repo.protection)
 
 
 def _lies_in_one_file(gap: Gap) -> bool:

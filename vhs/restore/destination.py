@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import NoSpaceError, TargetError, UsageError, VhsError
 from vhs.runtime.messages import printable
 from vhs.value import Value
@@ -29,16 +29,16 @@ def explain(code: int, verb: str, path: bytes) -> VhsError:
     return TargetError(message)
 
 
-def check_target(context: Context, path: bytes, is_file: bool, overwrite: bool) -> bool:
+def check_target(repo: Repo, path: bytes, is_file: bool, overwrite: bool) -> bool:
     """Refuse a target that is in the way. Return whether it is there and of the snapshot's kind."""
     shown = printable(path)
     if not path or b"\0" in path:
         raise UsageError(f"'{shown}' is not a path to restore to")
-    if context.is_in_own_folder(os.fsdecode(path)):
+    if repo.own.covers(os.fsdecode(path)):
         raise UsageError(
             f"{shown} lies in vhs's own repository or cache, or its state folder; restore somewhere else"
         )
-    if context.is_key_file(os.fsdecode(path)):
+    if repo.own.is_key_file(os.fsdecode(path)):
         raise TargetError(f"{shown} is the repository's key file; restore somewhere else")
     try:
         status = _status(path, is_file)

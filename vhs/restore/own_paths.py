@@ -10,21 +10,21 @@ from vhs.arguments.host_paths import configured_state_folder, names_below, state
 from vhs.arguments.patterns import escape
 from vhs.catalog.bootstrap import default_location
 from vhs.catalog.key_file import chosen_file
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.format import paths
 from vhs.runtime.messages import printable, warn
 
 _UNSPELLABLE = str.maketrans({"\n": "?", "\r": "?", " ": "\\ "})  # These end a line, or are trimmed from it.
 
 
-def keep_patterns(context: Context, target: bytes) -> bytes:
+def keep_patterns(repo: Repo, target: bytes) -> bytes:
     """Patterns for the symlinks that lead to vhs's own paths, and for the user's usual repository and key.
 
     The call itself uses neither of those two when it reads a bundle, or is given another repository.
     """
     usual = [default_location(), chosen_file(None, None)]
     lines = []
-    for path in filter(None, [*context.own_folders(), configured_state_folder(), context.key_file, *usual]):
+    for path in filter(None, [*repo.own.folders(), configured_state_folder(), repo.own.key_file, *usual]):
         if os.path.exists(path):
             for needed in (*_symlinks_to(path), os.path.realpath(path)):
                 if names := names_below(target, needed):

@@ -11,14 +11,13 @@ from itertools import count
 
 from vhs import _core
 from vhs.catalog.refs import Located
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format import paths, redaction
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import Use
 from vhs.packs.fetcher import Fetcher, ranges
 from vhs.restore.damaged_manifest import DamagedManifest, Gap, signs_of_loss
 from vhs.results import Missing
-from vhs.runtime.job import Job
 from vhs.snapshot.entries import no_such_path
 
 SUFFIX = b".vhs-damaged"
@@ -32,10 +31,9 @@ class Salvage:
     A snapshot of one file keeps its entry's name: there it is the target that has to take the suffix.
     """
 
-    def __init__(self, context: Context, job: Job, located: Located, chosen: list[list[bytes]]) -> None:
-        self._context = context
-        self._job = job
-        self._frames = Fetcher(context, job)
+    def __init__(self, call: Call, located: Located, chosen: list[list[bytes]]) -> None:
+        self._call = call
+        self._frames = Fetcher(call)
         self._is_file = bool(located.snapshot.file_name)
         self._chosen = [] if self._is_file or [] in chosen else chosen
         self._found = _core.Table()
@@ -99,13 +97,13 @@ class Salvage:
                         bad.update(self._unserved([frame]))
             checked.extend(run)
 
-        self._job.phase("verify", "objects", lambda: (len(checked), len(self._uses)))
-        self._job.map(self._context.io, check, ranges(sorted(self._uses), _RANGE_BYTES))
+        self._call.phase("verify", "objects", lambda: (len(checked), len(self._uses)))
+        self._call.map_io(check, ranges(sorted(self._uses), _RANGE_BYTES))
         return bad
 
     def _unserved(self, run: Sequence[Frame]) -> dict[Frame, set[Use]]:
         unserved = {frame: self._uses[frame] for frame in run}
-        protection = self._context.protection
+        protection = self._call.repo.protection
         with suppress(*signs_of_loss(self._frames)):
             for frame, stored in self._frames.fetch(run).items():
                 plain = self._frames.decode(frame, stored)
@@ -116,7 +114,7 @@ class Salvage:
 
     def _set_aside_damaged_files(self, bad: dict[Frame, set[Use]]) -> None:
         for index in range(len(self._found) if bad or self._incomplete else 0):
-            self._job.check()
+            self._call.check()
             record = Record(*self._found.entry(index))
             kept, lost = [], list(self._incomplete.get(record.key, ()))
             for extent in (Extent(*item) for item in self._found.extents(index)):

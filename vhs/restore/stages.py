@@ -9,7 +9,7 @@ from vhs import _core
 from vhs.cache.index import HostIndex
 from vhs.cache.stats import CachedTree, IdRanges, StatCache, trust_of
 from vhs.catalog.refs import Located, find_by_id
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError, TargetError
 from vhs.format import paths
 from vhs.format.layout import pack_key
@@ -19,7 +19,7 @@ from vhs.manifest.cursor import malformed
 from vhs.packs.fetcher import Fetcher, FrameError
 from vhs.restore.destination import Destination, explain, open_destination
 from vhs.results import Change, Restored
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.runtime.messages import printable, warn
 from vhs.snapshot.entries import manifest_of
 from vhs.value import Value
@@ -56,8 +56,7 @@ def nothing_done(snapshot_id: str, target: bytes) -> Restored:
 class Stages:
     def __init__(
         self,
-        context: Context,
-        job: Job,
+        call: Call,
         located: Located,
         options: RestoreOptions,
         wanted: _core.Table,
@@ -65,8 +64,7 @@ class Stages:
         stamp: int | None,
     ) -> None:
         """With no `stamp`, `wanted` is not what the snapshot holds, so no cache is asked or told."""
-        self._context = context
-        self._job = job
+        self._call = call
         self._snapshot = located.snapshot
         self._options = options
         self._stamp = stamp
@@ -104,7 +102,7 @@ class Stages:
         return os.path.join(target, path) if path and not self._is_file else target
 
     def _bring_in_line(self, target: _core.Target, destination: Destination, held: ExitStack) -> Restored:
-        context, options = self._context, self._options
+        repo, options = self._call.repo, self._options
         origins = [
             (
                 b"",
@@ -112,7 +110,7 @@ class Stages:
                 _core.TRUST_NEVER if self._is_file else trust_of(destination.directory),
             )
         ]
-        stats = StatCache(context.cache, context.scope, context.protection, origins, options.idmap)
+        stats = StatCache(repo.host.cache, repo.scope, repo.protection, origins, options.idmap)
         self._reconcile(
             target, origins, CachedTree() if options.rehash or self._stamp is None else stats.load()
         )
@@ -120,7 +118,7 @@ class Stages:
         if not options.dry_run and (images := target.new_images(_LEAST_CLONED)):
             from vhs.restore.base_images import BaseImages
 
-            bases = BaseImages(context, target, images, destination.directory, held)
+            bases = BaseImages(repo, target, images, destination.directory, held)
         self._compare(target)
         created, updated, removed = target.count_changes()
         changes = None
@@ -129,8 +127,8 @@ class Stages:
                 Change(path=os.fsdecode(path) or ".", action=action) for path, action in target.changes()
             ]
         else:
-            with Tasks(self._job) as caching:
-                caching.start(context.cpu, self._index_chunks)
+            with Tasks(self._call) as caching:
+                caching.start(repo.host.cpu, self._index_chunks)
                 self._materialise(target)
             if bases:
                 bases.remember()
@@ -157,27 +155,27 @@ class Stages:
     def _reconcile(
         self, target: _core.Target, origins: list[tuple[bytes, int, int]], cached: CachedTree
     ) -> None:
-        context, job, exclusions = self._context, self._job, self._snapshot.exclusions
+        call, exclusions = self._call, self._snapshot.exclusions
         walk = _core.Walk(
             origins,
             cached.nodes,
             cached.names,
             cached.same_ids,
-            context.own_inodes(),
+            call.repo.own.inodes(),
             exclusions.patterns,
             guide=target,
             ignore_files=list(exclusions.ignore_files),
             keep=self._options.keep,
             unlock=not self._options.dry_run,
         )
-        job.phase("scan", "entries", lambda: (walk.count(), None))
-        job.repeat(context.cpu, walk.step)
+        call.phase("scan", "entries", lambda: (walk.count(), None))
+        call.repeat_cpu(walk.step)
         target.reconcile(walk, self._entries_of(cached) if walk.count() > 1 else _core.Table())
 
     def _compare(self, target: _core.Target) -> None:
-        context, job = self._context, self._job
-        job.phase("compare", "bytes", lambda: (target.counts()[0], None))
-        job.repeat(context.cpu, lambda: target.compare(context.batch(), context.protection.hasher))
+        call = self._call
+        call.phase("compare", "bytes", lambda: (target.counts()[0], None))
+        call.repeat_cpu(lambda: target.compare(call.host.batch(), call.repo.protection.hasher))
         target.settle()
 
     def _entries_of(self, cached: CachedTree) -> _core.Table:
@@ -185,49 +183,49 @@ class Stages:
         if cached.content_id == self._snapshot.manifest.content_id:
             return self._wanted
         with suppress(DamagedError):
-            if cached.snapshot_id and (located := find_by_id(self._context, cached.snapshot_id)):
-                had = manifest_of(self._context, self._job, located).load()
+            if cached.snapshot_id and (located := find_by_id(self._call.repo, cached.snapshot_id)):
+                had = manifest_of(self._call, located).load()
                 had.shift_ids(self._options.idmap)
                 return had
         return _core.Table()
 
     def _materialise(self, target: _core.Target) -> None:
-        context, job = self._context, self._job
-        job.phase("write", "bytes", lambda: (target.counts()[1], target.counts()[2] or None))
+        call = self._call
+        call.phase("write", "bytes", lambda: (target.counts()[1], target.counts()[2] or None))
         while target.remove_extras():
-            job.check()
-        job.repeat(context.cpu, lambda: target.prepare(context.batch()))
+            call.check()
+        call.repeat_cpu(lambda: target.prepare(call.host.batch()))
         self._write_frames(target)
         target.make_links()
-        job.repeat(context.cpu, lambda: target.close_directories(context.batch()))
+        call.repeat_cpu(lambda: target.close_directories(call.host.batch()))
         target.finish()
 
     def _write_frames(self, target: _core.Target) -> None:
-        context, count = self._context, target.plan()
+        repo, count = self._call.repo, target.plan()
 
         def write(number: int, plain: bytes | memoryview) -> None:
             try:
-                target.write_frame(number, plain, context.batch(), context.protection.hasher)
+                target.write_frame(number, plain, repo.host.batch(), repo.protection.hasher)
             except _core.Failure as failure:
                 code, reason, path = failure.args
                 if code != _core.FAILURE_MALFORMED:
                     raise
                 # The core knows only intact chunks, and gc may have redacted one that is sliced.
-                if not serves(context.protection, plain, target.unmatched_uses(number, context.batch())):
+                if not serves(repo.protection, plain, target.unmatched_uses(number, repo.host.batch())):
                     raise DamagedError(
                         f"{printable(path)}: {reason}, in {pack_key(target.frame(number)[0])}"
                     ) from None
-                target.write_frame(number, plain, context.batch())
+                target.write_frame(number, plain, repo.host.batch())
 
         try:
-            Fetcher(context, self._job).stream((Frame(*target.frame(n)) for n in range(count)), write)
+            Fetcher(self._call).stream((Frame(*target.frame(n)) for n in range(count)), write)
         except FrameError as error:
             number = next(n for n in range(count) if target.frame(n) == error.frame)
             raise DamagedError(f"{printable(target.first_path(number))}: {error}") from error
 
     def _index_chunks(self) -> None:
         manifest = self._snapshot.manifest
-        with HostIndex(self._context.cache, self._context.scope) as index:
+        with HostIndex(self._call.host.cache, self._call.repo.scope) as index:
             if self._stamp is not None and not index.covers(manifest):
                 index.add(self._wanted, self._stamp, [manifest] if self._is_file or not self._partial else [])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import partial
 from types import TracebackType
 from typing import Generic, Literal, Self, TypeVar
 
@@ -32,43 +33,55 @@ class Progress(Value):
     unit: Unit
 
 
-class Job:
-    """Made on the calling thread, which is the only one that the progress callback runs on."""
+OnProgress = Callable[[Progress], object] | None
 
-    def __init__(
-        self, progress: Callable[[Progress], object] | None = None, cancel: threading.Event | None = None
-    ) -> None:
+
+class Caller:
+    """Whoever made a call, as far as its callbacks go. Those run only on the thread that made this."""
+
+    def __init__(self, progress: OnProgress) -> None:
+        self.phase: tuple[str, Unit, Callable[[], tuple[int, int | None]]] | None = None
+        self.error: BaseException | None = None  # What a callback raised, which must reach it unchanged.
         self._progress = progress
-        self._cancels = [event for event in (cancel, ambient_cancel.get()) if event is not None]
-        watch(self._cancels)
         self._thread = threading.get_ident()
-        self._phase: tuple[str, Unit, Callable[[], tuple[int, int | None]]] | None = None
         self._reported: Progress | None = None
 
-    @classmethod
-    def detached(cls) -> Self:
-        """A job for something that outlives the call that makes it, and so must not share its fate."""
-        job = cls()
-        job._cancels.clear()
-        return job
+    def call_back(self, callback: Callable[..., object], *arguments: object) -> None:
+        try:
+            callback(*arguments)
+        except OSError as error:
+            self.error = error
+            raise
+
+    def report(self) -> None:
+        if self._progress and self.phase and threading.get_ident() == self._thread:
+            name, unit, measure = self.phase
+            done, total = measure()
+            total = None if total is None else max(done, total)
+            if (now := Progress(phase=name, done=done, total=total, unit=unit)) != self._reported:
+                self._reported = now
+                self.call_back(self._progress, now)
+
+
+class Job:
+    """Work that reports progress and can be cancelled, unless it is `detached` from the call around it."""
+
+    def __init__(
+        self, progress: OnProgress = None, cancel: threading.Event | None = None, detached: bool = False
+    ) -> None:
+        self.caller = Caller(progress)
+        self._cancels = [] if detached else [event for event in (cancel, ambient_cancel.get()) if event]
+        watch(self._cancels)
 
     def phase(self, name: str, unit: Unit, measure: Callable[[], tuple[int, int | None]]) -> None:
         """Start a phase whose (done, total) is whatever `measure` says when asked."""
         self.check()
-        self._phase = (name, unit, measure)
+        self.caller.phase = (name, unit, measure)
         self.check()
 
     def check(self) -> None:
         """Report any progress, and raise if the call was cancelled."""
-        if self._progress and self._phase and threading.get_ident() == self._thread:
-            name, unit, measure = self._phase
-            done, total = measure()
-            now = Progress(
-                phase=name, done=done, total=None if total is None else max(done, total), unit=unit
-            )
-            if now != self._reported:
-                self._reported = now
-                self._progress(now)
+        self.caller.report()
         if any(event.is_set() for event in self._cancels):
             raise CancelledError("the call was cancelled")
 
@@ -79,17 +92,13 @@ class Job:
             self.check()
             return [function(item) for item in items]
         with Tasks(self) as tasks:
-            outcomes = [tasks.start(pool, _bind(function, item)) for item in items]
+            outcomes = [tasks.start(pool, partial(function, item)) for item in items]
         return [outcome.value for outcome in outcomes]
 
     def repeat(self, pool: Pool, step: Callable[[], bool]) -> None:
         """Call `step` on all of the pool's threads until it has returned False on each."""
         with Tasks(self) as tasks:
             tasks.repeat(pool, step)
-
-
-def _bind(function: Callable[[Item], Result], item: Item) -> Callable[[], Result]:
-    return lambda: function(item)
 
 
 class Outcome(Generic[Result]):

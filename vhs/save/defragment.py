@@ -8,23 +8,23 @@ from collections.abc import Sequence
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import read_control, read_root
 from vhs.catalog.switching import switch_placement
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.occupancy import Occupancy
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.save.fragmentation import MAX_SMALL_PACKS, small_packs
 
 _SLACK_LEFT = 1 / 8  # Of the snapshot's bytes. Well under the limit, so that gathering is rare.
 
 
-def defragment(context: Context, job: Job, snapshot: SnapshotRecord, keys: Sequence[str]) -> int:
+def defragment(call: Call, snapshot: SnapshotRecord, keys: Sequence[str]) -> int:
     """Give `snapshot` a better placement in the roots `keys`. Return the bytes stored."""
-    control, _ = read_control(context)
-    roots = [seen for key in keys if (seen := read_root(context, key)).root.snapshot == snapshot]
+    control, _ = read_control(call.repo)
+    roots = [seen for key in keys if (seen := read_root(call.repo, key)).root.snapshot == snapshot]
     usage = snapshot.packs()
-    occupancy = Occupancy(context, job, [snapshot.manifest], usage)
+    occupancy = Occupancy(call, [snapshot.manifest], usage)
     if not roots or occupancy.damaged:
         return 0
     slack: Counter[bytes] = Counter()
@@ -40,16 +40,15 @@ def defragment(context: Context, job: Job, snapshot: SnapshotRecord, keys: Seque
             leaving.add(pack)
             left -= slack[pack]
 
-    with Reservation(context) as reservation:
-        with Tasks(job) as uploads:
-            packs = PackWriter(context, uploads, reservation.writer, DEFAULT_LEVEL, reservation.hold)
+    with Reservation(call.repo) as reservation:
+        with Tasks(call) as uploads:
+            packs = PackWriter(call.repo, uploads, reservation.writer, DEFAULT_LEVEL, reservation.hold)
             # The overwritten parts of sliced chunks compress to nothing once they are redacted.
             now = occupancy.evacuate(leaving, packs, redact=True)
             packs.flush()
         placed = snapshot.replace(manifest=now.get(snapshot.manifest, snapshot.manifest), slack=left)
-        job.map(
-            context.io,
-            lambda seen: switch_placement(context, reservation.writer, control.epoch, seen, placed),
+        call.map_io(
+            lambda seen: switch_placement(call.repo, reservation.writer, control.epoch, seen, placed),
             roots,
         )
     return packs.bytes_stored

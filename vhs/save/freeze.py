@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import NotFoundError, SourceError, UsageError
 from vhs.runtime.messages import printable
 from vhs.save import freeze_keeper
@@ -52,7 +52,7 @@ class Freeze:
 
 
 @contextmanager
-def frozen(context: Context, point: bytes, also_written: Iterable[tuple[str, str]] = ()) -> Iterator[Freeze]:
+def frozen(repo: Repo, point: bytes, also_written: Iterable[tuple[str, str]] = ()) -> Iterator[Freeze]:
     refusal = f"cannot freeze {printable(point)}"
     with ExitStack() as stack:
         try:
@@ -61,7 +61,7 @@ def frozen(context: Context, point: bytes, also_written: Iterable[tuple[str, str
             mount = mount_holding(directory)
             if mount is None or mount.point != os.path.realpath(point):
                 raise UsageError(f"{refusal}: it is not a mount point; give the place where one is mounted")
-            for what, place in (*_written_while_saving(context), *also_written):
+            for what, place in (*_written_while_saving(repo), *also_written):
                 if _depends_on(mount_holding(place), mount.device):
                     raise UsageError(
                         f"{refusal}: {what} is on it, so the save would hang; move that elsewhere"
@@ -80,11 +80,11 @@ def frozen(context: Context, point: bytes, also_written: Iterable[tuple[str, str
         yield freeze
 
 
-def _written_while_saving(context: Context) -> Iterator[tuple[str, str | int]]:
-    context.cache.ensure()
-    if not context.store.remote:
-        yield "the repository", context.store.location
-    yield "the cache", context.cache.path
+def _written_while_saving(repo: Repo) -> Iterator[tuple[str, str | int]]:
+    repo.host.cache.ensure()
+    if not repo.store.remote:
+        yield "the repository", repo.store.location
+    yield "the cache", repo.host.cache.path
     # Python writes bytecode beside what it imports.
     yield from (("vhs itself", place) for place in (__file__, os.__file__))
     with suppress(OSError):

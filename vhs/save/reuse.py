@@ -13,13 +13,12 @@ from vhs.catalog.commit import PacksLostError
 from vhs.catalog.markers import newest_first
 from vhs.catalog.refs import Located, relocate
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError, NotFoundError
 from vhs.format.control import Control
 from vhs.manifest.cursor import Manifest
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.fetcher import Fetcher
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 from vhs.snapshot.entries import manifest_of
 
@@ -43,15 +42,13 @@ class Reuse:
 
     def __init__(
         self,
-        context: Context,
-        job: Job,
+        call: Call,
         control: Control,
         banned: Iterable[bytes],
         index: HostIndex,
         writer: ManifestWriter,
     ) -> None:
-        self._context = context
-        self._job = job
+        self._call = call
         self._control = control
         self._index = index
         self._writer = writer
@@ -67,7 +64,7 @@ class Reuse:
         """Offer a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
         snapshot = located.snapshot
         if snapshot.id not in self._admitted:
-            manifest = manifest_of(self._context, self._job, located)
+            manifest = manifest_of(self._call, located)
             packs = snapshot.packs().keys()
             whole = self.banned.isdisjoint(packs)
             try:
@@ -125,7 +122,7 @@ class Reuse:
     def lost(self, located: Located, error: DamagedError) -> PacksLostError:
         """How to start again after an admitted snapshot could not be read."""
         try:
-            if relocate(self._context, located):
+            if relocate(self._call.repo, located):
                 return PacksLostError()
         except NotFoundError:
             return PacksLostError()
@@ -138,9 +135,9 @@ class Reuse:
             return
         budget = _LEARNED_PAGE_BYTES
         seen: set[bytes] = set()
-        newest = islice(newest_first(self._context, self._job, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
+        newest = islice(newest_first(self._call, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
         strangers = [found.snapshot for found in newest if found.snapshot.id not in self._admitted]
-        frames = Fetcher(self._context, self._job)
+        frames = Fetcher(self._call)
         with suppress(DamagedError):
             frames.load(snapshot.manifest.frame for snapshot in strangers)  # All in one round trip.
         for snapshot in strangers:

@@ -16,7 +16,7 @@ from vhs.catalog.refs import Located, check_ref, located_in, resolve
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root, recent_control
 from vhs.catalog.syntax import check_id_prefix, check_name, check_tags
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError, VhsError
 from vhs.format.control import Control
 from vhs.format.frames import MAX_LEVEL
@@ -97,8 +97,7 @@ class Attempt:
 
     def __init__(
         self,
-        context: Context,
-        job: Job,
+        call: Call,
         options: SaveOptions,
         control: Control,
         banned: set[bytes],
@@ -108,30 +107,29 @@ class Attempt:
         built_on: set[str],
     ) -> None:
         self._built_on = built_on  # Shared with the save's other attempts.
-        self.context = context
-        self.job = job
+        self.call = call
         self._options = options
         self._stamp = control.epoch
         self._index = index
         self._uploads = uploads
         self._reservation = reservation
         self._writer_id = reservation.writer
-        self.packs = PackWriter(context, uploads, self._writer_id, options.level, self._reserve)
-        self._manifests = ManifestWriter(context, job, self.packs)
-        self.reuse = Reuse(context, job, control, banned, index, self._manifests)
+        self.packs = PackWriter(call.repo, uploads, self._writer_id, options.level, self._reserve)
+        self._manifests = ManifestWriter(call, self.packs)
+        self.reuse = Reuse(call, control, banned, index, self._manifests)
         self.source_released = False
 
         def read(key: str | None) -> StoredRoot | None:
-            return read_root(context, key) if key else None
+            return read_root(call.repo, key) if key else None
 
         name = options.publication.name
-        keys = [key_of_name(context, name) if name else None, options.pin]
-        self._name_root, pin = job.map(context.io, read, keys) if all(keys) else map(read, keys)
+        keys = [key_of_name(call.repo, name) if name else None, options.pin]
+        self._name_root, pin = call.map_io(read, keys) if all(keys) else map(read, keys)
         self.pinned = located_in(pin) if pin else None
         self.parent = self.named = located_in(self._name_root) if self._name_root else None
         if options.parent is not None and (options.parent != name or self.parent is None):
-            self.parent = resolve(context, options.parent)
-        self.relatives = [*filter(None, [self.parent]), *(resolve(context, base) for base in options.bases)]
+            self.parent = resolve(call.repo, options.parent)
+        self.relatives = [*filter(None, [self.parent]), *(resolve(call.repo, base) for base in options.bases)]
 
     def fixed_parent(self) -> Located | None:
         """The parent, for a source that holds only changes to it, and so cannot follow a name that moves."""
@@ -161,7 +159,7 @@ class Attempt:
         self.packs.flush()
         parent = self.parent.snapshot if self.parent else None
         snapshot = SnapshotRecord.create(
-            self.context.protection,
+            self.call.repo.protection,
             manifest,
             parent.id if parent else None,
             # A host whose clock is behind still lists after its parent.
@@ -183,8 +181,8 @@ class Attempt:
         warn_of_credentials(credentials)
         gathered = self._defragment(saved) if is_scattered(snapshot) else 0
         return SavedSnapshot(
-            **vars(describe(self.context, saved)),
-            repository=self.context.store.location,
+            **vars(describe(self.call.repo, saved)),
+            repository=self.call.repo.store.location,
             bytes_read=content.bytes_read,
             bytes_stored=self.packs.bytes_stored + gathered,
             changed_during_read=content.changed,
@@ -198,7 +196,7 @@ class Attempt:
 
         keys = [root.key for root in (saved.holder, self._name_root) if root]
         try:
-            return defragment(self.context, self.job, saved.snapshot, keys)
+            return defragment(self.call, saved.snapshot, keys)
         except VhsError:
             return 0
 
@@ -211,46 +209,44 @@ class Attempt:
             raise self.reuse.lost(content.base, error) from error
 
     def _commit(self, snapshot: SnapshotRecord, content: Content) -> Located:
-        context, packs = self.context, snapshot.packs()
+        repo, packs = self.call.repo, snapshot.packs()
         stamp = self._stamp if content.oldest_stamp is None else min(self._stamp, content.oldest_stamp)
-        self.job.phase("commit", "bytes", lambda: (self.packs.bytes_stored, None))
-        with Commit(context, self._writer_id, packs, stamp) as commit, Tasks(Job.detached()) as caching:
+        self.call.phase("commit", "bytes", lambda: (self.packs.bytes_stored, None))
+        with Commit(repo, self._writer_id, packs, stamp) as commit, Tasks(Job(detached=True)) as caching:
             if content.remember:
-                caching.start(context.cpu, partial(content.remember, snapshot))
-            publisher = Publisher(context, commit, snapshot, self._options.publication, self._name_root)
+                caching.start(repo.host.cpu, partial(content.remember, snapshot))
+            publisher = Publisher(repo, commit, snapshot, self._options.publication, self._name_root)
             unproven = [
                 pack for pack in packs.keys() - self.reuse.live if not pack.startswith(self._writer_id)
             ]
-            epoch = publisher.secure(self.job, unproven)
+            epoch = publisher.secure(self.call, unproven)
             # Only now is it sure that the source will not have to be read again.
             if self._options.on_source_read:
                 self.source_released = True
-                self._options.on_source_read()
+                self.call.caller.call_back(self._options.on_source_read)
             self._uploads.wait()
             chunks = content.edits if content.newly_read is None else content.newly_read
             completes = [snapshot.manifest] if self.reuse.has_indexed_all() else []
-            caching.start(context.cpu, partial(self._index.add, chunks, epoch, completes, self.reuse.banned))
+            caching.start(
+                repo.host.cpu, partial(self._index.add, chunks, epoch, completes, self.reuse.banned)
+            )
             # From here on the call is not cancelled, so that the outcome is never in doubt.
             return Located(snapshot=snapshot, holder=publisher.finish())
 
 
-def save(
-    context: Context, job: Job, options: SaveOptions, produce: Callable[[Attempt], Content]
-) -> SavedSnapshot:
+def save(call: Call, options: SaveOptions, produce: Callable[[Attempt], Content]) -> SavedSnapshot:
     """`produce` is called again, from the start, if gc or damage takes a pack that it relied on."""
     banned: set[bytes] = set()
     built_on: set[str] = set()
-    job.check()
-    context.store.expect_writes()
-    control = recent_control(context)
+    call.check()
+    call.repo.store.expect_writes()
+    control = recent_control(call.repo)
     for setbacks in range(_ATTEMPTS):
-        with HostIndex(context.cache, context.scope) as index:
+        with HostIndex(call.host.cache, call.repo.scope) as index:
             attempt = None
             try:
-                with Reservation(context) as reservation, Tasks(job) as uploads:
-                    attempt = Attempt(
-                        context, job, options, control, banned, index, uploads, reservation, built_on
-                    )
+                with Reservation(call.repo) as reservation, Tasks(call) as uploads:
+                    attempt = Attempt(call, options, control, banned, index, uploads, reservation, built_on)
                     return attempt.run(produce, setbacks)
             except PacksLostError as lost:
                 if attempt and attempt.source_released:
@@ -258,5 +254,5 @@ def save(
                 if lost.cache_was_wrong:
                     index.reset()
                 banned |= lost.packs
-        control, _ = read_control(context)
+        control, _ = read_control(call.repo)
     raise StoreUnavailableError("gc deleted data that this save needed before it could commit; save again")

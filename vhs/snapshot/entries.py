@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from vhs.catalog.refs import Located, read_through_moves
 from vhs.catalog.roots import read_root
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import layout, paths
 from vhs.format.paths import AnyPath
@@ -32,15 +32,15 @@ _MAX_SYMLINKS = 40
 _BUFFER_SIZE = 64 << 10
 
 
-def manifest_of(context: Context, job: Job, located: Located) -> Manifest:
-    return Manifest(Fetcher(context, job), located.snapshot.manifest)
+def manifest_of(call: Call, located: Located) -> Manifest:
+    return Manifest(Fetcher(call), located.snapshot.manifest)
 
 
-def describe(context: Context, located: Located) -> Snapshot:
+def describe(repo: Repo, located: Located) -> Snapshot:
     snapshot = located.snapshot
     key = layout.snapshot_key(snapshot.id)
     try:
-        own = (located.holder if located.holder.key == key else read_root(context, key)).root
+        own = (located.holder if located.holder.key == key else read_root(repo, key)).root
     except DamagedError as error:  # The root that it was found in has all that a reader needs.
         warn(f"the tags and expiry of snapshot {short(snapshot.id)} are lost: {error}")
         own = Root()
@@ -55,7 +55,7 @@ def describe(context: Context, located: Located) -> Snapshot:
         entries=snapshot.manifest.entries,
         size=snapshot.manifest.file_bytes,
         excludes=tuple(os.fsdecode(line) for line in snapshot.exclusions.patterns.split(b"\n") if line),
-        _open=partial(open_file, context, located),
+        _open=partial(open_file, repo, located),
     )
 
 
@@ -109,11 +109,11 @@ def look_up(manifest: Manifest, located: Located, names: list[bytes], follow_las
     raise no_such_path(located, names)
 
 
-def list_entries(context: Context, job: Job, located: Located, path: AnyPath, recursive: bool) -> list[Entry]:
+def list_entries(call: Call, located: Located, path: AnyPath, recursive: bool) -> list[Entry]:
     names = paths.split_path(path)
 
     def read(located: Located) -> list[Entry]:
-        manifest = manifest_of(context, job, located)
+        manifest = manifest_of(call, located)
         record = look_up(manifest, located, names, follow_last=os.fsencode(path).endswith(b"/"))
         if not stat.S_ISDIR(record.mode):
             return [entry_of(record)]
@@ -122,22 +122,22 @@ def list_entries(context: Context, job: Job, located: Located, path: AnyPath, re
             entry_of(child) for child in sorted(manifest.records(keys), key=lambda r: paths.names_of(r.key))
         ]
 
-    return read_through_moves(context, located, read)
+    return read_through_moves(call.repo, located, read)
 
 
 class _SnapshotFile(io.RawIOBase):
-    def __init__(self, context: Context, located: Located, names: list[bytes]) -> None:
-        self._context = context
+    def __init__(self, repo: Repo, located: Located, names: list[bytes]) -> None:
+        self._repo = repo
         self._located = located
         self._names = names
         self._position = 0
         self._reader: FileReader | None = None
-        self._size = read_through_moves(context, located, self._reader_for).size
+        self._size = read_through_moves(repo, located, self._reader_for).size
         self.name = os.fsdecode(b"/".join(names))
 
     def _reader_for(self, located: Located) -> FileReader:
         if self._reader is None or located is not self._located:
-            manifest = manifest_of(self._context, Job.detached(), located)
+            manifest = manifest_of(Call(self._repo, detached=True), located)
             record = look_up(manifest, located, self._names, follow_last=True)
             if not stat.S_ISREG(record.mode):
                 kind = ENTRY_TYPES[stat.S_IFMT(record.mode)]
@@ -168,7 +168,7 @@ class _SnapshotFile(io.RawIOBase):
                 raise DamagedError(f"{printable(self.name)}: {error}") from error
 
         Job().check()
-        count = read_through_moves(self._context, self._located, read)
+        count = read_through_moves(self._repo, self._located, read)
         self._position += count
         return count
 
@@ -178,6 +178,6 @@ class _SnapshotFile(io.RawIOBase):
         return bytes(buffer)
 
 
-def open_file(context: Context, located: Located, path: AnyPath | None) -> BinaryIO:
+def open_file(repo: Repo, located: Located, path: AnyPath | None) -> BinaryIO:
     names = paths.split_path(located.snapshot.file_name if path is None else path)
-    return io.BufferedReader(_SnapshotFile(context, located, names), _BUFFER_SIZE)
+    return io.BufferedReader(_SnapshotFile(repo, located, names), _BUFFER_SIZE)

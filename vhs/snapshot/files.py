@@ -19,7 +19,7 @@ _KEPT_LEAVES = 8
 def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) -> memoryview:
     """The chunk of an extent, out of its decoded frame. Outside the extent it may have been redacted."""
     chunk = memoryview(plain)[extent.frame_offset : extent.frame_offset + extent.chunk_length]
-    protection = frames.context.protection
+    protection = frames.call.repo.protection
     readable = readable_ranges(protection, plain, extent.frame_offset, extent.chunk_length, extent.chunk_id)
     if not covers(readable, extent.skip, extent.skip + extent.length):
         frames.evict(Frame(*extent.frame))

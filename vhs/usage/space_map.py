@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vhs import _core
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format.pages import PageRef, decode_refs
 from vhs.manifest.cursor import Manifest, add_leaf
 from vhs.packs.fetcher import Fetcher
-from vhs.runtime.job import Job
 
 _Frame = tuple[bytes, int, int, int]
 _Place = tuple[_Frame, int]  # A frame, and an offset in it.
@@ -28,17 +27,17 @@ class SpaceMap:
     Each page is read once, however many of the manifests have it.
     """
 
-    def __init__(self, context: Context, job: Job, tops: Iterable[PageRef]) -> None:
+    def __init__(self, call: Call, tops: Iterable[PageRef]) -> None:
         self._numbers: dict[_Place, int] = {}  # Of the pages, in the order in which they are read.
         self._frames: dict[_Frame, int] = {}
         self._children: list[list[int]] = []
         addresses: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         weights: list[NDArray[np.float64]] = [np.empty(0)]
-        job.phase("read", "objects", lambda: (len(self._children), None))
+        call.phase("read", "objects", lambda: (len(self._children), None))
         level = self._unseen(tops)
         while level:
             below: list[PageRef] = []
-            for ref, height, content, placement in Manifest(Fetcher(context, job), level[0]).pages(level):
+            for ref, height, content, placement in Manifest(Fetcher(call), level[0]).pages(level):
                 children = decode_refs(content, placement, ref.describe()) if height else []
                 below += self._unseen(children)
                 self._children.append([self._numbers[_place(child)] for child in children])

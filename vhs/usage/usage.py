@@ -10,7 +10,7 @@ import numpy as np
 from vhs.catalog.root_scan import read_roots
 from vhs.catalog.roots import StoredRoot
 from vhs.catalog.syntax import check_tags
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError, UsageError
 from vhs.format import layout
 from vhs.format.pages import PageRef
@@ -32,14 +32,14 @@ def check_grouping(by: str | None) -> None:
         raise UsageError(f"cannot add up usage by {by!r}; give `name` or `tag:KEY`")
 
 
-def usage(context: Context, job: Job, by: str | None) -> Usage:
-    groups = _groups(context, job, by)
+def usage(call: Call, by: str | None) -> Usage:
+    groups = _groups(call, by)
     while True:
         try:
-            space = SpaceMap(context, job, (top for tops in groups.values() for top in tops.values()))
+            space = SpaceMap(call, (top for tops in groups.values() for top in tops.values()))
             break
         except DamagedError as error:
-            before, groups = _manifests(groups), _groups(context, job, by)
+            before, groups = _manifests(groups), _groups(call, by)
             if before <= _manifests(groups):  # Otherwise gc may have moved or freed what was being read.
                 raise DamagedError(f"a snapshot is damaged: {error}; `vhs verify` says which") from error
     everything = {snapshot_id: top for tops in groups.values() for snapshot_id, top in tops.items()}
@@ -47,8 +47,8 @@ def usage(context: Context, job: Job, by: str | None) -> Usage:
         snapshots=len(everything),
         bytes_logical=sum(top.file_bytes for top in everything.values()),
         bytes_referenced=round(space.weights.sum()),
-        bytes_stored=sum(item.size for item in context.store.list(layout.PACKS)),
-        items=_shares(job, groups, space) if by else (),
+        bytes_stored=sum(item.size for item in call.repo.store.list(layout.PACKS)),
+        items=_shares(call, groups, space) if by else (),
     )
 
 
@@ -56,10 +56,10 @@ def _manifests(groups: _Groups) -> set[PageRef]:
     return {top for tops in groups.values() for top in tops.values()}
 
 
-def _groups(context: Context, job: Job, by: str | None) -> _Groups:
+def _groups(call: Call, by: str | None) -> _Groups:
     """A snapshot counts under the name that it was saved under, and under each name that is at it."""
     roots: dict[str, Sequence[StoredRoot]] = {
-        prefix: list(read_roots(context, job, prefix)) for prefix in layout.ROOT_PREFIXES
+        prefix: list(read_roots(call, prefix)) for prefix in layout.ROOT_PREFIXES
     }
     names = {seen.root.name: seen.root for seen in roots[layout.NAMES]}
     own_roots = {seen.key: seen.root for seen in roots[layout.SNAPSHOTS]}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from xxhash import xxh3_64_intdigest
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import packs, redaction
 from vhs.format.layout import pack_key
@@ -28,16 +28,16 @@ def check_pack(
     frames: Fetcher, pack: bytes, expected: Mapping[Frame, bytes | bytearray], read_data: bool
 ) -> PackReport:
     """`expected` has the `CHUNK`s of each frame. Without `read_data` they are only read to size up damage."""
-    context, key = frames.context, pack_key(pack)
+    repo, key = frames.call.repo, pack_key(pack)
     if not read_data:
         try:
-            if expected.keys() <= {indexed.frame for indexed in read_index(context, pack)}:
+            if expected.keys() <= {indexed.frame for indexed in read_index(repo, pack)}:
                 return PackReport(problem=None, bad_frames=frozenset(), bytes_read=0)
         except DamagedError:
             pass
     try:
-        data = context.store.read_range(key, 0, MAX_PACK)
-        problem = _index_problem(context, pack, data, expected) if data is not None else f"{key} is missing"
+        data = repo.store.read_range(key, 0, MAX_PACK)
+        problem = _index_problem(repo, pack, data, expected) if data is not None else f"{key} is missing"
     except DamagedError as error:
         data, problem = None, str(error)
     view = memoryview(data or b"")
@@ -47,12 +47,10 @@ def check_pack(
     return PackReport(problem=problem, bad_frames=bad, bytes_read=len(view))
 
 
-def _index_problem(
-    context: Context, pack: bytes, data: bytes, expected: Mapping[Frame, object]
-) -> str | None:
+def _index_problem(repo: Repo, pack: bytes, data: bytes, expected: Mapping[Frame, object]) -> str | None:
     key = pack_key(pack)
     try:
-        index = packs.decode_index(pack, data, context.protection)
+        index = packs.decode_index(pack, data, repo.protection)
     except DamagedError as error:
         return str(error)
     end = 0
@@ -72,4 +70,6 @@ def _holds(frames: Fetcher, frame: Frame, pack: memoryview, chunks: bytes | byte
         plain = memoryview(frames.decode(frame, stored)) if len(stored) == frame.stored else None
     except DamagedError:
         return False
-    return plain is not None and redaction.serves(frames.context.protection, plain, CHUNK.iter_unpack(chunks))
+    return plain is not None and redaction.serves(
+        frames.call.repo.protection, plain, CHUNK.iter_unpack(chunks)
+    )

@@ -10,7 +10,7 @@ from vhs import _core
 from vhs.catalog.refs import Located, located_in, relocate, resolve
 from vhs.catalog.roots import read_control, read_root, update_control
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import AccessDeniedError, DamagedError, NoSpaceError, NotFoundError
 from vhs.format import layout, paths
 from vhs.format.pages import PageRef
@@ -18,7 +18,6 @@ from vhs.format.records import Extent, Frame
 from vhs.manifest.cursor import Manifest, add_leaf
 from vhs.packs.fetcher import Fetcher, FrameError
 from vhs.results import Damage, Verification
-from vhs.runtime.job import Job
 from vhs.runtime.messages import some_of, warn
 from vhs.verify.pack_check import CHUNK, PackReport, check_pack
 
@@ -26,9 +25,9 @@ _CHUNKS_A_ROUND = 2_000_000  # Bounds the memory that the expected chunks take.
 _PACKS_AT_ONCE = 6
 
 
-def verify(context: Context, job: Job, ref: str | None, read_data: bool) -> Verification:
-    checker = _Checker(context, job, read_data)
-    snapshots = [resolve(context, ref)] if ref else list(checker.every_snapshot())
+def verify(call: Call, ref: str | None, read_data: bool) -> Verification:
+    checker = _Checker(call, read_data)
+    snapshots = [resolve(call.repo, ref)] if ref else list(checker.every_snapshot())
     verification = checker.check(snapshots)
     if verification.damage:
         error = DamagedError(_summary(verification.damage))
@@ -49,11 +48,10 @@ def _summary(damage: Sequence[Damage]) -> str:
 class _Checker:
     """Each page and each pack is checked once, however many snapshots share it."""
 
-    def __init__(self, context: Context, job: Job, read_data: bool) -> None:
-        self._context = context
-        self._job = job
+    def __init__(self, call: Call, read_data: bool) -> None:
+        self._call = call
         self._read_data = read_data
-        self._frames = Fetcher(context, job, cached=False)
+        self._frames = Fetcher(call, cached=False)
         self._damage: list[Damage] = []
         self._seen: set[PageRef] = set()
         self._expected: dict[bytes, dict[Frame, bytearray]] = defaultdict(lambda: defaultdict(bytearray))
@@ -66,16 +64,16 @@ class _Checker:
 
     def every_snapshot(self) -> Iterator[Located]:
         try:
-            read_control(self._context)
+            read_control(self._call.repo)
         except DamagedError as error:
             self._damage.append(Damage(problem=str(error), snapshot=None, paths=()))
-        keys = [item.key for prefix in layout.ROOT_PREFIXES for item in self._context.store.list(prefix)]
-        found = filter(None, self._job.map(self._context.io, self._read_root, keys))
+        keys = [item.key for prefix in layout.ROOT_PREFIXES for item in self._call.repo.store.list(prefix)]
+        found = filter(None, self._call.map_io(self._read_root, keys))
         yield from {(located.snapshot.id, located.snapshot.manifest): located for located in found}.values()
 
     def _read_root(self, key: str) -> Located | None:
         try:
-            return located_in(read_root(self._context, key))
+            return located_in(read_root(self._call.repo, key))
         except DamagedError as error:
             snapshot = key.removeprefix(layout.SNAPSHOTS) if key.startswith(layout.SNAPSHOTS) else None
             self._damage.append(
@@ -85,7 +83,7 @@ class _Checker:
 
     def check(self, snapshots: list[Located]) -> Verification:
         count = len({located.snapshot.id for located in snapshots})
-        self._job.phase(
+        self._call.phase(
             "verify", "objects", lambda: (len(self._checked), len(self._checked | self._expected.keys()))
         )
         blamed: set[bytes] = set()
@@ -99,7 +97,7 @@ class _Checker:
             for located, damage in hit:
                 # What gc moved or deleted meanwhile is not damage.
                 with suppress(NotFoundError):
-                    if moved := relocate(self._context, located):
+                    if moved := relocate(self._call.repo, located):
                         snapshots.append(moved)
                     else:
                         self._damage += damage
@@ -153,7 +151,7 @@ class _Checker:
         packs = sorted(self._expected)
         for start in range(0, len(packs), at_once):
             group = packs[start : start + at_once]
-            for pack, report in zip(group, self._job.map(self._context.io, check, group), strict=True):
+            for pack, report in zip(group, self._call.map_io(check, group), strict=True):
                 self._checked.add(pack)
                 self._bytes_read += report.bytes_read
                 self._bad_frames |= report.bad_frames
@@ -188,7 +186,7 @@ class _Checker:
         """Tell later saves which packs to stay off, and clear those that have been put right."""
         healed = self._checked - self._problems.keys() if self._read_data else set()
         try:
-            update_control(self._context, lambda now: now.replace(damaged=now.damaged - healed | damaged))
+            update_control(self._call.repo, lambda now: now.replace(damaged=now.damaged - healed | damaged))
         except (AccessDeniedError, DamagedError, NoSpaceError) as error:
             if damaged:
                 warn(f"could not record the damage, so later saves may still reuse it: {error}")

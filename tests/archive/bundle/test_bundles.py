@@ -14,7 +14,6 @@ from vhs import _core
 from vhs.catalog.names import names
 from vhs.catalog.removal import forget_snapshots
 from vhs.format.records import Record
-from vhs.runtime.job import Job
 from vhs.save.save import Content, SaveOptions, save
 
 MARKER = b"planted-marker"
@@ -128,8 +127,8 @@ def test_a_manifest_with_a_child_under_a_symlink_is_refused(other, refused):
     options = SaveOptions.check(
         name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
     )
-    with other._call() as context:
-        bad = save(context, Job(), options, lambda _: Content(edits=table, base=None, bytes_read=0))
+    with other._call() as call:
+        bad = save(call, options, lambda _: Content(edits=table, base=None, bytes_read=0))
     refused(Pipe(bundle_of(other, bad)), vhs.DamagedError, "malformed.*link/child")
     with pytest.raises(vhs.DamagedError, match="malformed"):
         other.export(bad, io.BytesIO())

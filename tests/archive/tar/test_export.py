@@ -14,7 +14,6 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
 from vhs.catalog.refs import resolve
 from vhs.format.records import Record
-from vhs.runtime.job import Job
 from vhs.save.save import Content, SaveOptions, save
 from vhs.snapshot.entries import manifest_of
 
@@ -69,13 +68,13 @@ def test_files_that_share_only_a_link_group_keep_their_own_bytes(repo, tmp_path)
     options = SaveOptions.check(
         name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
     )
-    with repo._call() as context:
-        table, grouped = manifest_of(context, Job(), resolve(context, plain.id)).load(), _core.Table()
+    with repo._call() as call:
+        table, grouped = manifest_of(call, resolve(call.repo, plain.id)).load(), _core.Table()
         grouped.append(table.entry(0), [])
         for index in (1, 2):
             record = Record(*table.entry(index))._replace(link_group=7, link_count=2)
             grouped.append(record, table.extents(index))
-        saved = save(context, Job(), options, lambda _: Content(edits=grouped, base=None, bytes_read=0))
+        saved = save(call, options, lambda _: Content(edits=grouped, base=None, bytes_read=0))
     repo.restore(saved, tmp_path / "restored")
     repo.export(saved, tmp_path / "a.tar")
     assert_same_tree(tmp_path / "restored", untar(tmp_path / "a.tar", tmp_path / "out"))

@@ -42,8 +42,8 @@ COMPRESSORS = {
 
 def content_id(repo, snapshot):
     """Equal only if every entry, chunk boundary and hard-link group is."""
-    with repo._call() as context:
-        return resolve(context, snapshot.id).snapshot.manifest.content_id
+    with repo._call() as call:
+        return resolve(call.repo, snapshot.id).snapshot.manifest.content_id
 
 
 @pytest.mark.parametrize("version", ["0.0", "0.1", "1.0"])

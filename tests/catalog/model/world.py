@@ -14,6 +14,7 @@ from tests.catalog.model.scheduling import Actor, InlinePool, Killed, SteppedSto
 from tests.support.trees import noise
 from vhs.cache.folder import CacheFolder
 from vhs.catalog.roots import read_control, read_root
+from vhs.context import Host
 from vhs.format import layout
 
 HOSTS = 3
@@ -81,9 +82,9 @@ class World:
         return self._folder / str(self._serial)
 
     def _open(self, store, cache):
-        repository = vhs.Repository(store, True, 1, CacheFolder.configured(self._folder / cache))
-        with repository._call() as context:
-            context.cpu = context.io = InlinePool()
+        repository = vhs.Repository(store, True, Host(CacheFolder.configured(self._folder / cache), 1))
+        with repository._call() as call:
+            call.host.cpu = call.repo.io = InlinePool()
         return repository
 
     def repository(self, host, where):
@@ -206,7 +207,7 @@ class World:
 
     def _check_roots(self, where):
         store = self.stores[where]
-        context = self._hosts[0][where]._context
+        context = self._hosts[0][where]._repo
         remembered = context.last_control
         usable = {layout.pack_of(key) for key in store.keys(layout.PACKS)}
         usable -= read_control(context)[0].doomed_packs()

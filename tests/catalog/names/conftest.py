@@ -9,7 +9,6 @@ from vhs.catalog.root_scan import read_roots
 from vhs.format import layout
 from vhs.gc.prune import prune_catalog
 from vhs.gc.retention import apply_retention
-from vhs.runtime.job import Job
 
 
 @pytest.fixture(params=["local", "encrypted", "s3"])
@@ -57,8 +56,8 @@ def later(monkeypatch):
 @pytest.fixture
 def all_roots(repo):
     def read():
-        with repo._call() as context:
-            return [seen for prefix in layout.ROOT_PREFIXES for seen in read_roots(context, Job(), prefix)]
+        with repo._call() as call:
+            return [seen for prefix in layout.ROOT_PREFIXES for seen in read_roots(call, prefix)]
 
     return read
 
@@ -68,9 +67,9 @@ def retain(repo, all_roots):
     """The part of gc that applies retention and tidies, from `roots` if they were read earlier."""
 
     def run(roots=None):
-        with repo._call() as context:
-            went = apply_retention(context, Job(), roots or all_roots(), time.time_ns())
-            prune_catalog(context, Job(), all_roots(), time.time_ns())
+        with repo._call() as call:
+            went = apply_retention(call, roots or all_roots(), time.time_ns())
+            prune_catalog(call, all_roots(), time.time_ns())
         return went
 
     return run

@@ -64,7 +64,7 @@ def test_a_taken_name_fails_alone_and_exist_ok_leaves_it(repo, save, all_roots):
 @pytest.mark.parametrize("failing_swap", [1, 2])
 def test_a_failing_store_says_which_were_made(repo, save, around_swaps, failing_swap):
     save("base")
-    unlucky = key_of_name(repo._context, "two")
+    unlucky = key_of_name(repo._repo, "two")
 
     def fail(number, key, swap):
         if (number, key) == (failing_swap, unlucky):
@@ -111,7 +111,7 @@ def test_a_source_that_is_collected_meanwhile_makes_no_name(repo, other_host, sa
 def test_a_snapshot_known_to_be_damaged_is_not_forked(repo, save, all_roots):
     save("base")
     packs = frozenset(all_roots()[0].root.snapshot.packs())
-    update_control(repo._context, lambda control: control.replace(damaged=packs))
+    update_control(repo._repo, lambda control: control.replace(damaged=packs))
     with pytest.raises(vhs.DamagedError, match="verify"):
         repo.fork("base", "agent")
 

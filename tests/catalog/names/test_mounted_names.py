@@ -20,11 +20,11 @@ def history(repo, save, later):
 
 
 def write_pin(repo, root):
-    update_root(repo._context, read_root(repo._context, "pins/" + "0" * 32), lambda _: root)
+    update_root(repo._repo, read_root(repo._repo, "pins/" + "0" * 32), lambda _: root)
 
 
 def pin_of(repo, kind):
-    snapshot = resolve(repo._context, "task").snapshot
+    snapshot = resolve(repo._repo, "task").snapshot
     return {
         "mounted": Root(snapshot=snapshot, name="task"),
         "saved to": Root(snapshot=snapshot, name="other", tags={"host": "here", "name:task": ""}),
@@ -66,10 +66,10 @@ def test_a_mount_stops_a_gc_that_is_about_to_delete_the_name(repo, other_host, h
     def mount_first(key, version):
         if key.startswith("names/"):
             write_pin(other_host, pin_of(other_host, "mounted"))
-            assert hold_name(other_host._context, "task")
+            assert hold_name(other_host._repo, "task")
         return remove(key, version)
 
     monkeypatch.setattr(repo._store, "remove", mount_first)
     assert repo.gc().expired_names == ()
     assert_spared(repo, history)
-    assert not hold_name(repo._context, "idle")
+    assert not hold_name(repo._repo, "idle")

@@ -179,7 +179,7 @@ def test_forget_says_who_holds_a_snapshot(repo, save):
 def test_unreadable_roots_can_be_replaced_or_removed(repo, save):
     broken, sound = save("main"), save("main")
     repo.fork("main", "agent")
-    context = repo._context
+    context = repo._repo
     for key in (f"snapshots/{broken.id}", key_of_name(context, "main"), key_of_name(context, "agent")):
         damage(repo, key)
 

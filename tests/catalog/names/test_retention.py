@@ -75,7 +75,7 @@ def test_a_name_is_spared_while_a_save_to_it_is_committing(repo, save, later, re
 
 
 def test_a_pinned_snapshot_outlasts_its_expiry_and_forget_says_so(repo, save, later, retain):
-    saved, context, pin_id = save(None, "mounted", expires="1h"), repo._context, pins.new_pin_id()
+    saved, context, pin_id = save(None, "mounted", expires="1h"), repo._repo, pins.new_pin_id()
     control, _ = read_control(context)
     pins.pin(context, pin_id, resolve(context, saved.id), control, "/mnt")
     later("2h")
@@ -89,7 +89,7 @@ def test_a_paused_gc_spares_a_snapshot_that_was_copied_back_for_good(repo, save,
     saved = save(expires="1h")
     later("2h")
     stale = all_roots()
-    update_root(repo._context, stale[0], lambda root: root.replace(lifetime_ns=None))
+    update_root(repo._repo, stale[0], lambda root: root.replace(lifetime_ns=None))
     retain(stale)
     assert listed(repo) == [saved.id]
 

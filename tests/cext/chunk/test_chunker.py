@@ -11,7 +11,6 @@ from tests.support.trees import noise
 from vhs import _core
 from vhs.catalog.refs import resolve
 from vhs.format.protection import Protection
-from vhs.runtime.job import Job
 from vhs.snapshot.entries import manifest_of
 
 GEAR = struct.unpack("<256Q", Protection.gear)
@@ -110,8 +109,8 @@ def test_a_save_cuts_alike_however_the_file_is_laid_out(repo, source, aligned):
                 if data[at : at + 4096].strip(b"\0"):
                     os.pwrite(file.fileno(), data[at : at + 4096], at)
     saved = repo.pack(parts={path.name: path for path in source.iterdir()}) if aligned else repo.pack(source)
-    with repo._call() as context:
-        table = manifest_of(context, Job(), resolve(context, saved.id)).load()
+    with repo._call() as call:
+        table = manifest_of(call, resolve(call.repo, saved.id)).load()
     assert len(table) == 1 + 2 * len(contents)
     for index in range(1, len(table)):
         data = contents[table.key(index)[1:2].decode()]

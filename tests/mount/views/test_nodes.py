@@ -10,12 +10,12 @@ from tests.support.saves import manifest_root
 from tests.support.tables import table_of
 from tests.support.trees import noise
 from vhs import _core
+from vhs.context import Call
 from vhs.format.records import Extent, Record
 from vhs.manifest import writer
 from vhs.mount.backends.images import images_in
 from vhs.mount.views import nodes
 from vhs.packs.fetcher import Fetcher
-from vhs.runtime.job import Job
 
 LONG = 3000  # Extents, which is several leaves.
 FILE = Record(b"", stat.S_IFREG | 0o644, size=LONG, link_group=7, link_count=2)
@@ -34,9 +34,9 @@ def nodes_of(repo, source, monkeypatch):
         named = [(record._replace(key=b"\0%d" % n), data) for n, (record, data) in enumerate(rows)]
         drafts = list(writer.draft_leaves(table_of([(Record(b"", stat.S_IFDIR | 0o755), []), *named])))
         monkeypatch.setattr(writer, "draft_leaves", lambda _: drafts)
-        repo._context.store.put(f"packs/{bytes(16).hex()}", [bytes(9)])
+        repo._repo.store.put(f"packs/{bytes(16).hex()}", [bytes(9)])
         root = manifest_root(repo, repo.pack(source))
-        return nodes.Nodes(Fetcher(repo._context, Job()), root)
+        return nodes.Nodes(Fetcher(Call(repo._repo)), root)
 
     return forge
 

@@ -55,8 +55,8 @@ class Box:
         return saved
 
     def record(self, snapshot):
-        with self.repo._call() as context:
-            return resolve(context, snapshot.id).snapshot
+        with self.repo._call() as call:
+            return resolve(call.repo, snapshot.id).snapshot
 
 
 @pytest.fixture

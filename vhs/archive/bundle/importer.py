@@ -11,7 +11,7 @@ from xxhash import xxh3_64
 from vhs import _core
 from vhs.archive.bundle.expansion import check_restored, check_stored
 from vhs.archive.bundle.name_move import NameMove
-from vhs.archive.bundle.stores import context_beside
+from vhs.archive.bundle.stores import open_beside
 from vhs.archive.bundle.thin import completed, find_base
 from vhs.archive.limits import Limits
 from vhs.archive.output import scratch_file
@@ -20,7 +20,7 @@ from vhs.archive.streams import RangeReader
 from vhs.catalog.refs import Located, find_by_id, relocate, resolve
 from vhs.catalog.roots import StoredRoot
 from vhs.catalog.syntax import check_tags
-from vhs.context import Context
+from vhs.context import Call
 from vhs.copy.copy import copy
 from vhs.errors import DamagedError, UsageError, VhsError
 from vhs.format import bundles, layout
@@ -31,7 +31,6 @@ from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.cursor import add_leaf, check_tree
 from vhs.packs.fetcher import Fetcher
 from vhs.results import SavedSnapshot
-from vhs.runtime.job import Job
 from vhs.save.credentials import new_credentials, warn_of_credentials
 from vhs.save.save import SaveOptions
 from vhs.snapshot.entries import describe, manifest_of
@@ -43,15 +42,13 @@ class BundleImport:
 
     def __init__(
         self,
-        context: Context,
-        job: Job,
+        call: Call,
         source: Source,
         options: SaveOptions,
         limits: Limits,
         key: bytes | None,
     ) -> None:
-        self._context = context
-        self._job = job
+        self._call = call
         self._source = source
         self._options = options
         self._wanted = options.publication
@@ -63,16 +60,16 @@ class BundleImport:
             return self._run(unwinding)
 
     def _run(self, unwinding: ExitStack) -> SavedSnapshot:
-        context, name = self._context, self._wanted.name
+        repo, name = self._call.repo, self._wanted.name
         if self._options.parent is not None:
             raise UsageError(
                 f"{self._source.name} is a bundle, whose snapshot keeps its parent; leave out --parent"
             )
-        move = NameMove(context, self._job, name, self._wanted) if name else None
+        move = NameMove(self._call, name, self._wanted) if name else None
         before = move.before if move else None
-        relatives = [*filter(None, [before]), *(resolve(context, ref) for ref in self._options.bases)]
+        relatives = [*filter(None, [before]), *(resolve(repo, ref) for ref in self._options.bases)]
         with self._opened() as (bundle, index):
-            base = index.base and find_base(context, bundle, index.base, relatives)
+            base = index.base and find_base(repo, bundle.repo, index.base, relatives)
             store = partial(self._store, bundle, index, base, relatives)
             if move is None:
                 return store()
@@ -80,14 +77,14 @@ class BundleImport:
             return move.after(store)
 
     def _store(
-        self, bundle: Context, index: BundleIndex, base: Located | None, relatives: list[Located]
+        self, bundle: Call, index: BundleIndex, base: Located | None, relatives: list[Located]
     ) -> SavedSnapshot:
         """Copy the snapshot, and again whenever that failed because gc moved the base."""
         while True:
             try:
                 saved = self._copy(bundle, index, base, relatives)
             except DamagedError as error:
-                if not (base := base and relocate(self._context, base)):
+                if not (base := base and relocate(self._call.repo, base)):
                     what = f"{self._source.name} or its base" if index.base else self._source.name
                     raise DamagedError(f"{what} is damaged: {_first_cause(error)}") from error
             else:
@@ -95,13 +92,13 @@ class BundleImport:
                 return saved
 
     @contextmanager
-    def _opened(self) -> Iterator[tuple[Context, BundleIndex]]:
+    def _opened(self) -> Iterator[tuple[Call, BundleIndex]]:
         source = self._source
         with ExitStack() as stack:
             file, start, size = source.file, source.start, source.size or 0
             if file is None:  # Its index is at its end.
-                output, file = stack.enter_context(scratch_file(self._context))
-                self._job.phase("read", "bytes", lambda: (output.size, None))
+                output, file = stack.enter_context(scratch_file(self._call.repo))
+                self._call.phase("read", "bytes", lambda: (output.size, None))
                 for block in self._limits.metered(source.reader().rest()):
                     output.write(block)
                 size = output.size
@@ -111,17 +108,17 @@ class BundleImport:
             stored = store.read(layout.CONFIG)
             config = Config.decode(stored.data if stored else b"", f"the config of {source.name}")
             protection = config.unlock(None if config.wrapped_key is None else self._key, source.name)
-            yield stack.enter_context(context_beside(self._context, store, config, protection)), index
+            yield stack.enter_context(open_beside(self._call, store, config, protection)), index
 
     def _check_objects(self, file: int, start: int, size: int, index: BundleIndex) -> None:
         """A copy checks what it reads, but a bundle is refused for damage anywhere, before any is stored."""
         reader = RangeReader(file, start, size)
         reader.skip(len(bundles.HEADER))
-        self._job.phase("check", "bytes", lambda: (reader.position, size))
+        self._call.phase("check", "bytes", lambda: (reader.position, size))
         for key, place in index.objects.items():
             checksum = xxh3_64()
             for block in reader.blocks(place.size):
-                self._job.check()
+                self._call.check()
                 checksum.update(block)
             if checksum.intdigest() != place.checksum:
                 raise DamagedError(
@@ -130,26 +127,24 @@ class BundleImport:
         self._source.bytes_read = size
 
     def _copy(
-        self, bundle: Context, index: BundleIndex, base: Located | None, relatives: list[Located]
+        self, bundle: Call, index: BundleIndex, base: Located | None, relatives: list[Located]
     ) -> SavedSnapshot:
-        context, job = self._context, self._job
-        found = find_by_id(bundle, index.snapshot_id)
+        call = self._call
+        found = find_by_id(bundle.repo, index.snapshot_id)
         if found is None:
             raise DamagedError("it lacks its snapshot's root")
         snapshot, relatives = found.snapshot, [*filter(None, [base]), *relatives]
         self._limits.expect_entries(snapshot.manifest.entries)
-        check_stored(Fetcher(bundle, job), index.objects, snapshot, self._limits)
+        check_stored(Fetcher(bundle), index.objects, snapshot, self._limits)
         with ExitStack() as stack:
             if base:
-                bundle, snapshot = stack.enter_context(
-                    completed(context, job, bundle, snapshot, base.snapshot)
-                )
+                bundle, snapshot = stack.enter_context(completed(call, bundle, snapshot, base.snapshot))
             located = Located(snapshot=snapshot, holder=self._own_root(found.holder, snapshot))
             credentials = self._inspect(bundle, located, base, relatives)
-            copied = copy(bundle, context, job, [located], [relative.snapshot.id for relative in relatives])
+            copied = copy(bundle, call, [located], [relative.snapshot.id for relative in relatives])
         return SavedSnapshot(
-            **vars(describe(context, resolve(context, copied[0].id))),
-            repository=context.store.location,
+            **vars(describe(call.repo, resolve(call.repo, copied[0].id))),
+            repository=call.repo.store.location,
             bytes_read=self._source.bytes_read,
             bytes_stored=copied.bytes_stored,
             changed_during_read=(),
@@ -166,14 +161,10 @@ class BundleImport:
         )
 
     def _inspect(
-        self, bundle: Context, located: Located, base: Located | None, relatives: list[Located]
+        self, bundle: Call, located: Located, base: Located | None, relatives: list[Located]
     ) -> tuple[str, ...]:
         """Refuse a manifest that could not be restored. Return its new credential files."""
-        manifest, table, limits = (
-            manifest_of(bundle, self._job, located),
-            _core.Table(),
-            self._limits.afresh(),
-        )
+        manifest, table, limits = (manifest_of(bundle, located), _core.Table(), self._limits.afresh())
         leaves = manifest.leaves()
         limits.count_metadata(sum(leaf.length for leaf in leaves))
         for page in manifest.pages(leaves):
@@ -182,13 +173,13 @@ class BundleImport:
             limits.count_metadata(sum(len(table.key(index)) for index in range(before, len(table))))
         check_tree(table, bool(located.snapshot.file_name))
         check_restored(table, base.snapshot if base else None, self._limits)
-        return new_credentials(table, (manifest_of(self._context, self._job, other) for other in relatives))
+        return new_credentials(table, (manifest_of(self._call, other) for other in relatives))
 
     def _name_if_interrupted(self, error: object, index: BundleIndex, move: NameMove) -> None:
         """The name moves in a commit of its own, which Ctrl-C must not cut off from the snapshot's."""
         if isinstance(error, KeyboardInterrupt):
             with suppress(VhsError):
-                if find_by_id(self._context, index.snapshot_id):
+                if find_by_id(self._call.repo, index.snapshot_id):
                     move.to(index.snapshot_id)
 
 

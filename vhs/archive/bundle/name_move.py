@@ -15,20 +15,18 @@ from vhs.catalog.publication import Publication
 from vhs.catalog.publish import ATTEMPTS
 from vhs.catalog.refs import Located, find_by_id, located_in
 from vhs.catalog.roots import key_of_name, read_root, update_root
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import ConflictError, NotFoundError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.results import SavedSnapshot
-from vhs.runtime.job import Job
 
 
 class NameMove:
     """Make it before the copy, so that it sees where the name was when the import began."""
 
-    def __init__(self, context: Context, job: Job, name: str, wanted: Publication) -> None:
-        self._context = context
-        self._job = job
+    def __init__(self, call: Call, name: str, wanted: Publication) -> None:
+        self._call = call
         self._name = name
         self._wanted = wanted
         self.before = self._current()
@@ -47,11 +45,11 @@ class NameMove:
         except ConflictError:
             if self.before and not self._current():
                 self._disown(saved.id)
-            if not find_by_id(self._context, saved.id):
+            if not find_by_id(self._call.repo, saved.id):
                 copy()
             raise
         if (
-            not find_by_id(self._context, saved.id)
+            not find_by_id(self._call.repo, saved.id)
             and (now := self._current())
             and now.snapshot.id == saved.id
         ):
@@ -64,8 +62,7 @@ class NameMove:
         expected = self._wanted.if_current or (self.before.snapshot.id if self.before else None)
         try:
             set_name(
-                self._context,
-                self._job,
+                self._call,
                 self._name,
                 snapshot_id,
                 unchanged,
@@ -77,7 +74,7 @@ class NameMove:
             raise ConflictError(f"{error}; the snapshot was kept as {snapshot_id}", snapshot_id) from None
 
     def _current(self) -> Located | None:
-        return located_in(read_root(self._context, key_of_name(self._context, self._name)))
+        return located_in(read_root(self._call.repo, key_of_name(self._call.repo, self._name)))
 
     def _disown(self, snapshot_id: str) -> None:
         """Take a snapshot out of the deleted name's history, which may be about to be forgotten."""
@@ -85,4 +82,4 @@ class NameMove:
         def disowned(root: Root) -> Root:
             return root.replace(name="") if root.snapshot and root.name == self._name else root
 
-        update_root(self._context, read_root(self._context, layout.snapshot_key(snapshot_id)), disowned)
+        update_root(self._call.repo, read_root(self._call.repo, layout.snapshot_key(snapshot_id)), disowned)

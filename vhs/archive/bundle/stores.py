@@ -1,17 +1,17 @@
-"""Stores that append each object to one file, and the contexts that write to them."""
+"""Stores that append each object to one file, and the calls that write to them."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from xxhash import xxh3_64
 
 from vhs.archive.output import Output
 from vhs.catalog.commit import new_writer_id
 from vhs.catalog.roots import read_root
-from vhs.context import Context
+from vhs.context import Call, Host, Repo
 from vhs.format import layout
 from vhs.format.bundles import Place
 from vhs.format.config import Config
@@ -20,7 +20,7 @@ from vhs.format.protection import Protection
 from vhs.format.roots import Root, Stub
 from vhs.format.snapshots import SnapshotRecord
 from vhs.packs.writer import PackWriter
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.store import Store
 from vhs.store.bundle import BundleStore
 
@@ -58,19 +58,18 @@ class StagingStore(AppendingStore):
 
 
 @contextmanager
-def context_beside(
-    context: Context, store: Store, config: Config, protection: Protection
-) -> Iterator[Context]:
-    """It shares the CPU threads but has its own for I/O, so that a slow pipe holds up no other call."""
-    beside = Context(store, config, protection, context.cache, 1)
-    beside.cpu = context.cpu
-    try:
-        yield beside
-    finally:
-        beside.io.close()
+def open_beside(call: Call, store: Store, config: Config, protection: Protection) -> Iterator[Call]:
+    """Continue a call in a bundle's store.
+
+    That shares only the CPU threads, so a slow pipe holds up no other call, and takes none of their budget.
+    """
+    host = Host(call.host.cache, 1)
+    host.cpu = call.host.cpu
+    with closing((repo := Repo(host, store, config, protection)).io):
+        yield call.on(repo)
 
 
-def put_parent_stub(source: Context, destination: Context, snapshot: SnapshotRecord) -> None:
+def put_parent_stub(source: Repo, destination: Repo, snapshot: SnapshotRecord) -> None:
     """The parent's time is what finds its copy in a repository with another key."""
     if snapshot.parent:
         key = layout.snapshot_key(snapshot.parent)
@@ -80,10 +79,10 @@ def put_parent_stub(source: Context, destination: Context, snapshot: SnapshotRec
             destination.store.put(key, [destination.protection.seal(stub.encode(), key)])
 
 
-def write_packs(context: Context, job: Job, send: Callable[[PackWriter], SnapshotRecord]) -> SnapshotRecord:
+def write_packs(call: Call, send: Callable[[PackWriter], SnapshotRecord]) -> SnapshotRecord:
     """For a store that no gc runs in, so that nothing need be committed."""
-    with Tasks(job) as uploads:
-        packs = PackWriter(context, uploads, new_writer_id(), DEFAULT_LEVEL)
+    with Tasks(call) as uploads:
+        packs = PackWriter(call.repo, uploads, new_writer_id(), DEFAULT_LEVEL)
         snapshot = send(packs)
         packs.flush()
     return snapshot

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vhs.archive.bundle.stores import StagingStore, context_beside, put_parent_stub, write_packs
+from vhs.archive.bundle.stores import StagingStore, open_beside, put_parent_stub, write_packs
 from vhs.archive.output import scratch_file
 from vhs.catalog.refs import Located, find_by_id
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.copy.rekey import Rekeyer, find_rekeyed, make_same_ids
 from vhs.copy.transfer import Transfer
 from vhs.errors import NotFoundError
 from vhs.format.bundles import Base
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
-from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 
 
@@ -33,15 +32,13 @@ class _Resealed(Protection):
         return self._seal.unseal(stored, key, offset)
 
 
-def find_base(context: Context, bundle: Context, base: Base, relatives: list[Located]) -> Located:
+def find_base(repo: Repo, bundle: Repo, base: Base, relatives: list[Located]) -> Located:
     """`relatives` count too, since a name keeps a snapshot that has been forgotten."""
     found = next((relative for relative in relatives if relative.snapshot.id == base.id), None)
-    found = found or (
-        find_by_id(context, base.id) if make_same_ids(context, bundle) else find_rekeyed(context, *base)
-    )
+    found = found or (find_by_id(repo, base.id) if make_same_ids(repo, bundle) else find_rekeyed(repo, *base))
     if found is None:
         raise NotFoundError(
-            f"{printable(bundle.store.location)} is a thin bundle, and {printable(context.store.location)} "
+            f"{printable(bundle.store.location)} is a thin bundle, and {printable(repo.store.location)} "
             f"lacks its base, snapshot {base.id}; import that first"
         )
     return found
@@ -49,28 +46,24 @@ def find_base(context: Context, bundle: Context, base: Base, relatives: list[Loc
 
 @contextmanager
 def completed(
-    context: Context, job: Job, bundle: Context, snapshot: SnapshotRecord, base: SnapshotRecord
-) -> Iterator[tuple[Context, SnapshotRecord]]:
-    """Give a context in which all of the snapshot can be read, and its placement there."""
-    protection = bundle.protection
-    if context.protection.encrypted or make_same_ids(context, bundle):
-        protection = _Resealed(bundle.protection, context.protection)
-    with scratch_file(context) as (output, file):
-        store = StagingStore(bundle.store.location, output, file, behind=context.store)
-        with context_beside(context, store, bundle.config, protection) as staged:
-            holder = context
-            if not make_same_ids(context, bundle):
+    call: Call, bundle: Call, snapshot: SnapshotRecord, base: SnapshotRecord
+) -> Iterator[tuple[Call, SnapshotRecord]]:
+    """Give a repository in which all of a thin bundle's snapshot can be read, and its placement there."""
+    repo, protection = call.repo, bundle.repo.protection
+    same_ids = make_same_ids(repo, bundle.repo)
+    if repo.protection.encrypted or same_ids:
+        protection = _Resealed(protection, repo.protection)
+    with scratch_file(repo) as (output, file):
+        store = StagingStore(bundle.repo.store.location, output, file, behind=repo.store)
+        with open_beside(call, store, bundle.repo.config, protection) as staged:
+            holder, under = call, base
+            if not same_ids:
                 # The bundle names the base's pages and chunks by IDs that only hashing them again gives.
-                holder, original = staged, base
-                base = write_packs(
-                    staged, job, lambda packs: Rekeyer(context, staged, job, packs, ()).run(original)
-                )
+                holder = staged
+                under = write_packs(staged, lambda packs: Rekeyer(call, staged, packs, ()).run(base))
             placed = write_packs(
                 staged,
-                job,
-                lambda packs: Transfer(bundle, staged, job, packs, [base], holder, exhaustive=True).run(
-                    snapshot
-                ),
+                lambda packs: Transfer(bundle, staged, packs, [under], holder, exhaustive=True).run(snapshot),
             )
-            put_parent_stub(bundle, staged, snapshot)
+            put_parent_stub(bundle.repo, staged.repo, snapshot)
             yield staged, placed

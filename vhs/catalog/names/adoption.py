@@ -12,18 +12,16 @@ from vhs.catalog.publish import ATTEMPTS, found_again, kept_moving
 from vhs.catalog.refs import Located, own_root_of
 from vhs.catalog.removal import forget_snapshots
 from vhs.catalog.roots import StoredRoot, read_root
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import ConflictError, UsageError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
 from vhs.format.wire import MAX_NUMBER
-from vhs.runtime.job import Job
 
 
 def adopt(
-    context: Context,
-    job: Job,
+    call: Call,
     source: Located,
     stamp: int,
     seen: StoredRoot,
@@ -34,33 +32,33 @@ def adopt(
 
     `stamp` was read before `source`. `check` raises if the name may not move from the root that it is given.
     """
-    wanted = wanted.replace(tags=own_root_of(context, source).tags)
+    wanted = wanted.replace(tags=own_root_of(call.repo, source).tags)
     original, moves = source.snapshot, 0
     while moves < ATTEMPTS:
         check(seen.root)
-        snapshot = _child(context, job, original, wanted.name)
+        snapshot = _child(call, original, wanted.name)
         try:
-            with Commit(context, new_writer_id(), snapshot.packs(), stamp) as commit:
-                publisher = Publisher(context, commit, snapshot, wanted, seen)
-                publisher.secure(job, ())
+            with Commit(call.repo, new_writer_id(), snapshot.packs(), stamp) as commit:
+                publisher = Publisher(call.repo, commit, snapshot, wanted, seen)
+                publisher.secure(call, ())
                 publisher.finish()
                 return commit.published(seen.key)
         except (ConflictError, UsageError, PacksLostError) as setback:
             # A save would keep its snapshot. This one has nothing of its own, and would count as history.
-            forget_snapshots(context, Job.detached(), [read_root(context, layout.snapshot_key(snapshot.id))])
+            forget_snapshots(call.detached(), [read_root(call.repo, layout.snapshot_key(snapshot.id))])
             if isinstance(setback, PacksLostError):
-                original, stamp = found_again(context, source)
+                original, stamp = found_again(call.repo, source)
                 moves += 1
-        seen = read_root(context, seen.key)
+        seen = read_root(call.repo, seen.key)
     raise kept_moving(original)
 
 
-def _child(context: Context, job: Job, original: SnapshotRecord, name: str | None) -> SnapshotRecord:
+def _child(call: Call, original: SnapshotRecord, name: str | None) -> SnapshotRecord:
     """Make the new snapshot, later than its parent and than the name's history, whatever the clocks say."""
-    newest = next(newest_first(context, job, name, batch=1), None)
+    newest = next(newest_first(call, name, batch=1), None)
     after = max(original.time_ns, newest.snapshot.time_ns if newest else 0)
     return SnapshotRecord.create(
-        context.protection,
+        call.repo.protection,
         original.manifest,
         original.id,
         min(max(time.time_ns(), after + 1), MAX_NUMBER),

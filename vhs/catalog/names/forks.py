@@ -14,21 +14,18 @@ from vhs.catalog.publish import point
 from vhs.catalog.refs import Located, own_root_of, resolve
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root, recent_control
 from vhs.catalog.syntax import looks_like_id, short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import ConflictError, VhsError
 from vhs.format.roots import Root
 from vhs.results import Page
 from vhs.results.names import Fork
-from vhs.runtime.job import Job
 
 
-def fork(
-    context: Context, job: Job, ref: str, names: Sequence[str], settings: Settings, exist_ok: bool
-) -> Page[Fork]:
-    stamp = recent_control(context).epoch
-    source = resolve(context, ref)
-    fresh = settings.applied_to(_inheritance(context, ref, source)).replace(changed_ns=time.time_ns())
-    name_at = {key_of_name(context, name): name for name in names}
+def fork(call: Call, ref: str, names: Sequence[str], settings: Settings, exist_ok: bool) -> Page[Fork]:
+    stamp = recent_control(call.repo).epoch
+    source = resolve(call.repo, ref)
+    fresh = settings.applied_to(_inheritance(call.repo, ref, source)).replace(changed_ns=time.time_ns())
+    name_at = {key_of_name(call.repo, name): name for name in names}
     taken: dict[str, Root] = {}
     tried: set[str] = set()
 
@@ -47,10 +44,10 @@ def fork(
 
     targets = [StoredRoot(key=key) for key in name_at]  # Guessing that they are missing saves a round trip.
     if exist_ok:
-        targets = job.map(context.io, partial(read_root, context), name_at)
+        targets = call.map_io(partial(read_root, call.repo), name_at)
         taken.update((seen.key, seen.root) for seen in targets if seen.root.snapshot)
         targets = [seen for seen in targets if seen.key not in taken]
-    outcomes = point(context, job, source, stamp, targets, make) if targets else {}
+    outcomes = point(call, source, stamp, targets, make) if targets else {}
 
     forks: list[Fork] = []
     failures: dict[str, VhsError] = {}
@@ -66,9 +63,9 @@ def fork(
     return Page(items=tuple(forks))
 
 
-def _inheritance(context: Context, ref: str, source: Located) -> Root:
+def _inheritance(repo: Repo, ref: str, source: Located) -> Root:
     """The snapshot's tags and, if a name was forked, that name's tags and retention."""
-    tags = own_root_of(context, source).tags
+    tags = own_root_of(repo, source).tags
     if looks_like_id(ref):
         return Root(tags=tags)
     name = source.holder.root

@@ -18,13 +18,12 @@ from vhs.catalog.removal import clear_name, discard_if_damaged, forget_snapshots
 from vhs.catalog.root_scan import BATCH, read_roots
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root, recent_control, update_root
 from vhs.catalog.syntax import check_name_prefix, check_tags, short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import ConflictError, DamagedError, NotFoundError, UsageError, VhsError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.results import Page
 from vhs.results.names import DeletedName, Name
-from vhs.runtime.job import Job
 from vhs.runtime.messages import warn
 from vhs.store.keys import is_component
 
@@ -43,18 +42,18 @@ def describe_name(root: Root) -> Name:
 
 
 def list_names(
-    context: Context, job: Job, prefix: str, tags: Mapping[str, str] | None, limit: int, cursor: str | None
+    call: Call, prefix: str, tags: Mapping[str, str] | None, limit: int, cursor: str | None
 ) -> Page[Name]:
     """Pages follow the order of keys. Where those are hashed, a prefix cannot narrow the search."""
     wanted = check_tags(tags).items()
     whole_number(limit, "the limit", 1, 1 << 31)
     after = "" if cursor is None else _key_in(cursor)
-    hashed = context.protection.encrypted
-    start = layout.NAMES if not check_name_prefix(prefix) or hashed else key_of_name(context, prefix)
+    hashed = call.repo.protection.encrypted
+    start = layout.NAMES if not check_name_prefix(prefix) or hashed else key_of_name(call.repo, prefix)
     batch = BATCH if wanted or (prefix and hashed) else min(limit + 1, BATCH)
     matching = (
         seen
-        for seen in read_roots(context, job, start, after=after, batch=batch, skip_damaged=True)
+        for seen in read_roots(call, start, after=after, batch=batch, skip_damaged=True)
         if seen.root.snapshot and seen.root.name.startswith(prefix) and wanted <= seen.root.tags.items()
     )
     # One more than is asked for says whether there is another page.
@@ -80,8 +79,7 @@ def _key_in(cursor: str) -> str:
 
 
 def set_name(
-    context: Context,
-    job: Job,
+    call: Call,
     name: str,
     ref: str | None,
     settings: Settings,
@@ -90,16 +88,16 @@ def set_name(
     adopting: bool = False,
     if_unset: bool = False,
 ) -> Name:
-    stamp = 0 if ref is None else recent_control(context).epoch
-    source = None if ref is None else resolve(context, ref)
-    key, now_ns = key_of_name(context, name), time.time_ns()
+    stamp = 0 if ref is None else recent_control(call.repo).epoch
+    source = None if ref is None else resolve(call.repo, ref)
+    key, now_ns = key_of_name(call.repo, name), time.time_ns()
 
     def changed(root: Root) -> Root:
         arrived = root.snapshot and (source is None or root.snapshot.id == source.snapshot.id)
         if arrived and root.changed_ns == now_ns and settings.applied_to(root) == root:
             return root  # Our own write, whose reply was lost.
         if source is None and root.snapshot is None:
-            raise no_such(context, name)
+            raise no_such(call.repo, name)
         root = admit(root, name, token)
         if if_current and not (root.snapshot and root.snapshot.id.startswith(if_current)):
             where = f"at {short(root.snapshot.id)}" if root.snapshot else "not set"
@@ -109,35 +107,35 @@ def set_name(
         return settings.applied_to(root).replace(name=name, changed_ns=now_ns)
 
     if source is None:
-        return describe_name(update_root(context, read_root(context, key), changed).root)
-    seen = read_root(context, key) if if_current or token else _read_or_discard(context, key)[0]
+        return describe_name(update_root(call.repo, read_root(call.repo, key), changed).root)
+    seen = read_root(call.repo, key) if if_current or token else _read_or_discard(call.repo, key)[0]
     if adopting:
         wanted = Publication(
             name=name, tags={}, if_current=if_current, token=token, settings=settings.applied_to
         )
-        return describe_name(adopt(context, job, source, stamp, seen, wanted, changed).root)
+        return describe_name(adopt(call, source, stamp, seen, wanted, changed).root)
     changed(seen.root)  # What is refused already need not be written first.
-    outcome = point(context, job, source, stamp, [seen], lambda _, root: changed(root))[key]
+    outcome = point(call, source, stamp, [seen], lambda _, root: changed(root))[key]
     if isinstance(outcome, VhsError):
         raise outcome
     return describe_name(outcome.root)
 
 
-def _read_or_discard(context: Context, key: str) -> tuple[StoredRoot, bool]:
+def _read_or_discard(repo: Repo, key: str) -> tuple[StoredRoot, bool]:
     """Setting or deleting a name is how one is rid of its unreadable root. Say whether it was one."""
     try:
-        return read_root(context, key), False
+        return read_root(repo, key), False
     except DamagedError:
-        discarded = discard_if_damaged(context, key)
-        return read_root(context, key), discarded
+        discarded = discard_if_damaged(repo, key)
+        return read_root(repo, key), discarded
 
 
-def delete_names(context: Context, job: Job, names: Sequence[str], token: bytes | None) -> Page[DeletedName]:
+def delete_names(call: Call, names: Sequence[str], token: bytes | None) -> Page[DeletedName]:
     deleted: list[DeletedName] = []
     failures: dict[str, VhsError] = {}
     for name in names:
         try:
-            deleted.append(_delete(context, job, name, token))
+            deleted.append(_delete(call, name, token))
         except VhsError as error:
             failures[name] = error
             if not isinstance(error, ConflictError | NotFoundError | DamagedError):
@@ -147,7 +145,7 @@ def delete_names(context: Context, job: Job, names: Sequence[str], token: bytes 
     return Page(items=tuple(deleted))
 
 
-def _delete(context: Context, job: Job, name: str, token: bytes | None) -> DeletedName:
+def _delete(call: Call, name: str, token: bytes | None) -> DeletedName:
     cleared = Root()
 
     def may_go(root: Root) -> bool:
@@ -158,17 +156,17 @@ def _delete(context: Context, job: Job, name: str, token: bytes | None) -> Delet
 
     # Only a root can say which name its hashed key stands for, so an unreadable one may be given by key.
     is_key = name.startswith(layout.NAMES) and layout.is_hex(name.removeprefix(layout.NAMES))
-    if is_key and context.protection.encrypted and discard_if_damaged(context, name):
+    if is_key and call.repo.protection.encrypted and discard_if_damaged(call.repo, name):
         return DeletedName(name=name, forgotten=())
     while True:
-        seen, discarded = _read_or_discard(context, key_of_name(context, name))
+        seen, discarded = _read_or_discard(call.repo, key_of_name(call.repo, name))
         # Found while the name stands, so that none belongs to a later name that is spelled the same.
-        history = saved_under(context, job, name)
+        history = saved_under(call, name)
         if not (seen.root.snapshot or seen.root.lease or discarded or history):
-            raise no_such(context, name)
-        if clear_name(context, seen, may_go):
+            raise no_such(call.repo, name)
+        if clear_name(call.repo, seen, may_go):
             settled = [own for own in history if not _spare_if_being_saved(own.root, cleared)]
-            forgotten = forget_snapshots(context, Job.detached(), settled)
+            forgotten = forget_snapshots(call.detached(), settled)
             return DeletedName(name=name, forgotten=tuple(forgotten))
 
 

@@ -9,7 +9,7 @@ from vhs.arguments.host_paths import host_path
 from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located, check_ref, relocate, resolve
 from vhs.catalog.syntax import short
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.paths import AnyPath
@@ -20,7 +20,6 @@ from vhs.manifest.cursor import KeyRange
 from vhs.restore.selection import chosen_paths
 from vhs.results import Page
 from vhs.results.names import Difference
-from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 from vhs.save.sources.origins import open_sources
 from vhs.snapshot.entries import manifest_of
@@ -34,31 +33,27 @@ class DiffOptions(Value):
     idmap: IdRanges
 
 
-def diff(context: Context, job: Job, ref: str, other: AnyPath, options: DiffOptions) -> Page[Difference]:
+def diff(call: Call, ref: str, other: AnyPath, options: DiffOptions) -> Page[Difference]:
     def stored(located: Located) -> Side:
-        return StoredSide(manifest_of(context, job, located), located.snapshot.file_name)
+        return StoredSide(manifest_of(call, located), located.snapshot.file_name)
 
-    first = resolve(context, ref)
-    if second := _snapshot_meant_by(context, other):
+    first = resolve(call.repo, ref)
+    if second := _snapshot_meant_by(call.repo, other):
         if options.idmap:
             raise UsageError("--idmap says how IDs are shifted on disk, so it needs a directory to compare")
-        return _compare(
-            context, job, [first, second], lambda now: (stored(now[0]), stored(now[1])), options, None
-        )
+        return _compare(call, [first, second], lambda now: (stored(now[0]), stored(now[1])), options, None)
     other = host_path(other)
     if not os.path.lexists(other):
         raise NotFoundError(f"there is no name, snapshot or directory '{printable(other)}'")
     with open_sources(other, None) as sources:
 
         def sides(now: Sequence[Located]) -> tuple[Side, Side]:
-            return stored(now[0]), DiskSide(
-                context, job, sources, options.idmap, options.ignore_files, now[0]
-            )
+            return stored(now[0]), DiskSide(call, sources, options.idmap, options.ignore_files, now[0])
 
-        return _compare(context, job, [first], sides, options, os.fsencode(other))
+        return _compare(call, [first], sides, options, os.fsencode(other))
 
 
-def _snapshot_meant_by(context: Context, other: AnyPath) -> Located | None:
+def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:
     """Text is a REF if the repository has one that is spelled so. Anything else is a path."""
     if not isinstance(other, str):
         return None
@@ -67,7 +62,7 @@ def _snapshot_meant_by(context: Context, other: AnyPath) -> Located | None:
     except UsageError:
         return None
     try:
-        found = resolve(context, other)
+        found = resolve(repo, other)
     except NotFoundError:
         return None
     if os.path.lexists(other):
@@ -76,8 +71,7 @@ def _snapshot_meant_by(context: Context, other: AnyPath) -> Located | None:
 
 
 def _compare(
-    context: Context,
-    job: Job,
+    call: Call,
     snapshots: Sequence[Located],
     sides_of: Callable[[Sequence[Located]], tuple[Side, Side]],
     options: DiffOptions,
@@ -86,11 +80,11 @@ def _compare(
     while True:
         try:
             sides = sides_of(snapshots)
-            found = differences(job, sides, _ranges(sides, options.paths, directory), options.content_only)
+            found = differences(call, sides, _ranges(sides, options.paths, directory), options.content_only)
             shown = [item for item in found if not f"{item.path}/".startswith(sides[1].own_paths)]
             return Page(items=tuple(sorted(shown, key=lambda item: paths.split_path(item.path))))
         except DamagedError as error:
-            moved = [relocate(context, located) for located in snapshots]
+            moved = [relocate(call.repo, located) for located in snapshots]
             if not any(moved):
                 suspects = " or ".join(short(located.snapshot.id) for located in snapshots)
                 raise DamagedError(

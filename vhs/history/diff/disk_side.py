@@ -11,14 +11,13 @@ from vhs import _core
 from vhs.arguments.host_paths import names_below, state_folder
 from vhs.cache.stats import CachedTree, IdRanges, StatCache
 from vhs.catalog.refs import Located, find_by_id
-from vhs.context import Context
+from vhs.context import Call
 from vhs.errors import DamagedError, SourceError
 from vhs.format import paths
 from vhs.format.layout import PACK_ID_SIZE
 from vhs.format.pages import content_id
 from vhs.format.records import Record
 from vhs.history.diff.side import Leaf
-from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 from vhs.save.sources.merged_view import IGNORE_FILE
 from vhs.save.sources.origins import Sources
@@ -32,8 +31,7 @@ class DiskSide:
 
     def __init__(
         self,
-        context: Context,
-        job: Job,
+        call: Call,
         sources: Sources,
         idmap: IdRanges,
         ignore_files: bool,
@@ -41,13 +39,13 @@ class DiskSide:
     ) -> None:
         self.file_name = sources.file_name
         self._sources = sources
-        cached = StatCache(context.cache, context.scope, context.protection, sources.origins, idmap).load()
-        known = _entries_of(context, job, cached, other)
+        cached = StatCache(
+            call.host.cache, call.repo.scope, call.repo.protection, sources.origins, idmap
+        ).load()
+        known = _entries_of(call, cached, other)
         try:
-            walk = _walk(
-                context, job, sources, CachedTree() if known is None else cached, ignore_files, other
-            )
-            self._table = _survey(context, job, walk, known, idmap)
+            walk = _walk(call, sources, CachedTree() if known is None else cached, ignore_files, other)
+            self._table = _survey(call, walk, known, idmap)
         except _core.Failure as failure:
             code, verb, path = failure.args
             if code == _core.FAILURE_REFUSED:
@@ -63,7 +61,7 @@ class DiskSide:
         position = (0, 0)
         while position[0] < len(self._table):
             content, placement, _, key, offset, _, _, position = self._table.encode_page(position)
-            self._pages[Leaf(key, offset, content_id(0, content, context.protection))] = content, placement
+            self._pages[Leaf(key, offset, content_id(0, content, call.repo.protection))] = content, placement
 
     def leaves(self) -> Sequence[Leaf]:
         return list(self._pages)
@@ -102,9 +100,7 @@ class DiskSide:
         return SourceError(f"cannot {verb} {printable(self._sources.host_path(path))}: {os.strerror(code)}")
 
 
-def _walk(
-    context: Context, job: Job, sources: Sources, cached: CachedTree, ignore_files: bool, other: Located
-) -> _core.Walk:
+def _walk(call: Call, sources: Sources, cached: CachedTree, ignore_files: bool, other: Located) -> _core.Walk:
     """Walk as the save of `other` did: if its ignore files excluded nothing, those on disk hide nothing."""
     exclusions = other.snapshot.exclusions
 
@@ -114,17 +110,17 @@ def _walk(
             cached.nodes,
             cached.names,
             cached.same_ids,
-            context.own_inodes(),
+            call.repo.own.inodes(),
             exclusions.patterns,
             skip_ignore_files=not heeding,
         )
-        job.phase("scan", "entries", lambda: (walk.count(), None))
-        job.repeat(context.cpu, walk.step)
+        call.phase("scan", "entries", lambda: (walk.count(), None))
+        call.repeat_cpu(walk.step)
         return walk
 
     def were_unheeded(folders: Iterable[bytes]) -> bool:
         """A save records each ignore file that it heeds."""
-        manifest = manifest_of(context, job, other)
+        manifest = manifest_of(call, other)
         files = (manifest.find(paths.key_of([*paths.split_path(path), IGNORE_FILE])) for path in folders)
         return not exclusions.ignore_files and any(file and stat.S_ISREG(file.mode) for file in files)
 
@@ -139,34 +135,32 @@ def _walk(
     return run(heeding=False)
 
 
-def _survey(
-    context: Context, job: Job, walk: _core.Walk, known: _core.Table | None, idmap: IdRanges
-) -> _core.Table:
+def _survey(call: Call, walk: _core.Walk, known: _core.Table | None, idmap: IdRanges) -> _core.Table:
     """Every entry on disk. Only those that the stat cache cannot vouch for are read; `known` has the rest."""
     edits = _core.Table()
-    capture = _core.Capture(walk, edits, context.protection.hasher, context.protection.gear)
+    capture = _core.Capture(walk, edits, call.repo.protection.hasher, call.repo.protection.gear)
 
     def hash_some() -> bool:
-        batch = context.batch()
+        batch = call.host.batch()
         more = capture.fill(batch)
         for index, plain in capture.claim(batch, [], b"", b"", 0):
             capture.place_frame(index, _NO_PACK, index, len(plain))
         return more
 
-    job.phase("read", "bytes", lambda: capture.counts()[1:])
-    job.repeat(context.cpu, hash_some)
+    call.phase("read", "bytes", lambda: capture.counts()[1:])
+    call.repeat_cpu(hash_some)
     while capture.next_round():
-        job.repeat(context.cpu, hash_some)
+        call.repeat_cpu(hash_some)
     capture.finish()
     edits.shift_ids([(host, saved, count) for saved, host, count in idmap])
     return known.edited(edits, 0, len(edits)) if known is not None and walk.has_cache() else edits
 
 
-def _entries_of(context: Context, job: Job, cached: CachedTree, other: Located) -> _core.Table | None:
+def _entries_of(call: Call, cached: CachedTree, other: Located) -> _core.Table | None:
     """What was on disk when the stat cache was written, if a live snapshot can still say."""
     if cached.content_id == other.snapshot.manifest.content_id:
-        return manifest_of(context, job, other).load()
+        return manifest_of(call, other).load()
     with suppress(DamagedError):
-        if cached.snapshot_id and (located := find_by_id(context, cached.snapshot_id)):
-            return manifest_of(context, job, located).load()
+        if cached.snapshot_id and (located := find_by_id(call.repo, cached.snapshot_id)):
+            return manifest_of(call, located).load()
     return None

@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from vhs import errors
 from vhs.cache.folder import CacheFolder
-from vhs.catalog.bootstrap import open_context
+from vhs.catalog.bootstrap import open_repo
 from vhs.catalog.refs import Located, read_through_moves
 from vhs.catalog.roots import StoredRoot
-from vhs.context import Context
+from vhs.context import Host, Repo
 from vhs.errors import VhsError
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import system
@@ -41,10 +41,11 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)
     try:
         access = Access(**receive(_ORDERS))
-        cache = CacheFolder(access.cache, access.cache_limit)
-        context, _ = open_context(open_store(access.location), cache, None, False, access.key)
+        host = Host(CacheFolder(access.cache, access.cache_limit))
+        host.frames.limit = _RECENT_BYTES
+        repo, _ = open_repo(host, open_store(access.location), False, access.key)
         os.chdir("/")  # Orders may be long in coming, and the caller's folder must not stay busy.
-        daemon = _Daemon(context, Orders(**receive(_ORDERS)))
+        daemon = _Daemon(repo, Orders(**receive(_ORDERS)))
     except EOFError:  # The caller has ended, and never needed this one.
         os._exit(0)
     except VhsError as error:
@@ -65,18 +66,15 @@ def _log(error: Exception) -> None:
 
 
 class _Daemon:
-    def __init__(self, context: Context, orders: Orders) -> None:
-        self._context = context
+    def __init__(self, repo: Repo, orders: Orders) -> None:
+        self._repo = repo
         self._orders = orders
         self._state = MountState(orders.directory, orders.folder)
-        self._history = ReadHistory(context, orders.resumed_from)
-        context.recent_frames.limit = _RECENT_BYTES
-        snapshot = SnapshotRecord.decode(
-            orders.identity, orders.placement, context.protection, "the snapshot"
-        )
+        self._history = ReadHistory(repo, orders.resumed_from)
+        snapshot = SnapshotRecord.decode(orders.identity, orders.placement, repo.protection, "the snapshot")
         located = Located(snapshot=snapshot, holder=StoredRoot(key=orders.holder))
         self._claim = self._state.claim_for_daemon()
-        self._view = read_through_moves(context, located, self._open_view)
+        self._view = read_through_moves(repo, located, self._open_view)
         self._connection = self._mount()
 
     def _open_view(self, located: Located) -> SnapshotView:
@@ -85,11 +83,11 @@ class _Daemon:
             from vhs.mount.views.image_view import ImageView
 
             images = {number: HeldBlocks(self._state.image(number)) for number in self._orders.images}
-            view: SnapshotView = ImageView(self._context, located, self._history, images)
+            view: SnapshotView = ImageView(self._repo, located, self._history, images)
         else:
             lower = self._orders.directory if self._orders.kind == "lower" else None
-            view = SnapshotView(self._context, located, self._history, lower)
-        if self._context.store.remote:
+            view = SnapshotView(self._repo, located, self._history, lower)
+        if self._repo.store.remote:
             view.frames.in_background(lambda: prefetch(self._history.load(), view.nodes, view.frames))
         view.nodes.get(protocol.ROOT)  # A snapshot that cannot be read at all is refused now.
         return view
@@ -103,7 +101,7 @@ class _Daemon:
         connection = Connection(device, self._view.handlers(), _log)
         self._view.drop_cached = connection.drop_cached
         features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * (orders.kind == "lower")
-        connection.start(_REMOTE_THREADS if self._context.store.remote else _LOCAL_THREADS, features)
+        connection.start(_REMOTE_THREADS if self._repo.store.remote else _LOCAL_THREADS, features)
         return connection
 
     def run(self) -> None:
@@ -131,5 +129,5 @@ class _Daemon:
         with suppress(VhsError, OSError), self._state.locked(lambda: None) as exists:
             if exists:
                 if (record := self._state.read()) and record.pin:
-                    unpin(self._context, record.pin)
+                    unpin(self._repo, record.pin)
                 self._state.remove()

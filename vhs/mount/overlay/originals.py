@@ -9,13 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from vhs import _core
 from vhs.catalog.refs import Located, read_through_moves
-from vhs.context import Context
+from vhs.context import Call
 from vhs.format.paths import names_of
 from vhs.mount import system
 from vhs.mount.overlay import upper
 from vhs.mount.state.folder import MountState
 from vhs.mount.views.nodes import LINKED, number_of
-from vhs.runtime.job import Job
 from vhs.save.sources.stored_tree import Held, StoredTree, below
 from vhs.snapshot.entries import manifest_of
 
@@ -25,15 +24,13 @@ FindNodes = Callable[[Collection[int]], Iterable[tuple[int, bytes]]]
 _NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
 
 
-def find_nodes(
-    context: Context, job: Job, located: Located, numbers: Collection[int]
-) -> list[tuple[int, bytes]]:
+def find_nodes(call: Call, located: Located, numbers: Collection[int]) -> list[tuple[int, bytes]]:
     def read(now: Located) -> list[tuple[int, bytes]]:
-        table = manifest_of(context, job, now).load()
+        table = manifest_of(call, now).load()
         others = [(number, table.key(number - 1)) for number in numbers if 0 < number <= len(table)]
         return [link for link in _links_in(table) if link[0] in numbers] + others
 
-    return read_through_moves(context, located, read)
+    return read_through_moves(call.repo, located, read)
 
 
 def _links_in(table: _core.Table) -> list[tuple[int, bytes]]:

@@ -15,7 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from vhs.catalog.pins import MAX_NAMES, pinned
 from vhs.catalog.refs import find_by_id
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.mount import system
 from vhs.value import Value
 
@@ -80,11 +80,11 @@ class MountRecord(Value):
         return self
 
 
-def is_of(context: Context, record: MountRecord) -> bool:
+def is_of(repo: Repo, record: MountRecord) -> bool:
     """Say whether a mount is of this repository. The scope that vhs 1.0 gave a bucket followed the region."""
-    if record.scope == context.scope or record.repository != context.store.location:
-        return record.scope == context.scope
-    return bool(pinned(context, record.pin) if record.pin else find_by_id(context, record.snapshot))
+    if record.scope == repo.scope or record.repository != repo.store.location:
+        return record.scope == repo.scope
+    return bool(pinned(repo, record.pin) if record.pin else find_by_id(repo, record.snapshot))
 
 
 def read_record(folder: str) -> MountRecord | None:

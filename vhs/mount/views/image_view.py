@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from vhs.catalog.refs import Located
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.format.records import Record
 from vhs.mount import system
 from vhs.mount.blocks.held_blocks import REPORT, HeldBlocks
@@ -32,9 +32,9 @@ class ImageView(SnapshotView):
     """Every change passes through the kernel, so what it has cached stays right."""
 
     def __init__(
-        self, context: Context, located: Located, history: ReadHistory, images: Mapping[int, HeldBlocks]
+        self, repo: Repo, located: Located, history: ReadHistory, images: Mapping[int, HeldBlocks]
     ) -> None:
-        super().__init__(context, located, history, under_overlay=None)
+        super().__init__(repo, located, history, under_overlay=None)
         self._images = images
 
     def _operations(self) -> dict[int, Handler]:

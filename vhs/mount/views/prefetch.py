@@ -10,7 +10,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format import layout, wire
 from vhs.format.pages import PageRef
@@ -31,8 +31,8 @@ _BATCH = 256
 class ReadHistory:
     """`roots` are the keys of those that the mount was resumed from, the most telling first."""
 
-    def __init__(self, context: Context, roots: Sequence[str]) -> None:
-        self._context = context
+    def __init__(self, repo: Repo, roots: Sequence[str]) -> None:
+        self._repo = repo
         self._keys = [layout.PREFETCH + root for root in roots]
         self._parts: dict[Part, None] = {}  # In order of first use. Threads add to it without a lock.
         self._stored = 0
@@ -52,18 +52,16 @@ class ReadHistory:
         self._stored = len(parts)
         with suppress(VhsError):
             for key in self._keys:
-                old = self._context.store.read(key)
-                self._context.store.swap(
-                    key, self._context.protection.seal(data, key), old.version if old else None
+                old = self._repo.store.read(key)
+                self._repo.store.swap(
+                    key, self._repo.protection.seal(data, key), old.version if old else None
                 )
 
     def load(self) -> list[Part]:
         for key in self._keys:
             with suppress(VhsError):
-                if stored := self._context.store.read(key):
-                    reader = wire.unwrap(
-                        _MAGIC, bytes(self._context.protection.unseal(stored.data, key)), key
-                    )
+                if stored := self._repo.store.read(key):
+                    reader = wire.unwrap(_MAGIC, bytes(self._repo.protection.unseal(stored.data, key)), key)
                     reader.fixed(_NONCE_SIZE)
                     return [(reader.string(), reader.number()) for _ in reader.count()][:_MAX_PARTS]
         return []

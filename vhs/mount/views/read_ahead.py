@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from vhs.cache.frames import Stored
-from vhs.context import Context
+from vhs.context import Call, Repo
 from vhs.errors import StoreUnavailableError, VhsError
 from vhs.format.records import Frame
 from vhs.packs.fetcher import Fetcher, ranges
-from vhs.runtime.job import Job
 from vhs.runtime.pool import Pool
 from vhs.snapshot.files import FileReader
 
@@ -29,8 +28,8 @@ _KEPT_STREAMS = 64
 class MountFetcher(Fetcher):
     """Guesses have threads of their own, so a read that somebody waits for never queues behind them."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context, Job.detached())
+    def __init__(self, repo: Repo) -> None:
+        super().__init__(Call(repo, detached=True))
         self._background = Pool(_BACKGROUND_THREADS, "vhs-ahead")
         self._failed_at = -_FAIL_FAST_SECONDS
 
@@ -44,7 +43,7 @@ class MountFetcher(Fetcher):
 
     def fetch_soon(self, frames: Iterable[Frame]) -> None:
         """Bring frames of a remote store into the host's cache, the first ones first."""
-        cache = self.context.frame_cache
+        cache = self.call.repo.frame_cache
         missing = [frame for frame in dict.fromkeys(frames) if cache and not cache.has(frame)]
         turns = {frame: turn for turn, frame in enumerate(missing)}
         runs = ranges(sorted(missing), _BACKGROUND_RANGE)
@@ -56,7 +55,7 @@ class MountFetcher(Fetcher):
 
     def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
         if time.monotonic() < self._failed_at + _FAIL_FAST_SECONDS:
-            raise StoreUnavailableError(f"{self.context.store.location} could not be reached a moment ago")
+            raise StoreUnavailableError(f"{self.call.repo.store.location} could not be reached a moment ago")
         try:
             return super()._fetch_from_store(wanted)
         except StoreUnavailableError:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 
 from vhs.catalog.refs import Located, read_through_moves
-from vhs.context import Context
+from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
@@ -69,14 +69,12 @@ class SnapshotView:
     that they are shown and not obeyed.
     """
 
-    def __init__(
-        self, context: Context, located: Located, history: ReadHistory, under_overlay: str | None
-    ) -> None:
-        self._context = context
+    def __init__(self, repo: Repo, located: Located, history: ReadHistory, under_overlay: str | None) -> None:
+        self._repo = repo
         self._history = history
         self._under_overlay = under_overlay
-        self.frames = MountFetcher(context)
-        self._read_ahead = ReadAhead(self.frames) if context.store.remote else None
+        self.frames = MountFetcher(repo)
+        self._read_ahead = ReadAhead(self.frames) if repo.store.remote else None
         self._located = located
         self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.
         self.nodes = Nodes(self.frames, located.snapshot.manifest)
@@ -111,9 +109,7 @@ class SnapshotView:
             try:
                 return handler(number, request)
             except DamagedError:
-                return read_through_moves(
-                    self._context, self._located, lambda now: follow(now, number, request)
-                )
+                return read_through_moves(self._repo, self._located, lambda now: follow(now, number, request))
 
         return handle
 

@@ -80,10 +80,10 @@ class _OverlayScan:
             raise self._attempt.reuse.lost(self._lower, error) from error
 
     def _run(self) -> Content:
-        scan, attempt, context = self._scan, self._attempt, self._attempt.context
+        scan, attempt, repo = self._scan, self._attempt, self._attempt.call.repo
         # Apart from a plain save's, since here the upper is only a part of the snapshot that it names.
         stats = StatCache(
-            context.cache, context.scope + "/upper", context.protection, scan.sources.origins, scan.idmap
+            repo.host.cache, repo.scope + "/upper", repo.protection, scan.sources.origins, scan.idmap
         )
         cached = CachedTree() if scan.rehash else stats.load()
         earlier = live_snapshot_like(attempt, cached)
@@ -94,7 +94,7 @@ class _OverlayScan:
             attempt, cached.replace(same_ids=False) if earlier else CachedTree(), self._lower_rules
         )
         captured = _core.Table()
-        capture = _core.Capture(walk, captured, context.protection.hasher, context.protection.gear)
+        capture = _core.Capture(walk, captured, repo.protection.hasher, repo.protection.gear)
         self._tree.fetch(captured.key(index) for index in range(len(captured)))
         self._offer_originals(captured, capture.counts()[2])
         oldest_stamp = store_changes(attempt, capture, unread=0)

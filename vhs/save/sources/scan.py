@@ -47,15 +47,15 @@ class Scan(Value):
             raise self.explain(failure) from None
 
     def _produce(self, attempt: Attempt) -> Content:
-        context = attempt.context
-        stats = StatCache(context.cache, context.scope, context.protection, self.sources.origins, self.idmap)
+        repo = attempt.call.repo
+        stats = StatCache(repo.host.cache, repo.scope, repo.protection, self.sources.origins, self.idmap)
         cached = CachedTree() if self.rehash else stats.load()
         base = live_snapshot_like(attempt, cached)
         patched = self._check_patches(attempt)
         walk = self.walk(attempt, cached if base else CachedTree())
 
         edits = _core.Table()
-        capture = _core.Capture(walk, edits, context.protection.hasher, context.protection.gear)
+        capture = _core.Capture(walk, edits, repo.protection.hasher, repo.protection.gear)
         oldest_stamp = store_changes(attempt, capture, patched.unread if patched else None)
         self.shift_ids(edits)
         changed, left_out = self.report(walk)
@@ -87,7 +87,7 @@ class Scan(Value):
         cached: CachedTree,
         find_rules: Callable[[bytes, int, bool], bytes | None] | None = None,
     ) -> _core.Walk:
-        own = [*attempt.context.own_inodes(), *self.also_own]
+        own = [*attempt.call.repo.own.inodes(), *self.also_own]
         self._refuse_own_folders(own)
         walk = _core.Walk(
             self.sources.origins,
@@ -100,8 +100,8 @@ class Scan(Value):
             find_rules=find_rules,
             skip_ignore_files=not self.ignore_files,
         )
-        attempt.job.phase("scan", "entries", lambda: (walk.count(), None))
-        attempt.job.repeat(attempt.context.cpu, walk.step)
+        attempt.call.phase("scan", "entries", lambda: (walk.count(), None))
+        attempt.call.repeat_cpu(walk.step)
         return walk
 
     def shift_ids(self, edits: _core.Table) -> None:
@@ -172,7 +172,7 @@ def live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
         if relative.snapshot.manifest.content_id == cached.content_id and attempt.reuse.admit(relative):
             return relative
     try:
-        found = find_by_id(attempt.context, cached.snapshot_id)
+        found = find_by_id(attempt.call.repo, cached.snapshot_id)
     except DamagedError:
         return None
     return found if found and attempt.reuse.admit(found) else None
@@ -183,22 +183,22 @@ def store_changes(attempt: Attempt, capture: _core.Capture, unread: int | None =
 
     A save whose cost must not follow its parent's size gives `unread`: the bytes that its patches skip.
     """
-    context, bytes_to_read = attempt.context, capture.counts()[2] - (unread or 0)
+    repo, bytes_to_read = attempt.call.repo, capture.counts()[2] - (unread or 0)
     # Patches are mostly scattered pages, which no stranger has as chunks.
     if bytes_to_read >= LEARNING_THRESHOLD * (8 if unread else 1):
         attempt.reuse.learn_from_newest()
     claim = attempt.reuse.claimer(capture, None if unread is None else bytes_to_read)
 
     def step() -> bool:
-        batch = context.batch()
+        batch = repo.host.batch()
         more = capture.fill(batch)
         for index, plain in claim(batch):
             pack, offset, stored, _ = attempt.packs.add(plain, DATA)
             capture.place_frame(index, pack, offset, stored)
         return more
 
-    attempt.job.phase("read", "bytes", lambda: capture.counts()[1:])
-    attempt.job.repeat(context.cpu, step)
+    attempt.call.phase("read", "bytes", lambda: capture.counts()[1:])
+    attempt.call.repeat(repo.host.cpu, step)
     while capture.next_round():
-        attempt.job.repeat(context.cpu, step)
+        attempt.call.repeat(repo.host.cpu, step)
     return capture.finish()

@@ -54,7 +54,7 @@ class Deleter:
 
     def _delete_each(self, keys: Sequence[str]) -> None:
         with closing(Pool(_THREADS, "vhs-s3-delete")) as pool:
-            Job.detached().map(pool, self._delete_one, keys)
+            Job(detached=True).map(pool, self._delete_one, keys)
 
     def _delete_one(self, key: str) -> None:
         with self._connection.explaining("delete", key):

@@ -37,7 +37,7 @@ def find_spelling(connection: Connection, later: Later | None) -> ETagForm:
     run together on a key each, since some stores make writers of one key wait long for each other.
     """
     try:
-        with closing(Pool(1, "vhs-s3-probe")) as pool, Tasks(Job.detached()) as beside:
+        with closing(Pool(1, "vhs-s3-probe")) as pool, Tasks(Job(detached=True)) as beside:
             beside.start(pool, lambda: _try_creating(connection))
             try:
                 return _try_swapping(connection, later)

@@ -1,0 +1,58 @@
+"""The threads, budgets and caches that all of a process's repositories can share."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+from vhs import _core
+from vhs.arguments.checks import whole_number
+from vhs.cache.folder import CacheFolder
+from vhs.cache.memory import Recent
+from vhs.format.pages import Interior, PageRef
+from vhs.format.records import Frame
+from vhs.runtime.pool import Budget, Pool
+from vhs.runtime.spill import SpillingPool
+
+_MAX_DEFAULT_THREADS = 16
+_MAX_THREADS = 256
+_UPLOAD_BYTES = 72 << 20
+_DOWNLOAD_BYTES = 80 << 20
+_FRAME_BYTES = 32 << 20
+_INTERIOR_BYTES = 16 << 20
+
+
+class Host:
+    """This host's resources, for any thread. Its threads end when the last of its users has left.
+
+    Uploads and downloads have a budget each, because they are given back by different pools. What was
+    decoded is kept under its repository's scope, so that no other repository can see or spoil it.
+    """
+
+    def __init__(self, cache: CacheFolder, threads: int | None = None) -> None:
+        if threads is None:
+            threads = min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_THREADS)
+        whole_number(threads, "the number of threads", 1, _MAX_THREADS)
+        self.cache = cache
+        self.cpu: Pool = SpillingPool(threads, "vhs-cpu", cache.path)
+        self.uploads = Budget(_UPLOAD_BYTES)
+        self.downloads = Budget(_DOWNLOAD_BYTES)
+        self.frames: Recent[tuple[str, Frame], bytes] = Recent(_FRAME_BYTES, len)
+        self.interiors: Recent[tuple[str, PageRef], Interior] = Recent(_INTERIOR_BYTES, Interior.footprint)
+        self._per_thread = threading.local()
+        self._users: set[int] = set()
+
+    def batch(self) -> _core.Batch:
+        """Give this thread's working memory, which lasts as long as the thread."""
+        batch: _core.Batch | None = getattr(self._per_thread, "batch", None)
+        if batch is None:
+            batch = self._per_thread.batch = _core.Batch()
+        return batch
+
+    def join(self, user: object) -> None:
+        self._users.add(id(user))
+
+    def leave(self, user: object) -> None:
+        self._users.discard(id(user))
+        if not self._users:
+            self.cpu.close()
