@@ -11,6 +11,7 @@
 
 #include "../fs/beneath.h"
 #include "../hash/hasher.h"
+#include "chunker.h"
 
 enum { BATCH_SIZE = 4 << 20 };
 
