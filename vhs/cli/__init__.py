@@ -1,1 +1,1 @@
-"""The command line: one module a command group, each of which parses, calls the library and prints."""
+"""The command line: a module for each group of commands, which parses, calls the library and prints."""

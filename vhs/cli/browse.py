@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 
 from vhs.catalog.syntax import short
-from vhs.cli.options import Parser, open_holder, open_repository, pairs
+from vhs.cli.options import Parser, open_ref, open_repository, pairs
 from vhs.cli.output import Console, columns, local_time, size
 from vhs.results import ENTRY_TYPES, Entry
 from vhs.runtime.messages import printable
@@ -61,7 +61,7 @@ def configure_show(parser: Parser) -> None:
 
 
 def run_show(arguments: Namespace, console: Console) -> None:
-    with open_holder(arguments) as (repository, ref):
+    with open_ref(arguments) as (repository, ref):
         snapshot = repository.show(ref)
     rows = [
         ("id", snapshot.id),
@@ -88,7 +88,7 @@ def configure_ls(parser: Parser) -> None:
 
 
 def run_ls(arguments: Namespace, console: Console) -> None:
-    with open_holder(arguments) as (repository, ref):
+    with open_ref(arguments) as (repository, ref):
         page = repository.ls(ref, arguments.path, recursive=arguments.recursive)
     console.result(page, () if console.as_json else columns([_entry_row(entry) for entry in page], right=[2]))
 
@@ -110,9 +110,6 @@ def configure_cat(parser: Parser) -> None:
 
 
 def run_cat(arguments: Namespace, console: Console) -> None:
-    with (
-        open_holder(arguments) as (repository, ref),
-        repository.show(ref).open(arguments.path) as file,
-    ):
+    with open_ref(arguments) as (repository, ref), repository.show(ref).open(arguments.path) as file:
         while block := file.read(_CAT_BLOCK):
             console.data(block)

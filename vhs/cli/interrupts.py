@@ -1,4 +1,4 @@
-"""Making sure that Ctrl-C ends a command, whatever it is waiting for."""
+"""The watchdog by which Ctrl-C ends a command, whatever it is waiting for."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from vhs.errors import CancelledError, VhsError
 _DEADLINE_SECONDS = 0.8
 
 
-def admit_interrupts() -> None:
+def unblock_interrupts() -> None:
     """Let Ctrl-C through, and raise one that the entry point has held back."""
     _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGINT])
 
 
 def enforce_interrupts(claim_failure: Callable[[VhsError], str]) -> None:
-    """A command that has not unwound by the deadline just exits, which vhs survives at every step.
+    """Exit if the command has not unwound by a deadline after Ctrl-C. vhs survives that at every step.
 
     Python runs no handler while the main thread is in a long call to C, but it does write to this pipe.
     `claim_failure` gives what is then still to be printed on standard output.

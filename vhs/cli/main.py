@@ -1,4 +1,4 @@
-"""Choosing the command, and turning its outcome into a line and an exit status."""
+"""The table of commands, and `main`, which runs one and turns its outcome into an exit status."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from itertools import takewhile
 from typing import NoReturn
 
 import vhs
-from vhs.cli.interrupts import admit_interrupts, enforce_interrupts
-from vhs.cli.options import Parser, add_common_options
+from vhs.cli.interrupts import enforce_interrupts, unblock_interrupts
+from vhs.cli.options import Parser, add_common_options, first_positional
 from vhs.cli.output import Console
 from vhs.errors import CancelledError, UsageError, VhsError
 
@@ -41,9 +41,9 @@ COMMANDS = {
     "export": ("archive", "write a snapshot as a tar or a .vhs bundle"),
     "du": ("compare", "add up the space that snapshots take, by name or tag"),
     "gc": ("upkeep", "apply retention, and free the space that nothing needs"),
-    "verify": ("maintain", "check that snapshots can be restored"),
+    "verify": ("upkeep", "check that snapshots can be restored"),
     "cache": ("cache", "inspect, fill or empty this host's cache"),
-    "init": ("maintain", "make an empty repository"),
+    "init": ("upkeep", "make an empty repository"),
 }
 
 _EXAMPLES = """\
@@ -58,7 +58,6 @@ exit status:
   0 done, 1 failed, 2 wrong usage, 3 not found, 4 conflict, 5 store unavailable, 130 interrupted"""
 
 _BROKEN_PIPE = 141
-_TAKE_A_VALUE = ("--repo", "--threads")
 
 
 def _overview() -> Parser:
@@ -75,9 +74,7 @@ def _overview() -> Parser:
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    at = 0  # The common options may come before the command as well.
-    while at < len(words) and words[at].startswith("-"):
-        at += 2 if words[at] in _TAKE_A_VALUE else 1
+    at = first_positional(words)
     if at >= len(words) or words[at] == "help":
         if words[at + 1 :]:
             return _parse([*words[at + 1 :], "--help"])
@@ -94,7 +91,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser.set_defaults(run=getattr(module, f"run_{command}", None))
     getattr(module, f"configure_{command}")(parser)
     add_common_options(parser)
-    return parser.parse_command([*words[at + 1 :]], before=words[:at])
+    return parser.parse_command(words[at + 1 :], before=words[:at])
 
 
 def main(words: Sequence[str] | None = None, console: Console | None = None) -> int:
@@ -102,7 +99,7 @@ def main(words: Sequence[str] | None = None, console: Console | None = None) -> 
     console = console or Console()
     console.as_json = "--json" in takewhile(lambda word: word != "--", words)  # In case parsing fails.
     try:
-        admit_interrupts()
+        unblock_interrupts()
         arguments = _parse(words)
         console.configure(as_json=arguments.json, quiet=arguments.quiet)
         status: int | None = arguments.run(arguments, console)

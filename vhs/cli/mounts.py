@@ -57,9 +57,8 @@ def run_unmount(arguments: Namespace, console: Console) -> None:
 
 
 def configure_pin(parser: Parser) -> None:
-    parser.add_action("list", "list the pins that keep mounted snapshots alive", _list).examples(
-        "vhs pin list"
-    )
+    listing = parser.add_action("list", "list the pins that keep mounted snapshots alive", _list)
+    listing.examples("vhs pin list")
     delete = parser.add_action("delete", "remove a pin that a lost host has left", _delete)
     delete.add_argument("id", metavar="ID", help="a pin's ID, or a unique prefix of one")
     delete.examples("vhs pin delete 7c01d2")
@@ -70,18 +69,11 @@ def _list(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
         pins = repository.pin_list()
     rows = [
-        [
-            short(pin.id),
-            short(pin.snapshot),
-            local_time(pin.created_ns),
-            _shown(pin.host),
-            _shown(pin.directory),
-        ]
-        for pin in pins
+        [short(p.id), short(p.snapshot), local_time(p.created_ns), _shown(p.host), _shown(p.directory)]
+        for p in pins
     ]
-    console.result(
-        pins, columns([["PIN", "SNAPSHOT", "CREATED", "HOST", "DIRECTORY"], *rows]) if rows else []
-    )
+    heading = ["PIN", "SNAPSHOT", "CREATED", "HOST", "DIRECTORY"]
+    console.result(pins, columns([heading, *rows]) if rows else [])
 
 
 def _shown(text: str) -> str:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def count(text: str) -> KeepLast:
-    """argparse quotes this function's name when it refuses a value."""
+    """Parse `--keep-last`. argparse quotes this function's name when it refuses a value."""
     return "all" if text == "all" else int(text)
 
 

@@ -24,7 +24,7 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 
 
 class Parser(argparse.ArgumentParser):
-    """Abbreviations are off, because a later option could change what one means."""
+    """A parser that raises `UsageError`. Abbreviations are off, as a later option could change one."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(formatter_class=_formatter, allow_abbrev=False, **settings)
@@ -44,7 +44,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(flag, action="store_true", help=meaning)
 
     def add_action(self, name: str, summary: str, run: object) -> Parser:
-        """A second word, as in `vhs cache info`."""
+        """Add a subcommand, such as the `info` of `vhs cache info`."""
         if self._actions_parser is None:
             self._actions_parser = self.add_subparsers(required=True, metavar="ACTION", prog=self.prog)
         parser = self._actions_parser.add_parser(name, help=summary, description=summary)
@@ -55,10 +55,8 @@ class Parser(argparse.ArgumentParser):
     def parse_command(self, words: Sequence[str], before: Sequence[str]) -> argparse.Namespace:
         if self._actions_parser is None:
             return self._parse_intermixed([*before, *words])
-        # Intermixed parsing lets an option stand between two positionals, but cannot find a second word.
-        at = 0
-        while at < len(words) and words[at].startswith("-"):
-            at += 2 if words[at] in ("--repo", "--threads") else 1
+        # Intermixed parsing lets an option stand between two positionals, but cannot find a subcommand.
+        at = first_positional(words)
         if at < len(words) and (action := self._actions_parser.choices.get(words[at])):
             return action.parse_command(words[at + 1 :], [*before, *words[:at]])
         return self.parse_args([*before, *words])  # For the help, or the error.
@@ -87,6 +85,14 @@ def add_common_options(parser: Parser) -> None:
     group.add_argument("--threads", type=int, metavar="N", help="how many threads work (default: one a core)")
 
 
+def first_positional(words: Sequence[str]) -> int:
+    """Return the index after the common options, which may come before a command or a subcommand."""
+    at = 0
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in ("--repo", "--threads") else 1
+    return at
+
+
 def add_idmap_option(parser: Parser) -> None:
     parser.add_repeated(
         "--idmap", "FROM:TO:COUNT", "COUNT IDs from FROM in the snapshot are those from TO here"
@@ -98,8 +104,8 @@ def open_repository(arguments: argparse.Namespace, create: bool = False) -> Repo
 
 
 @contextmanager
-def open_holder(arguments: argparse.Namespace) -> Iterator[tuple[Repository, str]]:
-    """The repository and the REF to read. For a `.vhs` file, those are the bundle and its snapshot."""
+def open_ref(arguments: argparse.Namespace) -> Iterator[tuple[Repository, str]]:
+    """Open the repository, and yield it with the REF. For a `.vhs` file, yield the bundle and its ID."""
     ref = host_path(arguments.ref) if arguments.ref.endswith(".vhs") else arguments.ref
     if not (ref.endswith(".vhs") and (os.path.isfile(ref) or ref.startswith((".", "/", "~")))):
         with open_repository(arguments) as repository:

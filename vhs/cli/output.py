@@ -1,4 +1,4 @@
-"""Results on standard output; summaries, warnings and progress on standard error."""
+"""The console: results on standard output; summaries, warnings and progress on standard error."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _BAR_WIDTH = 24
 
 
 def size(count: float) -> str:
-    """In powers of 1024, as sizes are given."""
+    """Format a count of bytes in powers of 1024, as sizes are given."""
     for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
         if count < 1023.95:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
@@ -46,7 +46,7 @@ def local_time(time_ns: int) -> str:
 
 
 def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    """Lines with their cells aligned; to the right in the columns that `right` numbers."""
+    """Align the cells of `rows` into lines: to the right in the columns that `right` numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join((cell.rjust if at in right else cell.ljust)(widths[at]) for at, cell in enumerate(row[:-1]))
@@ -145,7 +145,7 @@ class Console:
             self._print([self.claim_failure(error)])
 
     def claim_failure(self, error: VhsError) -> str:
-        """The JSON of a failure, for the caller to print; or nothing, if none is wanted or one is out."""
+        """Return a failure's JSON for the caller to print, unless none is wanted or an object is out."""
         line = "\n" * self._line_is_open + _json_line(_failure_fields(error)) if self.as_json else ""
         return line if line and self._json_printed.acquire(blocking=False) else ""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from vhs.catalog.syntax import short
-from vhs.cli.options import Parser, add_idmap_option, open_holder
+from vhs.cli.options import Parser, add_idmap_option, open_ref
 from vhs.cli.output import Console, size
 from vhs.errors import DamagedError
 from vhs.results import Missing, Restored
@@ -37,7 +37,7 @@ def configure_restore(parser: Parser) -> None:
 
 
 def _restore(arguments: Namespace, console: Console) -> Restored:
-    with open_holder(arguments) as (repository, ref):
+    with open_ref(arguments) as (repository, ref):
         return repository.restore(
             ref,
             arguments.target,

@@ -39,7 +39,7 @@ def _label(relative: Relative) -> str:
 
 
 def _drawing(relatives: Iterable[Relative]) -> Iterator[str]:
-    """An only child goes straight under its parent, so that a long history does not drift to the right."""
+    """Draw the tree. An only child goes straight under its parent, so a long history stays at the left."""
     children: dict[str | None, list[Relative]] = defaultdict(list)
     for relative in relatives:
         children[relative.parent].append(relative)
@@ -50,8 +50,8 @@ def _drawing(relatives: Iterable[Relative]) -> Iterator[str]:
         while ahead:
             relative, lead, margin = ahead.pop()
             yield lead + _label(relative)
-            if len(brood := children[relative.id]) == 1:
-                ahead.append((brood[0], margin, margin))
-            elif brood:
-                ahead.append((brood[-1], margin + "└─ ", margin + "   "))
-                ahead += [(child, margin + "├─ ", margin + "│  ") for child in reversed(brood[:-1])]
+            if len(siblings := children[relative.id]) == 1:
+                ahead.append((siblings[0], margin, margin))
+            elif siblings:
+                ahead.append((siblings[-1], margin + "└─ ", margin + "   "))
+                ahead += [(child, margin + "├─ ", margin + "│  ") for child in reversed(siblings[:-1])]
