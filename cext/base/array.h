@@ -28,16 +28,16 @@ void *array_extend(struct array *array, size_t size);
 void *array_append(struct array *array, const void *data, size_t size);
 void array_free(struct array *array);
 
-/* Where the arrays that this thread grows go. With "" or an unusable folder, they stay in memory.
+/* Sets the folder that this thread's arrays spill to. With "" or an unusable one, they stay in memory.
  * `folder` is borrowed until the thread ends or sets another. */
 void array_set_spill_folder(const char *folder);
 const char *array_spill_folder(void);
-/* For tests: one folder and threshold for every thread, until it is called with "". */
+/* Sets one folder and threshold for every thread, until it is called with "". For tests. */
 void array_configure_spill(const char *folder, size_t threshold);
 /* Drops every spilled array's resident pages. Contents are unaffected, so any thread may call it. */
 void array_shed(void);
 
-/* For loops over whole tables. */
+/* Sheds every so often, for loops over whole tables. */
 static inline void array_shed_sometimes(size_t iteration) {
     if ((iteration & 0x3fff) == 0x3fff) array_shed();
 }

@@ -1,4 +1,4 @@
-/* Borrowed byte strings: comparing them, hashing them and loading integers from them. */
+/* Borrowed byte strings, with their comparison, their hash and the little-endian integers in them. */
 #ifndef VHS_BYTES_H
 #define VHS_BYTES_H
 
@@ -59,7 +59,7 @@ static inline uint64_t mix(uint64_t value) {
     return value ^ (value >> 32);
 }
 
-/* Not cryptographic: for page cuts, link groups and cache records. */
+/* A hash that is not cryptographic: for page cuts, link groups and cache records. */
 static inline uint64_t bytes_hash(struct bytes text) {
     uint64_t hash = mix(text.length + 1);
     size_t at = 0;

@@ -1,4 +1,4 @@
-/* How a kernel says what went wrong. Kernels that can fail return false and fill one of these. */
+/* The core's error report. A function that can fail returns false and fills one of these. */
 #ifndef VHS_FAILURE_H
 #define VHS_FAILURE_H
 

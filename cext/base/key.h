@@ -17,7 +17,7 @@ bool key_is_valid(struct bytes key);
 /* The same, but quicker, given that its first `shared` bytes are those of a valid key. */
 bool key_is_valid_after(struct bytes key, size_t shared);
 
-/* These two take any valid key but the top directory's. The folder of "a\0b\0\0c" is "a\0b\0". */
+/* The two parts of any valid key but the top directory's. The folder of "a\0b\0\0c" is "a\0b\0". */
 struct bytes key_name(struct bytes key);
 struct bytes key_folder(struct bytes key);
 

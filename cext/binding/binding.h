@@ -1,5 +1,5 @@
 /* What the binding's files share. The binding converts arguments, releases the GIL and keeps alive what
- * kernels borrow; vhs/_core.pyi documents it. */
+ * the core borrows; vhs/_core.pyi documents it. */
 #ifndef VHS_BINDING_H
 #define VHS_BINDING_H
 

@@ -1,6 +1,6 @@
 /* One thread's working memory: a buffer of file data, the chunks in it, and their IDs.
  *
- * One kernel fills `spans`, `batch_hash` turns them into `ids`, and another acts on the result. A zeroed
+ * One stage fills `spans`, `batch_hash` turns them into `ids`, and another acts on the result. A zeroed
  * struct is ready for use. It is reused from call to call, and holds no descriptor in between.
  */
 #ifndef VHS_BATCH_H

@@ -1,4 +1,4 @@
-/* Deciding for each chunk of a save whether it is already stored, and laying the others out in frames. */
+/* Deduplication: it finds the chunks of a save that are already stored, and lays the others out in frames. */
 #ifndef VHS_DEDUP_H
 #define VHS_DEDUP_H
 

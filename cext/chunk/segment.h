@@ -22,7 +22,7 @@ struct segment {
     uint64_t hints; /* How many it was sized for. */
 };
 
-/* A sorted array of pack IDs. */
+/* Whether `packs`, a sorted array of pack IDs, holds `pack`. */
 bool packs_contain(struct bytes packs, const uint8_t *pack);
 
 /* Calls `found` with each hint for `id` until it returns true. A damaged slot is FAILURE_MALFORMED. */

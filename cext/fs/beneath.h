@@ -1,4 +1,4 @@
-/* Opening directories under a root without ever following a symlink or crossing into a mount.
+/* Path resolution beneath a directory, which never follows a symlink or crosses into a mount.
  *
  * Everything that vhs reads from a source or changes in a target is reached from here plus one name
  * opened with O_NOFOLLOW. No descriptor is held for the directories in between, so depth is free.
@@ -8,8 +8,8 @@
 
 #include "../base/key.h"
 
-/* `path` is slash-separated, of any length, and empty for the root itself. `flags` is O_RDONLY or
- * O_PATH. Returns a new descriptor, or -1 with errno set. */
+/* Opens the directory at `path`, which is slash-separated, of any length, and empty for `root` itself.
+ * `flags` is O_RDONLY or O_PATH. Returns a new descriptor, or -1 with errno set. */
 int beneath_open(int root, struct bytes path, int flags);
 
 /* Whether an errno from opening a path means that it is no longer what it was. */

@@ -1,7 +1,7 @@
 /* BLAKE3 of many chunks at once, without the GIL.
  *
- * The `blake3` package takes one message a call, so a small file fills one vector lane and costs a turn
- * at the GIL. Here the pieces of all of a batch's chunks share the lanes. Tests hold the two equal.
+ * Not the `blake3` package: it takes one message a call, so small files leave lanes idle and need the GIL.
+ * Here the pieces of all of a batch's chunks share the lanes. Tests hold the two equal.
  */
 #ifndef VHS_HASHER_H
 #define VHS_HASHER_H
@@ -12,14 +12,14 @@ enum { HASH_KEY_SIZE = 32 };
 
 struct hash_node;
 
-/* It never changes once made, so threads share it. */
+/* A key and a vector width. It never changes once made, so threads share it. */
 struct hasher {
     uint32_t key[8], flags;
     unsigned lanes;
     void (*compress)(const struct hasher *hasher, const struct hash_node *nodes, unsigned count);
 };
 
-/* `key` is NULL for the plain hash. It uses the widest vectors that this processor has, up to `lanes`. */
+/* Makes a hasher with this processor's widest vectors, up to `lanes`. `key` is NULL for the plain hash. */
 struct hasher hasher_make(const uint8_t *key, unsigned lanes);
 
 /* One chunk within a buffer. */

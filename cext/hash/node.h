@@ -1,4 +1,4 @@
-/* What the hasher hands to the vector code. */
+/* The nodes of BLAKE3's trees, which the hasher hands to the vector code. */
 #ifndef VHS_HASH_NODE_H
 #define VHS_HASH_NODE_H
 
@@ -19,7 +19,7 @@ struct hash_node {
     uint32_t first_flags, last_flags; /* Of its first and its last block. */
 };
 
-/* Each takes from one node to as many as its name says. */
+/* Each compresses from one node to as many as its name says. */
 void compress_4(const struct hasher *hasher, const struct hash_node *nodes, unsigned count);
 void compress_8(const struct hasher *hasher, const struct hash_node *nodes, unsigned count);
 void compress_16(const struct hasher *hasher, const struct hash_node *nodes, unsigned count);

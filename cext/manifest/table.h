@@ -23,7 +23,7 @@ struct frame {
     uint32_t offset, stored, plain; /* `stored` is 0 until the frame has been written. */
 };
 
-/* `length` bytes of a file at `offset` are those of a chunk from `skip` on. */
+/* A range of a file: its `length` bytes at `offset` are those of a chunk from `skip` on. */
 struct extent {
     uint8_t id[CHUNK_ID_SIZE];
     uint64_t offset;

@@ -1,4 +1,4 @@
-/* Starting a new image as a reflink of a donor: a file that probably has most of the same bytes.
+/* Clones: a new image starts as a reflink of a donor, a file that probably has most of the same bytes.
  *
  * A donor is never believed. It is compared with the wanted extents as a file in the target would be, and
  * whatever differs is written over the clone.

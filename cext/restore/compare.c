@@ -1,4 +1,4 @@
-/* Comparing entries that the stat cache cannot vouch for. This only reads, and needs no stored data. */
+/* The comparison of entries that the stat cache cannot vouch for. It only reads, and needs no stored data. */
 #include <fcntl.h>
 
 #include "target.h"

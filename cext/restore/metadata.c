@@ -1,4 +1,4 @@
-/* Giving a restored entry its owner, xattrs, mode and time. */
+/* The metadata of a restored entry: its owner, xattrs, mode and time. */
 #include <fcntl.h>
 
 #include "target.h"

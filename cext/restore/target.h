@@ -1,4 +1,4 @@
-/* Making a directory equal to a table of entries. The stages, in order:
+/* The target of a restore: a directory that is made equal to a table of entries. The stages, in order:
  *
  *   target_start      checks the table and lays it out as a listing, which guides a walk of the directory
  *   target_reconcile  decides from that walk and the stat cache what to keep, create, compare or remove

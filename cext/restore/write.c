@@ -1,4 +1,4 @@
-/* Writing decoded frames into files. Each frame is decoded once, however many files use it. */
+/* The stages that write decoded frames into files. Each frame is decoded once, however many files use it. */
 #include <fcntl.h>
 #include <stdatomic.h>
 

@@ -1,4 +1,4 @@
-/* Reading what changed: metadata into a table of edits, and file data into batches of chunks.
+/* The reader of what changed: metadata goes into a table of edits, and file data into batches of chunks.
  *
  * After `capture_start`, any number of threads call `capture_fill`, each with its own batch, until it
  * reports the end. `capture_next_round` then says whether to do that again, and `capture_finish` comes

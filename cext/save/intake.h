@@ -1,4 +1,4 @@
-/* Taking in file data that arrives in memory and in no order of keys, as from an archive.
+/* The chunker of file data that arrives in memory and in no order of keys, as from an archive.
  *
  * One thread at a time adds pieces, so the extents of a file are adjacent. Any number of others meanwhile
  * give filled batches to `dedup_claim`, with this table and lock.
@@ -16,7 +16,7 @@ struct intake {
     struct table table; /* Extents and frames, but no entries. */
 };
 
-/* Copies `data`, which is a piece as chunker.h describes one and fits the batch, and cuts it. Each new span's
+/* Copies `data`, a piece as chunk/chunker.h describes one that fits the batch, and cuts it. A new span's
  * `item` is the index of its extent, which still lacks its ID and frame. False means out of memory. */
 bool intake_add(struct intake *intake, struct batch *batch, struct bytes data, uint64_t offset, bool last,
                 size_t *consumed);

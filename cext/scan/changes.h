@@ -1,4 +1,4 @@
-/* What a walk found, as edits to the manifest that the stat cache describes. */
+/* The changes that a walk found, as edits to the manifest that the stat cache describes. */
 #ifndef VHS_CHANGES_H
 #define VHS_CHANGES_H
 

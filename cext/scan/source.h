@@ -1,4 +1,4 @@
-/* What a walk starts from: one directory, or named files and directories under a made-up top. */
+/* The source of a walk: one directory, or named files and directories under a made-up top. */
 #ifndef VHS_SOURCE_H
 #define VHS_SOURCE_H
 
@@ -11,7 +11,7 @@ struct origin {
     char name[MAX_NAME + 1]; /* Empty where the origin is itself the top directory. */
     int fd;                  /* Borrowed. */
     enum trust trust;
-    struct bytes written; /* Borrowed. If it has data, the only ranges to read of an image; see patch.h. */
+    struct bytes written; /* Borrowed. If it has data, the only ranges to read of an image (save/patch.h). */
 };
 
 struct source {
@@ -33,7 +33,8 @@ static inline const struct origin *source_origin(const struct source *source, st
     return origin;
 }
 
-/* Call after taking the time that reads must follow. For many files, one flush is cheaper than one each. */
+/* Flushes whole file systems, where that is cheaper than a flush for each of `files`.
+ * Call it after taking the time that reads must follow. */
 static inline void source_expect_reads(const struct source *source, uint64_t files) {
     enum { MANY = 256 };
     for (struct origin *origin = source->origins; origin < source->origins + source->count; origin++)

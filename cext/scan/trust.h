@@ -1,4 +1,4 @@
-/* When an unchanged `stat` proves that a file's bytes are unchanged.
+/* The rule for when an unchanged `stat` proves that a file's bytes are unchanged.
  *
  * It does if the ctime is older than a time taken before the read, so that any later write moves it,
  * and nobody could write without moving it: through a shared mapping that is already dirty, or in a
@@ -24,7 +24,7 @@ int64_t file_clock(void);
 int64_t file_clock_pass(int64_t ctime);
 bool ctime_is_before(int64_t ctime, int64_t time);
 
-/* `fd` is a regular file, open for reading only. */
+/* Whether such writers are ruled out for `fd`, a regular file that is open for reading only. */
 bool writers_are_absent(int fd, enum trust trust);
 
 #endif

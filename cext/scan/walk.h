@@ -12,8 +12,8 @@
 #include "listing.h"
 #include "source.h"
 
-/* A snapshot's root holds every ignore file. Each counts as its text, its directory's path and an overhead.
- */
+/* Limits on ignore files, since a snapshot's root holds them all. Each counts as its text, its directory's
+ * path and an overhead. */
 enum { MAX_IGNORE_FILE = 1 << 20, MAX_IGNORE_BYTES = 16 << 20, IGNORE_FILE_OVERHEAD = 64 };
 
 struct ignore_file {
@@ -57,7 +57,7 @@ struct walk {
     bool failed;
 };
 
-/* Must be called in byte order of `directory`. */
+/* Gives the walk a directory's ignore file. Calls must come in byte order of `directory`. */
 bool walk_add_ignore_file(struct walk *walk, struct bytes directory, struct bytes text);
 bool walk_start(struct walk *walk, struct failure *failure);
 /* Lists a bounded number of directories. Sets `*more` unless the walk is over. */
