@@ -29,7 +29,7 @@ MAX_IGNORE_BYTES: int
 IGNORE_FILE_OVERHEAD: int
 
 class Failure(Exception):
-    """An errno or FAILURE_ code; the verb that failed, or else the reason; and a relative path."""
+    """The core's error: an errno or FAILURE_ code, the verb that failed or the reason, a relative path."""
 
     args: tuple[int, str, bytes]
 
@@ -53,14 +53,17 @@ class Table:
     def rename_last(self, key: bytes, /) -> None: ...
     def extend(self, other: Table, start: int, stop: int, /) -> None: ...
     def edited(self, edits: Table, start: int, stop: int, /) -> Table:
-        """A new table: this one with a range of `edits` applied."""
+        """Return a new table: this one with a range of `edits` applied."""
     def has_edit_flags(self) -> bool: ...
     def shift_ids(self, ranges: list[tuple[int, int, int]], /) -> None: ...
     def add_page(self, content: bytes, placement: bytes, first_key: bytes, first_offset: int, /) -> None: ...
     def encode_page(
         self, position: tuple[int, int], /
     ) -> tuple[bytes, bytes, bytes, bytes, int, int, int, tuple[int, int]]:
-        """Content, placement, usage, first key, first offset, entries, file bytes and the next position."""
+        """Encode the page at `position`.
+
+        Return its content, placement, usage, first key, first offset, entries, file bytes and end.
+        """
 
 @final
 class Walk:
@@ -82,7 +85,7 @@ class Walk:
         find_rules: Callable[[bytes, int, bool], bytes | None] | None = ...,
         skip_ignore_files: bool = ...,
     ) -> Walk:
-        """`written` has the only ranges to read of some images; cext/scan/walk.h describes `find_rules`."""
+        """Start it. `written` has the only ranges to read of some images. cext/scan/walk.h has the rest."""
     def step(self) -> bool:
         """Do some of the work, and say whether more is left."""
     def count(self) -> int: ...
@@ -103,7 +106,7 @@ class Hasher:
 
 @final
 class Capture:
-    """Reads what a finished walk found changed into the empty table `edits`."""
+    """A reader of what a finished walk found changed, into the empty table `edits`."""
 
     def __new__(cls, walk: Walk, edits: Table, hasher: Hasher, gear: bytes, /) -> Capture: ...
     def fill(self, batch: Batch, /) -> bool:
@@ -121,7 +124,7 @@ class Capture:
 
 @final
 class Intake:
-    """Chunks file data that is given to it. Its extents are numbered in order of arrival."""
+    """A chunker of file data that is given to it. Its extents are numbered in order of arrival."""
 
     def __new__(cls, hasher: Hasher, gear: bytes, /) -> Intake: ...
     def begin(self, batch: Batch, /) -> int:
@@ -162,7 +165,7 @@ class Target:
     def frame(self, number: int, /) -> _Frame: ...
     def first_path(self, number: int, /) -> bytes: ...
     def unmatched_uses(self, number: int, batch: Batch, /) -> list[tuple[int, int, bytes, int, int]]:
-        """After `write_frame` has refused a frame: each `vhs.format.redaction.Use` of a chunk at fault."""
+        """Each `vhs.format.redaction.Use` of a chunk at fault, once `write_frame` has refused a frame."""
     def write_frame(self, number: int, plain: _Buffer, batch: Batch, hasher: Hasher = ..., /) -> None:
         """Check every chunk that is needed of the frame, and only then write them.
 
@@ -179,10 +182,10 @@ class Target:
 def cut(
     gear: bytes, piece: bytes, offset: int, aligned: bool, last: bool, /
 ) -> tuple[list[tuple[int, int]], int]:
-    """The (offset, length) of each chunk of a piece of a file, and the bytes consumed."""
+    """Cut a piece of a file. Return each chunk's (offset, length), and the bytes consumed."""
 
 def link_group(first_key: bytes, count: int, /) -> int:
-    """What a pack calls the group of `count` hard links whose least key is `first_key`."""
+    """The number that a save gives the group of `count` hard links whose least key is `first_key`."""
 
 def is_ignored(patterns: bytes, path: bytes, is_directory: bool, /) -> bool: ...
 def starts_page(key: bytes, /) -> bool: ...

@@ -16,7 +16,7 @@ FILES = {".env": "", "src/.env": "", "src/[id].ts": "", "src/i.ts": "", "out/a":
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """It holds the tree `app`, and is the working directory."""
+    """A home directory that holds the tree `app`, and is the working directory."""
     home = tmp_path / "ho[m]e"
     write_tree(home / "app", FILES)
     (home / "link").symlink_to("app")

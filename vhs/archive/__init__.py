@@ -1,1 +1,1 @@
-"""Bringing archives in and taking snapshots out: tar, container images and `.vhs` bundles."""
+"""The import and export of archives: tar, container images and `.vhs` bundles."""

@@ -1,4 +1,4 @@
-"""Telling how a stream is compressed, and undoing that in bounded memory."""
+"""Decoders of gzip, zstd, xz and bzip2 streams, which work in bounded memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Decoder = Callable[[Reader], Iterator[bytes]]
 
 
 def decoder_of(reader: Reader) -> Decoder | None:
-    """None if the stream is not compressed."""
+    """Choose a decoder by the stream's first bytes. Return None if it is not compressed."""
     head = reader.peek(BLOCK)
     if is_header(head):  # Its first name could begin like a magic number.
         return None
@@ -56,7 +56,7 @@ def _input(reader: Reader) -> bytes:
 
 
 def _next_stream(left_over: bytes, reader: Reader) -> bytes:
-    """The start of what follows one compressed stream and any padding, or nothing at the end."""
+    """Skip the padding after a compressed stream. Return the start of the next, or nothing at the end."""
     while not (data := left_over.lstrip(b"\0")) and (left_over := reader.read_some(_INPUT_SIZE)):
         pass
     return data
@@ -114,7 +114,7 @@ def _is_skippable(head: bytes) -> bool:
 
 
 def _zstd(reader: Reader) -> Iterator[bytes]:
-    """Goes block by block, since of the library's readers one misses a cut and the other has no bound."""
+    """Decode block by block, since of the library's readers one misses a cut and the other has no bound."""
     decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW)
     try:
         while head := reader.peek(_ZSTD_LONGEST_HEADER):

@@ -1,4 +1,4 @@
-"""Putting the members of one tar into a tree."""
+"""The extraction of one tar's members into a tree in memory."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from vhs.format.paths import MAX_NAME
 
 
 class Extraction:
-    """Adds members in order, over what the tree holds already. It follows no symlink."""
+    """A pass that adds members in order, over what the tree holds already. It follows no symlink."""
 
     _unfollowed: Container[Place] | None = None
 

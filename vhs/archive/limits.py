@@ -1,4 +1,4 @@
-"""How much work and memory an untrusted archive may ask for."""
+"""The limits on the work and memory that an untrusted archive may ask for."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _METADATA_AN_ENTRY = 256
 
 
 class Limits:
-    """What has been used so far. `max_size` takes the place of the rule that goes by the archive's size."""
+    """An import's limits, and its use of them. `max_size` replaces the limit set by the archive's size."""
 
     def __init__(self, job: Job, source: Source, max_entries: int | None, max_size: int | None) -> None:
         self._job = job
@@ -28,7 +28,7 @@ class Limits:
         self._entries = self._metadata = self._unpacked = 0
 
     def afresh(self) -> Limits:
-        """The same limits with nothing used, for what lies inside an archive that is itself counted."""
+        """Copy the limits with nothing used, for what lies inside an archive that is itself counted."""
         return Limits(self._job, self._source, self._max_entries, self._max_size)
 
     def count_entry(self) -> None:

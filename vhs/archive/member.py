@@ -19,7 +19,7 @@ _SECOND = 10**9
 
 
 class Member:
-    """In a tree it stands for an inode, which all of its hard links share."""
+    """An archive's entry. In a tree it stands for an inode, which all of its hard links share."""
 
     __slots__ = ("extents", "gid", "linked_to", "mode", "mtime_ns", "path", "size", "target", "uid", "xattrs")
 
@@ -73,7 +73,7 @@ class Member:
 
 
 def clean_path(path: bytes, may_be_absolute: bool = False) -> bytes:
-    """Names joined by single slashes; empty for the top."""
+    """Check a member's path, and return its names joined by single slashes: empty for the top."""
     if len(path) > MAX_PATH:
         raise ValueError(f"a path is over {MAX_PATH:,} bytes")
     names = [name for name in path.split(b"/") if name and name != b"."]

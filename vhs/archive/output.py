@@ -1,4 +1,4 @@
-"""Where an export goes: a file that gets its name only once it is whole, or a stream."""
+"""The output of an export: a file that gets its name only once it is whole, or a stream."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from vhs.arguments.host_paths import AnyPath
 from vhs.context import Repo
 from vhs.errors import NoSpaceError, TargetError, UsageError
-from vhs.format.paths import AnyPath
 from vhs.runtime.messages import printable
 
 _DESCRIPTORS = (b"/dev/stdout", b"/dev/fd/", b"/proc/")
@@ -74,7 +74,7 @@ def open_output(target: AnyPath | BinaryIO) -> Iterator[Output]:
 
 @contextmanager
 def scratch_file(repo: Repo) -> Iterator[tuple[Output, int]]:
-    """A file with no name, and its descriptor. It goes beside the host cache, since /tmp may be memory."""
+    """Yield an unnamed file and its descriptor. It goes beside the host cache, since /tmp may be memory."""
     import tempfile
 
     folder = repo.host.cache.path if repo.host.cache.ensure() else tempfile.gettempdir()

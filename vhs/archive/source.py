@@ -1,4 +1,4 @@
-"""Opening what an import reads: a file, a folder, or a stream that can be read only once."""
+"""The input of an import: a file, a folder, or a stream that can be read only once."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from vhs.archive.streams import BLOCK_SIZE, RangeReader, Reader
-from vhs.arguments.host_paths import host_path
+from vhs.arguments.host_paths import AnyPath, host_path
 from vhs.errors import NotFoundError, SourceError, UsageError
-from vhs.format.paths import AnyPath
 from vhs.runtime.messages import printable
 
 
 class Source:
-    """Has a `folder`; or a `file` whose `size` bytes from `start` are the archive; or else is a stream."""
+    """An archive: a `folder`, the `size` bytes of a `file` from `start`, or else a stream."""
 
     def __init__(self, name: str, stream: BinaryIO | None = None, folder: bytes | None = None) -> None:
         self.name = name  # For messages.
@@ -41,7 +40,7 @@ class Source:
         return self.size is None
 
     def reader(self) -> Reader:
-        """A file from its start, or a stream from where it is."""
+        """Return a reader of a file from its start, or of a stream from where it is."""
         if self.file is None:
             return self._stream
         return Reader(self.counted(RangeReader(self.file, self.start, self.size or 0).rest()))

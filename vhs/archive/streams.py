@@ -1,4 +1,4 @@
-"""Reading a stream of blocks by the byte."""
+"""Buffered readers over streams of blocks, and the error for a bad archive."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def cut_short() -> BadArchiveError:
 
 
 class Reader:
-    """For one thread. `position` counts the bytes consumed."""
+    """A stream that can be peeked into to any depth. `position` counts the bytes consumed. For one thread."""
 
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self._blocks = filter(None, blocks)
@@ -29,7 +29,7 @@ class Reader:
         return next(self._blocks, b"")
 
     def peek(self, count: int) -> bytes:
-        """The next `count` bytes, or fewer at the end."""
+        """Return the next `count` bytes, or fewer at the end, without consuming them."""
         if (held := len(self._buffer) - self._at) < count:
             parts = [self._buffer[self._at :]] if held else []
             while held < count and (block := self._next_block()):
@@ -39,7 +39,7 @@ class Reader:
         return self._buffer[self._at : self._at + count]
 
     def read(self, count: int) -> bytes:
-        """Exactly `count` bytes."""
+        """Read exactly `count` bytes."""
         data = self.peek(count)
         if len(data) < count:
             raise cut_short()
@@ -48,13 +48,13 @@ class Reader:
         return data
 
     def read_some(self, most: int = BLOCK_SIZE) -> bytes:
-        """Whatever is at hand, which is nothing only at the end."""
+        """Read whatever is at hand, which is nothing only at the end."""
         if self._at == len(self._buffer):
             self._buffer, self._at = self._next_block(), 0
         return self.read(min(most, len(self._buffer) - self._at))
 
     def blocks(self, count: int) -> Iterator[bytes]:
-        """Exactly `count` bytes, in parts."""
+        """Read exactly `count` bytes, in parts."""
         while count:
             if not (block := self.read_some(count)):
                 raise cut_short()
@@ -70,7 +70,7 @@ class Reader:
 
 
 class RangeReader(Reader):
-    """Part of a borrowed file. Skipping reads nothing."""
+    """A reader of part of a borrowed file. Skipping reads nothing."""
 
     def __init__(self, file: int, start: int, size: int) -> None:
         super().__init__(())

@@ -1,1 +1,1 @@
-"""Bytes to values and back, with no I/O. spec/FORMAT.md is the definition."""
+"""The encodings of all that vhs stores, with no I/O. spec/FORMAT.md is the definition."""

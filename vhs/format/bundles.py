@@ -36,7 +36,7 @@ class BundleIndex(Value):
     objects: dict[str, Place]  # By key, in the order in which they lie.
 
     def encode(self) -> bytes:
-        """With the trailer."""
+        """Encode the index, followed by the trailer."""
         rows = (
             wire.text(key) + wire.number(size) + checksum.to_bytes(_CHECKSUM_SIZE, "little")
             for key, (_, size, checksum) in self.objects.items()
@@ -48,7 +48,7 @@ class BundleIndex(Value):
 
     @staticmethod
     def decode(data: bytes, start: int, what: str) -> BundleIndex:
-        """`data` is without the trailer, and lies at `start`."""
+        """Decode an index, less its trailer, that lies at offset `start` of its bundle."""
         reader = wire.unwrap(_INDEX_MAGIC, data, what)
         snapshot_id = reader.fixed(SNAPSHOT_ID_SIZE).hex()
         base = Base(reader.fixed(SNAPSHOT_ID_SIZE).hex(), reader.number()) if reader.number() else None

@@ -28,7 +28,7 @@ class Config(Value):
         return Config(id=repository, wrapped_key=wrap_new_master_key(key, repository))
 
     def unlock(self, key: bytes | None, where: str) -> Protection:
-        """`where` names the repository in errors."""
+        """Check `key`, and return the repository's protection. `where` names the repository in errors."""
         if self.wrapped_key is None:
             if key is None:
                 return Protection()
@@ -65,5 +65,5 @@ class Config(Value):
 
 
 def is_foreign(data: bytes) -> bool:
-    """Whether an object called `config` is some other program's, as opposed to a damaged one of ours."""
+    """Tell whether an object called `config` is some other program's, not a damaged one of ours."""
     return len(data) >= len(_MAGIC) and sum(a != b for a, b in zip(data, _MAGIC, strict=False)) > 1

@@ -38,7 +38,7 @@ class Control(Value):
         return self.damaged | self.doomed_packs()
 
     def encode(self) -> bytes:
-        """Each encoding has a fresh nonce, so no two writes are ever alike."""
+        """Encode it with a fresh nonce, so that no two writes are ever alike."""
         fields = (
             os.urandom(NONCE_SIZE),
             wire.number(self.epoch),

@@ -90,5 +90,5 @@ def wrap_new_master_key(user_key: bytes, repository: bytes) -> bytes:
 
 
 def unwrap_master_key(wrapped: bytes, user_key: bytes, repository: bytes) -> bytes | None:
-    """None means that this is not the key that wrapped it."""
+    """Return the master key, or None if `user_key` is not the key that wrapped it."""
     return _Sealer("wrapping", user_key, repository).unseal(wrapped, b"")

@@ -1,4 +1,4 @@
-"""Compressing and decompressing frames."""
+"""The zstd compression of frames."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NEAR_ENOUGH = 1.01  # Releases of zstd differ a little.
 
 
 class _Contexts(threading.local):
-    """zstd contexts are costly to make and cannot be shared, so each thread keeps its own."""
+    """One thread's zstd contexts, which are costly to make and cannot be shared."""
 
     level = 0
     compressor: zstandard.ZstdCompressor
@@ -35,7 +35,7 @@ def _compressor(level: int) -> zstandard.ZstdCompressor:
 
 
 def compress(plain: bytes | memoryview, level: int) -> bytes:
-    """A zstd frame if that is shorter, and otherwise, as at level 0, the plain bytes."""
+    """Return a zstd frame if that is shorter, and otherwise, as at level 0, the plain bytes."""
     if level:
         if _contexts.level != level:
             _contexts.compressor, _contexts.level = _compressor(level), level

@@ -47,7 +47,7 @@ def snapshot_key(snapshot_id: str) -> str:
 
 
 def name_key(spelling: str) -> str:
-    """`spelling`, here and below, is what `Protection.spell` gives for a name."""
+    """The key of a name's root. `spelling`, here and below, is what `Protection.spell` gives for a name."""
     return NAMES + spelling
 
 
@@ -56,7 +56,7 @@ def marker_prefix(spelling: str | None) -> str:
 
 
 def marker_position(time_ns: int, snapshot_id: str) -> str:
-    """Sorts newest first."""
+    """The part of a marker's key that sorts it, newest first."""
     return f"{(1 << 64) - 1 - time_ns:016x}-{snapshot_id}"
 
 

@@ -15,7 +15,7 @@ _number = lru_cache(4096)(wire.number)
 
 
 def encode_placement(extents: Iterable[tuple[Extent, Spot]]) -> tuple[bytes, bytes]:
-    """The placement and the usage of a leaf, given each of its extents in order with where it now lies."""
+    """Encode a leaf's placement and usage, given each of its extents in order with where it now lies."""
     used: dict[bytes, int] = {}
     frames: dict[Frame, bytes] = {}
     locations: list[bytes] = []

@@ -43,13 +43,13 @@ def too_large_to_save(excess: str) -> SourceError:
 
 
 def check_pages_to_save(refs: Sequence[PageRef], level: int) -> None:
-    """`refs` are all the pages of one level."""
+    """Refuse to save a manifest if `refs`, all the pages of one level, pass a limit."""
     if excess := _excess(refs, level, 1):
         raise too_large_to_save(excess)
 
 
 def check_pages_to_read(refs: Sequence[PageRef], level: int) -> None:
-    """Goes by what their parents say of them, so none has to be read first."""
+    """Refuse a level of pages that passes a limit, by what their parents say, so before any is read."""
     if excess := _excess(refs, level, READERS_HEADROOM):
         raise DamagedError(f"its manifest is malformed: it has {excess}, which is the limit")
 

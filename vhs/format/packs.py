@@ -30,7 +30,7 @@ class IndexedFrame(Value):
 
 
 def assemble(frames: Sequence[tuple[Frame, int, bytes]], protection: Protection) -> list[bytes]:
-    """The parts of a pack, given each frame's place, kind and compressed bytes."""
+    """Build the parts of a pack, given each frame's place, kind and compressed bytes."""
     last = frames[-1][0]
     key, end = pack_key(last.pack), last.offset + last.stored
     parts = [protection.seal(data, key, frame.offset) for frame, _, data in frames]
@@ -69,9 +69,8 @@ def decode_index(pack: bytes, tail: bytes, protection: Protection) -> list[Index
     frames, offset = [], 0
     for _ in reader.count():
         kind, frame = reader.fixed(1)[0], Frame(pack, offset, reader.number(), reader.number())
-        frames.append(
-            IndexedFrame(frame=frame, kind=kind, checksum=int.from_bytes(reader.fixed(8), "little"))
-        )
+        checksum = int.from_bytes(reader.fixed(8), "little")
+        frames.append(IndexedFrame(frame=frame, kind=kind, checksum=checksum))
         offset += frame.stored
     if offset != start:
         raise reader.malformed("its frames do not end where it starts")

@@ -17,7 +17,7 @@ def is_valid_name(name: bytes) -> bool:
 
 
 def split_path(path: AnyPath) -> list[bytes]:
-    """The names in a path that a user gave. It counts from the snapshot's top, with or without a slash."""
+    """Split a user's path into names. It counts from the snapshot's top, with or without a slash."""
     names = [name for name in os.fsencode(path).split(b"/") if name not in (b"", b".")]
     if not all(map(is_valid_name, names)):
         raise UsageError(f"'{printable(os.fsencode(path))}' is not a path in a snapshot; '..' is not allowed")

@@ -1,4 +1,4 @@
-"""Everything that depends on whether a repository has a key."""
+"""The hashing and sealing of a repository: everything that depends on whether it has a key."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ KEY_SIZE = 32
 
 
 class Protection:
-    """That of a plain repository, which `Encryption` overrides. It never changes, so threads share it."""
+    """A plain repository's protection, which `Encryption` overrides. Immutable, so threads share it."""
 
     encrypted = False  # If it is, `spell` cannot be undone and does not keep names in order.
     overhead = 0  # The bytes that sealing adds.
@@ -21,7 +21,7 @@ class Protection:
 
     @property
     def hasher(self) -> _core.Hasher:
-        """`digest`, for the C core's batches."""
+        """The C core's equivalent of `digest`, for batches of chunks."""
         return _core.Hasher(self.id_key)
 
     def digest(self, data: bytes | memoryview) -> bytes:
@@ -29,12 +29,12 @@ class Protection:
         return (blake3(data, key=self.id_key) if self.id_key else blake3(data)).digest()
 
     def seal(self, data: bytes, key: str, offset: int = 0) -> bytes:
-        """What to store for `data` at `offset` in the object `key`."""
+        """Return what to store for `data` at `offset` in the object `key`."""
         return data
 
     def unseal(self, stored: bytes | memoryview, key: str, offset: int = 0) -> bytes | memoryview:
         return stored
 
     def spell(self, name: str) -> str:
-        """How a name appears in object keys."""
+        """Return a name as it appears in object keys."""
         return name.replace("/", "~")

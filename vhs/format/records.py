@@ -14,7 +14,7 @@ class Frame(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """`length` bytes of a file at `offset` are those of a chunk from `skip` on."""
+    """A range of a file: its `length` bytes at `offset` are those of a chunk from `skip` on."""
 
     offset: int
     length: int

@@ -50,7 +50,7 @@ def redact(protection: Protection, chunk_id: bytes, chunk: bytes | memoryview, k
 
 
 def serves(protection: Protection, frame: bytes | memoryview, uses: Iterable[Use]) -> bool:
-    """Whether a frame has the right bytes for all of some extents."""
+    """Tell whether a frame has the right bytes for every one of `uses`."""
     checked: dict[tuple[int, int, bytes], Ranges] = {}
     for at, chunk_length, chunk_id, skip, length in uses:
         if (chunk := (at, chunk_length, chunk_id)) not in checked:

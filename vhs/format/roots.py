@@ -66,7 +66,7 @@ def _optional(encoded: bytes | None) -> bytes:
 
 
 class Root(Value):
-    """The default is a root that holds nothing, which means the same as a missing one."""
+    """The value of a name, a snapshot ID or a pin. The default is empty, the same as a missing root."""
 
     snapshot: SnapshotRecord | None = None
     intents: tuple[Intent, ...] = ()
@@ -89,7 +89,7 @@ class Root(Value):
         return self.lease is not None and now_ns < self.lease.expires_ns
 
     def encode(self) -> bytes:
-        """Each encoding has a fresh nonce, so no two writes are ever alike."""
+        """Encode it with a fresh nonce, so that no two writes are ever alike."""
         intents = (
             item.writer + wire.number(item.time_ns) + encode_packs(item.packs) for item in self.intents
         )

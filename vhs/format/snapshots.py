@@ -18,10 +18,10 @@ _SLACK_SIZE = 8
 
 
 class Exclusions(Value):
-    """Both are in gitignore syntax. `ignore_files` pairs a directory's path with its `.vhsignore`."""
+    """The rules, in gitignore syntax, by which a save left paths out."""
 
     patterns: bytes = b""
-    ignore_files: tuple[tuple[bytes, bytes], ...] = ()
+    ignore_files: tuple[tuple[bytes, bytes], ...] = ()  # Each directory's path with its `.vhsignore`.
 
     def are_too_large(self) -> bool:
         size = sum(len(path) + len(text) + _core.IGNORE_FILE_OVERHEAD for path, text in self.ignore_files)
@@ -29,7 +29,7 @@ class Exclusions(Value):
 
 
 class SnapshotRecord(Value):
-    """`id` hashes `identity`, which holds all the rest but `slack` and the manifest's placement."""
+    """A stored snapshot. `id` hashes `identity`, which holds all but `slack` and the manifest's placement."""
 
     id: str
     identity: bytes
@@ -72,20 +72,15 @@ class SnapshotRecord(Value):
         return pack_usage([self.manifest])
 
     def placement(self) -> bytes:
-        return encode_refs([self.manifest])[1] + min(self.slack, (1 << 64) - 1).to_bytes(
-            _SLACK_SIZE, "little"
-        )
+        slack = min(self.slack, wire.MAX_NUMBER)
+        return encode_refs([self.manifest])[1] + slack.to_bytes(_SLACK_SIZE, "little")
 
     @staticmethod
     def decode(identity: bytes, placement: bytes, protection: Protection, what: str) -> SnapshotRecord:
         reader = wire.Reader(identity, what)
         reader.fixed(NONCE_SIZE)
-        time_ns, parent, file_name, patterns = (
-            reader.number(),
-            reader.string(),
-            reader.string(),
-            reader.string(),
-        )
+        time_ns, parent = reader.number(), reader.string()
+        file_name, patterns = reader.string(), reader.string()
         most_files = _core.MAX_IGNORE_BYTES // _core.IGNORE_FILE_OVERHEAD
         files = tuple((reader.string(), reader.string()) for _ in reader.count(most_files))
         exclusions = Exclusions(patterns=patterns, ignore_files=files)

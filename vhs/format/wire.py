@@ -70,7 +70,7 @@ def sequence(items: Iterable[bytes]) -> bytes:
 
 
 class Reader:
-    """Reads untrusted bytes in order. Whatever does not fit is a `DamagedError`."""
+    """A cursor over untrusted bytes. Whatever does not fit is a `DamagedError`."""
 
     def __init__(self, data: bytes, what: str, flags: int = 0) -> None:
         self.flags = flags
@@ -112,7 +112,7 @@ class Reader:
             raise self.malformed("a text is not UTF-8") from None
 
     def count(self, most: int = MAX_NUMBER) -> range:
-        """The length of a sequence, to loop over."""
+        """Read the length of a sequence, and return a range to loop over."""
         count = self.number()
         if count > len(self._data) - self._at:
             raise self.malformed("it ends too soon")

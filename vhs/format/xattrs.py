@@ -12,7 +12,7 @@ def encode_xattrs(xattrs: Mapping[bytes, bytes]) -> bytes:
 
 
 def decode_xattrs(blob: bytes) -> dict[bytes, bytes]:
-    """The page decoder has already checked `blob`."""
+    """Decode a blob that the page decoder has already checked."""
     xattrs = {}
     at = 0
     while at < len(blob):

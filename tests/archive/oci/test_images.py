@@ -1,3 +1,5 @@
+"""Container images, imported from OCI layouts and from what `docker save` writes."""
+
 import gzip
 import json
 import os
@@ -33,7 +35,7 @@ MERGED = {"etc": None, "etc/kept": b"2", "new": b"3"}
 
 @pytest.fixture(params=["folder", "tar", "gzip", "stream"])
 def packaged(request, tmp_path_factory):
-    """Turns an image's files into something to import."""
+    """A function that turns an image's files into something to import."""
 
     def package(files):
         place = tmp_path_factory.mktemp("image")
@@ -403,7 +405,7 @@ def test_spellings_of_a_platform(repo, refused, offered, answers):
 
 
 def docker_save(*layers, paths=None):
-    """As Docker before 25 writes it: the index last, and a repeated layer as a symlink."""
+    """Build an archive as Docker before 25 does: the index last, and a repeated layer as a symlink."""
     config, members, first = config_of(layers), [], {}
     for number, layer in enumerate(layers):
         path = f"{number:064x}/layer.tar"

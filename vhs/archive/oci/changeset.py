@@ -1,4 +1,4 @@
-"""Applying one layer's additions and whiteouts to the tree of the layers below it."""
+"""One layer's additions and whiteouts, applied to the tree of the layers below it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _is_whiteout(member: Member) -> bool:
 
 
 class Changeset(Extraction):
-    """Each path follows the symlinks that are there when its member comes, whichever layer made them."""
+    """A layer's extraction. A path follows the symlinks that exist when its member comes, from any layer."""
 
     _unfollowed = ()
 
@@ -34,22 +34,22 @@ class Changeset(Extraction):
         So they go first too, except those under a symlink, whose place depends on what comes before them.
         """
         whiteouts = list(filter(_is_whiteout, self._members))
-        doomed: set[Place] = set()
+        unfollowed: set[Place] = set()
         if whiteouts:
-            doomed = self._symlinks_to_be_replaced()
+            unfollowed = self._symlinks_to_be_replaced()
             self._lower_inodes = {link: self._linked_by(link) for link in self._members if link.linked_to}
         for whiteout in whiteouts:
             self._white_out(whiteout, None)
         for member in self._members:
             if _is_whiteout(member):
-                self._white_out(member, doomed)
+                self._white_out(member, unfollowed)
             else:
                 self.add(member)
 
     def _symlinks_to_be_replaced(self) -> set[Place]:
         """Find the lower symlinks that become something else, for which a whiteout under them is meant."""
         replaced: set[Place] = set()
-        doomed: set[Place] = set()
+        retyped: set[Place] = set()  # Those of them that are no longer symlinks.
         folder, directory = None, None
         for member in self._members:
             parent, _, name = member.path.rpartition(b"/")
@@ -58,9 +58,9 @@ class Changeset(Extraction):
             if directory and isinstance(old := directory.children.get(name), Member) and old.target:
                 replaced.add((directory, name))
                 if not member.target:
-                    doomed.add((directory, name))
+                    retyped.add((directory, name))
                 folder = None
-        return doomed
+        return retyped
 
     def _white_out(self, whiteout: Member, unfollowed: Container[Place] | None) -> None:
         folder, _, marker = whiteout.path.rpartition(b"/")

@@ -1,4 +1,4 @@
-"""Choosing one of a layout's images by name and platform."""
+"""The choice of one of a layout's images by name and platform."""
 
 from __future__ import annotations
 
@@ -21,27 +21,27 @@ def choose(images: list[Image], name: str | None, platform: str | None, where: s
     """
     if not any(image.has_manifest for image in images):
         raise _incomplete(images[0]) if images else BadArchiveError("its index lists no image")
-    whole_names = {image.names for image in images if not image.lacking}
+    whole_names = {image.names for image in images if not image.missing}
 
     def was_pulled(image: Image) -> bool:
-        return not image.lacking or (image.has_manifest and image.names not in whole_names)
+        return not image.missing or (image.has_manifest and image.names not in whole_names)
 
     named = images if name is None else _called(images, name)
     if not any(image.has_manifest for image in named):
         what = "lacks the data of the" if named else "has no"
         choices = _names_of(filter(was_pulled, images))
         raise NotFoundError(f"{where} {what} image {printable(name or '')}; it has {choices}")
-    if all(image.lacking for image in named):
+    if all(image.missing for image in named):
         raise _incomplete(next(image for image in _fitting(named, platform) + named if image.has_manifest))
     fitting = _fitting(filter(was_pulled, named), platform)
     if not fitting:
         raise _no_such_platform(named, platform or "", where)
-    if all(image.lacking for image in fitting):
+    if all(image.missing for image in fitting):
         raise _incomplete(fitting[0])
     if len({image.layers for image in fitting}) > 1:
         raise _ambiguous(fitting, where)
-    chosen = next(image for image in fitting if not image.lacking)
-    if platform is None and any(image.lacking and image.names == chosen.names for image in named):
+    chosen = next(image for image in fitting if not image.missing)
+    if platform is None and any(image.missing and image.names == chosen.names for image in named):
         note(f"chose {printable(chosen.platform)}, as {where} lacks the data of the others that it lists")
     return chosen
 
@@ -68,11 +68,11 @@ def _fitting(images: Iterable[Image], platform: str | None) -> list[Image]:
 
 def _incomplete(image: Image, remedy: str = "fetch or make it again") -> BadArchiveError:
     part = f", a part of the image for {printable(image.platform)}" if image.platform else ""
-    return BadArchiveError(f"it lacks {shown(image.lacking)}{part}; {remedy}")
+    return BadArchiveError(f"it lacks {shown(image.missing)}{part}; {remedy}")
 
 
 def _no_such_platform(images: list[Image], platform: str, where: str) -> Exception:
-    choices = f"it has {_platforms_of(image for image in images if not image.lacking)}"
+    choices = f"it has {_platforms_of(image for image in images if not image.missing)}"
     listed = _fitting(images, platform)
     if not listed:
         return NotFoundError(f"{where} has no image for {printable(platform)}; {choices}")

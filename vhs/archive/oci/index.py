@@ -54,7 +54,7 @@ class Image(NamedTuple):
     digests: tuple[str, ...]  # Its own, then those of the indexes that it is in.
     platform: str = ""
     layers: tuple[tuple[Blob, str], ...] = ()  # Each with its diff ID, lowest first.
-    lacking: bytes = b""  # The path of its first blob that the layout does not hold.
+    missing: bytes = b""  # The path of its first blob that the layout does not hold.
     has_manifest: bool = True
 
 
@@ -63,7 +63,7 @@ def algorithm_of(digest: str | None) -> str:
 
 
 def _field(document: object, key: str, kind: type[Kind]) -> Kind:
-    """A missing or null field is the empty value of its kind."""
+    """Return a field, which must be a `kind`. One that is missing or null is the empty value."""
     value = document.get(key) if isinstance(document, dict) else False
     if value is None:
         return kind()
@@ -101,7 +101,7 @@ def _platform_in(document: object) -> str:
 def _with_contents(layout: Layout, image: Image, config_blob: Blob, layers: list[Blob]) -> Image:
     """Complete what an index says of an image from its manifest."""
     if layout.size_of(config_blob.path) is None:
-        return image._replace(lacking=config_blob.path)
+        return image._replace(missing=config_blob.path)
     config = _load(layout, config_blob)
     diff_ids = [_digest(text) for text in _field(_field(config, "rootfs", dict), "diff_ids", list)]
     if len(layers) != len(diff_ids) or len(layers) > MAX_LAYERS:
@@ -112,7 +112,7 @@ def _with_contents(layout: Layout, image: Image, config_blob: Blob, layers: list
     return image._replace(
         platform=image.platform or _platform_in(config),
         layers=tuple(zip(layers, diff_ids, strict=True)),
-        lacking=next((layer.path for layer in layers if layout.size_of(layer.path) is None), b""),
+        missing=next((layer.path for layer in layers if layout.size_of(layer.path) is None), b""),
     )
 
 
@@ -137,7 +137,7 @@ def _oci_images(layout: Layout) -> Iterator[Image]:
         if platform.partition("/")[0] == "unknown":  # As attestations have it.
             continue
         if layout.size_of(blob.path) is None:
-            yield image._replace(lacking=blob.path, has_manifest=False)
+            yield image._replace(missing=blob.path, has_manifest=False)
             continue
         manifest = _load(layout, blob)
         waiting += ((item, image) for item in _field(manifest, "manifests", list))

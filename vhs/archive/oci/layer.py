@@ -1,4 +1,4 @@
-"""Reading one layer, and checking it against its digests."""
+"""The reader of one layer, which computes its digests, and the paths that upper layers hide."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from vhs.archive.oci.changeset import OPAQUE, WHITEOUT
 from vhs.archive.streams import Reader
 from vhs.archive.tar.reader import TarReader
 
-_DEEPEST_COVER = 64  # Looking further would let very deep paths take quadratic time.
+_MAX_DEPTH = 64  # Looking further would let very deep paths take quadratic time.
 
 Wanted = Callable[[bytes], bool]
 
@@ -41,7 +41,7 @@ class _Digest:
 def read_layer(
     blocks: Iterable[bytes], algorithms: tuple[str, str], wanted: Wanted, ingest: Ingest, limits: Limits
 ) -> Layer:
-    """Store the data of the `wanted` paths. `algorithms` are those of the digest and of the diff ID."""
+    """Read a layer, storing the data of `wanted` paths. `algorithms` are the digest's and the diff ID's."""
     digest, diff_id = map(_Digest, algorithms)
     blob = Reader(digest.watch(blocks))
     decode = decoder_of(blob)
@@ -58,7 +58,7 @@ def read_layer(
     return Layer(members, str(digest), str(diff_id))
 
 
-class Cover:
+class HiddenPaths:
     """The paths that upper layers hide. It goes by spelling, so links can prove it wrong."""
 
     def __init__(self) -> None:
@@ -76,11 +76,11 @@ class Cover:
             if path != member.path or not member.is_directory:
                 self._folders.add(path)
 
-    def shows(self, path: bytes) -> bool:
+    def is_visible(self, path: bytes) -> bool:
         if path in self._files:
             return False
         folder = b""
-        for name in path.split(b"/", _DEEPEST_COVER):
+        for name in path.split(b"/", _MAX_DEPTH):
             if folder in self._folders:
                 return False
             folder = folder + b"/" + name if folder else name

@@ -1,9 +1,8 @@
-"""Getting at an image's files, whether they are in a folder, in a tar file or going by in a stream."""
+"""Layouts: an image's files in a folder, in a tar file or in a stream."""
 
 from __future__ import annotations
 
 import os
-import posixpath
 import re
 import stat
 from abc import ABC, abstractmethod
@@ -32,7 +31,7 @@ _INDEXES = (b"oci-layout", b"index.json", b"manifest.json", b"repositories")
 
 
 def starts_like_image(reader: Reader, limits: Limits) -> bool:
-    """Whether a tar stream has a blob before any file that an image would not have. Consumes nothing."""
+    """Tell whether a tar stream has a blob before any file that an image would not have. Consume nothing."""
     head = Reader([reader.peek(_LOOK_AHEAD)])
     try:
         files = (member.path for member in TarReader(head, limits) if member.has_data)
@@ -44,13 +43,13 @@ def starts_like_image(reader: Reader, limits: Limits) -> bool:
 
 class Layout(Protocol):
     def size_of(self, path: bytes) -> int | None:
-        """None if there is no such file."""
+        """Return a file's size, or None if there is no such file."""
 
     def document(self, path: bytes) -> bytes:
-        """A file that is there and is no larger than `MAX_DOCUMENT`."""
+        """Read a file that is there and is no larger than `MAX_DOCUMENT`."""
 
     def layer(self, path: bytes, algorithms: tuple[str, str], wanted: Wanted) -> Layer:
-        """A file that is there. It may have more of its data stored than is wanted."""
+        """Read a file that is there as a layer. More of its data may be stored than is wanted."""
 
 
 class _Seekable(ABC):
@@ -66,9 +65,8 @@ class _Seekable(ABC):
         return Reader(self._source.counted(self._blocks(path))).peek(MAX_DOCUMENT)
 
     def layer(self, path: bytes, algorithms: tuple[str, str], wanted: Wanted) -> Layer:
-        return read_layer(
-            self._source.counted(self._blocks(path)), algorithms, wanted, self._ingest, self._limits
-        )
+        blocks = self._source.counted(self._blocks(path))
+        return read_layer(blocks, algorithms, wanted, self._ingest, self._limits)
 
 
 class FolderLayout(_Seekable):
@@ -104,15 +102,13 @@ class FolderLayout(_Seekable):
 
 
 class _Links(dict[bytes, bytes]):
-    """`docker save` writes a layer that it has already written as a link."""
+    """The targets of a tar's links, by path. `docker save` writes a repeated layer as a link."""
 
     def note(self, member: Member) -> None:
         if member.linked_to is not None:
             self[member.path] = member.linked_to
         elif member.target:
-            self[member.path] = posixpath.normpath(
-                posixpath.join(posixpath.dirname(member.path), member.target)
-            )
+            self[member.path] = os.path.normpath(os.path.join(os.path.dirname(member.path), member.target))
 
     def follow(self, path: bytes) -> bytes:
         return self.get(path, path)

@@ -1,4 +1,4 @@
-"""Comparing platforms such as `linux/arm64/v8`, which have several spellings each."""
+"""The matching of platforms such as `linux/arm64/v8`, which have several spellings each."""
 
 from __future__ import annotations
 

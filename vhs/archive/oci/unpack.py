@@ -1,4 +1,4 @@
-"""Adding up an image's layers, while storing as little as possible of what upper ones hide."""
+"""The merge of an image's layers into a tree, which stores as little as possible of what upper ones hide."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from vhs.archive.member import Member, shown
 from vhs.archive.oci.changeset import Changeset
 from vhs.archive.oci.index import Blob, Image, algorithm_of
-from vhs.archive.oci.layer import Cover, Wanted
+from vhs.archive.oci.layer import HiddenPaths, Wanted
 from vhs.archive.oci.layouts import Layout
 from vhs.archive.streams import BadArchiveError
 from vhs.archive.tree import Tree
@@ -17,13 +17,13 @@ from vhs.archive.tree import Tree
 def unpack(layout: Layout, image: Image, tree: Tree) -> None:
     for blob, _ in image.layers:
         blob.check_size(layout)
-    cover = Cover()
+    hidden = HiddenPaths()
     layers: list[list[Member]] = []
     for blob, diff_id in reversed(image.layers):
-        cover.add(layers[0] if layers else ())
-        layers.insert(0, _read(layout, blob, diff_id, cover.shows))
+        hidden.add(layers[0] if layers else ())
+        layers.insert(0, _read(layout, blob, diff_id, hidden.is_visible))
     for (blob, _), members in zip(image.layers, layers, strict=True):
-        with _blaming(blob):
+        with _in_layer(blob):
             Changeset(tree, members).apply()
 
     # A file that looked hidden may live on under another name. Then its layer is read again.
@@ -36,7 +36,7 @@ def unpack(layout: Layout, image: Image, tree: Tree) -> None:
 
 
 def _read(layout: Layout, blob: Blob, diff_id: str, wanted: Wanted) -> list[Member]:
-    with _blaming(blob):
+    with _in_layer(blob):
         layer = layout.layer(blob.path, (algorithm_of(blob.digest), algorithm_of(diff_id)), wanted)
     blob.check_digest(layer.digest)
     if layer.diff_id != diff_id:
@@ -48,7 +48,7 @@ def _read(layout: Layout, blob: Blob, diff_id: str, wanted: Wanted) -> list[Memb
 
 
 @contextmanager
-def _blaming(blob: Blob) -> Iterator[None]:
+def _in_layer(blob: Blob) -> Iterator[None]:
     try:
         yield
     except BadArchiveError as error:

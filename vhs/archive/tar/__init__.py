@@ -1,5 +1,4 @@
-"""Reading and writing tar.
+"""A reader and a writer of tar.
 
-The standard `tarfile` will not do: it takes a cut archive or a damaged header for the end, keeps every
-member in memory, rounds times through floats and cannot write holes.
+Not `tarfile`: it takes a cut or damaged header for the end, rounds times to floats and cannot write holes.
 """

@@ -29,7 +29,7 @@ def _entries(value: bytes) -> list[tuple[int, int, int]] | None:
 
 
 def to_text(value: bytes) -> bytes | None:
-    """With numeric IDs, which mean the same on every host. None if `value` is not an ACL."""
+    """Format an ACL with numeric IDs, which mean the same on every host. None if `value` is not an ACL."""
     lines = []
     for tag, rights, who in _entries(value) or ():
         letters = b"".join(letter if rights & bit else b"-" for letter, bit in _RIGHTS)
@@ -38,7 +38,7 @@ def to_text(value: bytes) -> bytes | None:
 
 
 def from_text(text: bytes) -> bytes:
-    """Takes GNU tar's lines, and star's and libarchive's list with IDs after names. Raises `ValueError`."""
+    """Parse GNU tar's lines, or star's and libarchive's list with IDs after names. Raises `ValueError`."""
     lines = b",".join(line.partition(b"#")[0] for line in text.split(b"\n")).split(b",")
     entries = sorted(_parse(line.strip()) for line in lines if line.strip())
     tags = [tag for tag, _, _ in entries]
@@ -75,7 +75,7 @@ def _id_of(who: bytes, tag: int) -> int:
         ) from None
 
 
-def settle(xattrs: dict[bytes, bytes], mode: int) -> int:
+def apply_to_mode(xattrs: dict[bytes, bytes], mode: int) -> int:
     """Do as Linux does with an access ACL: return the mode that it implies, and drop it if that says all."""
     entries = _entries(xattrs.get(ACCESS, b""))
     rights = {tag: bits & 7 for tag, bits, _ in entries or ()}
@@ -83,6 +83,5 @@ def settle(xattrs: dict[bytes, bytes], mode: int) -> int:
         return mode
     if len(rights) == 3:
         del xattrs[ACCESS]
-    return (
-        mode & ~0o777 | rights[_OWNER] << 6 | rights.get(_MASK, rights[_OWNING_GROUP]) << 3 | rights[_OTHER]
-    )
+    group = rights.get(_MASK, rights[_OWNING_GROUP])
+    return mode & ~0o777 | rights[_OWNER] << 6 | group << 3 | rights[_OTHER]

@@ -72,7 +72,7 @@ def text(field: bytes) -> bytes:
 
 
 def number(field: bytes) -> int:
-    """Octal, or GNU's base 256. Raises `ValueError`."""
+    """Parse a field in octal, or in GNU's base 256. Raises `ValueError`."""
     if field[:1] == b"\xff":
         return int.from_bytes(field, "big", signed=True)
     if field[:1] == b"\x80":

@@ -1,4 +1,4 @@
-"""What macOS adds to a tar, and telling the user what becomes of it."""
+"""The metadata that macOS adds to a tar, and the warnings that say what becomes of it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def is_finder_file(path: bytes) -> bool:
 
 
 class MacMetadata:
-    """Counts the members of a tar that have metadata with no counterpart on Linux."""
+    """A count of the members of a tar that have metadata with no counterpart on Linux."""
 
     def __init__(self) -> None:
         self._found: dict[str, tuple[bytes, int]] = {}  # For each warning, the first path and a count.

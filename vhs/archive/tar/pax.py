@@ -46,7 +46,7 @@ def encode_records(records: Records) -> bytes:
 
 
 def decode_time(value: bytes) -> int:
-    """In nanoseconds."""
+    """Parse decimal seconds into nanoseconds."""
     whole, _, fraction = value.removeprefix(b"-").partition(b".")
     size = decimal(whole) * _SECOND + decimal(fraction[:9].ljust(9, b"0"))
     return -size if value.startswith(b"-") else size

@@ -1,4 +1,4 @@
-"""Reading the members of an untrusted tar stream: V7, ustar, GNU and pax."""
+"""The reader of untrusted tar streams: V7, ustar, GNU and pax."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _LOOK_AHEAD = 1 << 20
 
 
 class TarReader:
-    """Yields members. `reader` is at the current one's `stored` bytes, and `holes` and `records` are its too.
+    """A tar's members. `reader` is at the current one's `stored` bytes; `holes` and `records` are its too.
 
     A layer's digest shows that it is whole, and its paths count from the image's top whatever their first
     character, so it may lack the end marker and have absolute paths, as some builders' layers do.
@@ -148,7 +148,7 @@ class TarReader:
                 field(b"SCHILY.devmajor", header.major), field(b"SCHILY.devminor", header.minor)
             )
         if records and (xattrs := pax.xattrs_in(records)):
-            member.mode = acl.settle(xattrs, member.mode)
+            member.mode = acl.apply_to_mode(xattrs, member.mode)
             member.check_xattrs(xattrs)
             member.xattrs = encode_xattrs(xattrs)
         member.check()

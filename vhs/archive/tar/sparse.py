@@ -1,4 +1,4 @@
-"""Where a sparse member's data goes, in each of GNU's four formats. What is malformed raises `ValueError`."""
+"""The maps of sparse members, in each of GNU's four formats. What is malformed raises `ValueError`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class SparseMap:
 
 
 def read_old_map(header: bytes, reader: Reader) -> SparseMap:
-    """The map is in the header and in blocks after it, which the member's size leaves out."""
+    """Read a map from the header and from the blocks after it, which the member's size leaves out."""
 
     def numbers() -> Iterator[int]:
         fields, more = header[386:482], header[482]
@@ -64,7 +64,7 @@ def read_old_map(header: bytes, reader: Reader) -> SparseMap:
 
 
 def read_pax_map(records: Records, reader: Reader) -> SparseMap | None:
-    """Version 1.0 has its map at the start of the member's data."""
+    """Read a member's map, if it has one: from its records, or in version 1.0 from the start of its data."""
     size = records.get(REAL_SIZE) or records.get(PREFIX + b"size")
     if size is None:
         return None
@@ -85,6 +85,6 @@ def read_pax_map(records: Records, reader: Reader) -> SparseMap | None:
 
 
 def encode_map(regions: list[tuple[int, int]]) -> bytes:
-    """In version 1.0."""
+    """Encode a map in version 1.0."""
     text = b"%d\n" % len(regions) + b"".join(b"%d\n%d\n" % region for region in regions)
     return text + bytes(padding(len(text)))
