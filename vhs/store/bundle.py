@@ -11,16 +11,16 @@ from vhs.format import bundles
 from vhs.format.bundles import BundleIndex, Place
 from vhs.runtime.messages import printable
 from vhs.store.keys import MAX_READ_BYTES
-from vhs.store.protocol import Cache, ObjectInfo, Versioned
+from vhs.store.protocol import ObjectInfo, Store, Versioned
 
 
-class BundleStore:
-    """Implements `Store` over a borrowed file, in which the bundle begins at `start`."""
+class BundleStore(Store):
+    """The objects of a bundle that begins at `start` in a borrowed file."""
 
     remote = False
 
     def __init__(self, location: str, file: int, objects: dict[str, Place], start: int = 0) -> None:
-        self.location = self.identity = location
+        self.location = location
         self.objects = objects
         self._file = file
         self._start = start
@@ -34,12 +34,8 @@ class BundleStore:
         if place is None:
             return None
         start = max(0, place.size + start) if start < 0 else min(start, place.size)
-        return _read(
-            self._file,
-            self._start + place.offset + start,
-            min(length, place.size - start, MAX_READ_BYTES),
-            self.location,
-        )
+        length = min(length, place.size - start, MAX_READ_BYTES)
+        return _read(self._file, self._start + place.offset + start, length, self.location)
 
     def list(self, prefix: str, after: str = "") -> Iterator[ObjectInfo]:
         for key, place in sorted(self.objects.items()):
@@ -64,20 +60,11 @@ class BundleStore:
     def delete(self, keys: Iterable[str]) -> None:
         self._refuse()
 
-    def use_cache(self, cache: Cache) -> None:
-        """There is nothing to keep."""
-
-    def expect_writes(self) -> None:
-        """No write has anything to wait for."""
-
     def prepare(self) -> None:
         self._refuse()
 
     def sweep(self, older_than: float) -> int:
         self._refuse()
-
-    def close(self) -> None:
-        """The file is its owner's to close."""
 
 
 class BundleFile(BundleStore):
@@ -114,7 +101,7 @@ def read_index(file: int, start: int, size: int, where: str) -> BundleIndex:
 
 
 def open_bundle(path: str) -> BundleFile | None:
-    """None if this is not a bundle. A thin one is refused."""
+    """Open a full bundle, and refuse a thin one. Return None if the file is no bundle."""
     path = os.path.abspath(path)
     try:
         file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vhs.store.keys import check_key, check_length
-from vhs.store.protocol import Cache, ObjectInfo, Versioned
+from vhs.store.protocol import ObjectInfo, Store, Versioned
 
 
 class _Object(NamedTuple):
@@ -17,13 +17,13 @@ class _Object(NamedTuple):
     modified: float
 
 
-class MemoryStore:
-    """Implements `Store`. One lock orders every change. Objects outlive `close`."""
+class MemoryStore(Store):
+    """Objects in a dict, under one lock. They outlive `close`."""
 
     remote = False
 
     def __init__(self) -> None:
-        self.location = self.identity = f"memory:{os.urandom(8).hex()}"
+        self.location = f"memory:{os.urandom(8).hex()}"
         self._lock = threading.Lock()
         self._objects: dict[str, _Object] = {}
         self._writes = 0
@@ -75,21 +75,11 @@ class MemoryStore:
             ]
         yield from sorted(matches)
 
-    def use_cache(self, cache: Cache) -> None:
-        """There is nothing to keep."""
-
-    def expect_writes(self) -> None:
-        """No write has anything to wait for."""
-
     def prepare(self) -> None:
-        """Memory is always ready."""
+        """Do nothing: memory is always ready."""
 
     def sweep(self, older_than: float) -> int:
-        """A write to memory cannot be interrupted, so it leaves nothing."""
-        return 0
-
-    def close(self) -> None:
-        """There is nothing to release."""
+        return 0  # A write to memory cannot be interrupted, so it leaves nothing.
 
     def _content(self, key: str) -> Versioned | None:
         check_key(key)
@@ -97,7 +87,7 @@ class MemoryStore:
         return stored.content if stored else None
 
     def _write(self, key: str, data: bytes) -> str:
-        """The caller holds the lock."""
+        """Store an object and return its new version. The caller holds the lock."""
         self._writes += 1
         version = str(self._writes)
         self._objects[key] = _Object(Versioned(data, version), time.time())

@@ -1,15 +1,6 @@
-"""What vhs needs from a place that keeps objects.
+"""The `Store` protocol: all that vhs needs from a place that keeps objects.
 
-Keys are ASCII paths such as `packs/ab/ab12...`. No key is also a folder of another key, and no
-component is empty or starts with a dot. Every method is safe to call from many threads and
-processes. A write is atomic, and durable when it returns.
-
-Every failure is a `VhsError`: mostly `StoreUnavailableError`, `AccessDeniedError` or `NoSpaceError`;
-`NotFoundError` for a missing bucket or folder; `DamagedError` where something that is no object stands in
-an object's place. A write that fails may still have taken effect. A place that turns out to ignore
-conditions can be read, but every change to it is an `UnsupportedError`.
-
-Never `delete` a key that somebody may `swap`: on some stores a stale swap would bring it back.
+A new store subclasses `Store`, gets a branch in `open_store`, and passes tests/store/test_conformance.py.
 """
 
 # Annotations are not postponed here: `NamedTuple` would compile each, at a cost to every command.
@@ -39,20 +30,32 @@ class Cache(Protocol):
 
 
 class Store(Protocol):
-    @property
-    def location(self) -> str:
-        """The absolute path or URL, for messages. Holds no secret."""
+    """Objects by key. Any number of threads, processes and hosts may call any method at once.
+
+    Keys are ASCII paths such as `packs/ab/ab12...`, and no key is also a folder of another. A store applies
+    the limits in `keys.py`. That leaves it the names that start with a dot, which `list` must hide.
+
+    A change is atomic. Once it returns it is durable, and every later read and listing shows it.
+
+    A store retries what is worth retrying, and raises only `VhsError`: mostly `StoreUnavailableError`,
+    `AccessDeniedError` or `NoSpaceError`; `NotFoundError` for a missing bucket or folder; `DamagedError` if
+    what is at a key is no object, or too large. A change that fails may still take effect, even later.
+    A place that turns out to ignore conditions can be read, but every change is an `UnsupportedError`.
+    A request that may hang runs under `cancellation.abandonable`, so that Ctrl-C does not wait for it.
+    """
+
+    location: str  # The absolute path or URL, which `open_store` takes. Messages show it: it holds no secret.
+    # Whether requests are slow enough to be worth merging, overlapping and caching. If not, callers take
+    # `location` for a path on this host.
+    remote: bool
 
     @property
     def identity(self) -> str:
-        """Tells this place from any other, such as the same bucket name at another endpoint."""
-
-    @property
-    def remote(self) -> bool:
-        """Whether requests are slow enough to be worth merging, overlapping and caching."""
+        """What tells this place from any other, however it is reached. It keys the host's caches."""
+        return self.location
 
     def read(self, key: str) -> Versioned | None:
-        """Return a whole object, or None if there is none."""
+        """Return a whole object and the version that it has, or None if there is none."""
 
     def read_range(self, key: str, start: int, length: int) -> bytes | None:
         """Return `length` (> 0) bytes from `start`, fewer only where the object ends; None if missing.
@@ -61,7 +64,7 @@ class Store(Protocol):
         """
 
     def put(self, key: str, parts: Sequence[bytes]) -> None:
-        """Write the joined parts. The caller never gives one key two different contents."""
+        """Write the joined parts. The caller may repeat this, but never gives one key two contents."""
 
     def swap(self, key: str, data: bytes, expected: str | None) -> str | None:
         """Write only if the object is at version `expected`, or is absent when that is None.
@@ -76,26 +79,40 @@ class Store(Protocol):
     def remove(self, key: str, expected: str) -> bool | None:
         """Delete only if the object is at version `expected`. Return whether it is now gone.
 
-        Return None, having done nothing, if this store has not proved that it can do so atomically.
+        Return None, having done nothing, unless this store can do so atomically, and a stale swap cannot
+        bring the object back. Callers then swap in a tombstone, so it is safe always to return None.
         """
 
     def delete(self, keys: Iterable[str]) -> None:
-        """Delete unconditionally. A missing key is no error."""
+        """Delete unconditionally, in any order. A missing key is no error.
+
+        The caller never deletes a key that somebody may `swap`: on some stores that would bring it back.
+        """
 
     def list(self, prefix: str, after: str = "") -> Iterator[ObjectInfo]:
-        """Lazily yield the objects whose keys start with `prefix` and sort after `after`, in byte order."""
+        """Lazily yield the objects whose keys start with `prefix` and sort after `after`, in byte order.
 
-    def use_cache(self, cache: Cache) -> None:
-        """Keep there what is costly to find out about the place."""
-
-    def expect_writes(self) -> None:
-        """Begin in the background whatever the first write would have to wait for."""
+        Raise rather than end early, since gc deletes whatever no listed root needs. An object that changes
+        meanwhile may be left out only if it is made or deleted, or if the store is not `remote`.
+        """
 
     def prepare(self) -> None:
-        """Make the place ready for a new repository; raise `UnsupportedError` if it cannot be safe."""
+        """Make the place ready for a new repository, or raise `UnsupportedError` if it cannot be safe.
+
+        It may be called again, by several creators at once, and leaves any objects as they are.
+        """
 
     def sweep(self, older_than: float) -> int:
         """Delete what interrupted writes left, if over `older_than` seconds old. Return the bytes freed."""
 
+    def use_cache(self, cache: Cache) -> None:
+        """Keep in `cache` what is costly to find out about the place. Optional."""
+        return
+
+    def expect_writes(self) -> None:
+        """Begin in the background whatever the first write would have to wait for. Optional."""
+        return
+
     def close(self) -> None:
-        """Release connections and threads."""
+        """Release connections and threads. It may be called again. Optional."""
+        return

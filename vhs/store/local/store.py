@@ -1,7 +1,4 @@
-"""A store in a folder, one file an object.
-
-Every CLI call loads this module and the `local_*` ones, so they import nothing slow.
-"""
+"""A store in a folder. Every CLI call loads this package, so it imports nothing slow."""
 
 from __future__ import annotations
 
@@ -28,13 +25,13 @@ from vhs.store.local.folders import list_folder, make_root, open_folder, sweep_f
 from vhs.store.local.owner import advice_on_owner, other_owner
 from vhs.store.local.reserve import NO_SPACE, Reserve
 from vhs.store.local.swaps import NOT_A_FILE, publish, unlink, unlink_if_unchanged
-from vhs.store.protocol import Cache, ObjectInfo, Versioned
+from vhs.store.protocol import ObjectInfo, Store, Versioned
 
 _WRITE_ATTEMPTS = 4
 
 
-class LocalStore:
-    """Implements `Store`. It keeps no descriptor and no state between calls, so threads share nothing.
+class LocalStore(Store):
+    """Objects as one file each. It keeps no descriptor and no state between calls, so threads share nothing.
 
     A version is a hash of the content, which the nonce in every swap makes unique. Something other than
     a regular file in an object's place is a `DamagedError`.
@@ -119,12 +116,6 @@ class LocalStore:
         except OSError as error:
             raise self._explain(error, "list", prefix) from error
 
-    def use_cache(self, cache: Cache) -> None:
-        """There is nothing to keep."""
-
-    def expect_writes(self) -> None:
-        """No write has anything to wait for."""
-
     def prepare(self) -> None:
         try:
             make_root(self.location)
@@ -145,9 +136,6 @@ class LocalStore:
             raise self._explain(error, "sweep", "") from error
         self._reserve.build_if_room()
         return freed
-
-    def close(self) -> None:
-        """There is nothing to release."""
 
     def _read(self, key: str, start: int, length: int | None) -> bytes | None:
         folders, name = _split(key)

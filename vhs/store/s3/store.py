@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from vhs.errors import StoreUnavailableError
 from vhs.runtime.cancellation import abandonable
 from vhs.store.keys import check_key, check_length, is_key
-from vhs.store.protocol import Cache, ObjectInfo, Versioned
+from vhs.store.protocol import Cache, ObjectInfo, Store, Versioned
 from vhs.store.s3.address import parse_address
 from vhs.store.s3.conditions import Conditions
 from vhs.store.s3.connection import Connection
@@ -25,8 +25,8 @@ _WRONG_REFUSALS_TO_FAIL = 8
 _PROBE_SECONDS = 30
 
 
-class S3Store:
-    """Implements `Store`. A version is an ETag, in the spelling of `version_of`.
+class S3Store(Store):
+    """Objects under a prefix of a bucket. A version is an ETag, as `version_of` normalises it.
 
     After `close`, calls raise `CancelledError`, and so do those that were waiting to retry. A forked child
     must open its own store, or it would share the parent's sockets.
@@ -42,7 +42,10 @@ class S3Store:
         self._conditions = Conditions(self._connection, self._objects)
         self._refusals = Refusals(self._objects.read)
         self.location = address.url
-        self.identity = self._connection.identity
+
+    @property
+    def identity(self) -> str:
+        return self._connection.identity
 
     def read(self, key: str) -> Versioned | None:
         check_key(key)
@@ -104,15 +107,12 @@ class S3Store:
         self._conditions.probe("create a repository at")
 
     def sweep(self, older_than: float) -> int:
-        """An interrupted PUT leaves nothing, so only the keys of interrupted probes are left to delete."""
+        """Delete the keys of interrupted probes. An interrupted PUT leaves nothing."""
         self._conditions.require()
         cutoff = time.time() - older_than - _PROBE_SECONDS
         with self._connection.explaining("list", PROBE_PREFIX):
-            stale = [
-                entry
-                for entry in list_objects(self._connection, PROBE_PREFIX, "")
-                if entry.modified <= cutoff
-            ]
+            entries = list_objects(self._connection, PROBE_PREFIX, "")
+            stale = [entry for entry in entries if entry.modified <= cutoff]
         self._deleter.delete(entry.key for entry in stale)
         return sum(entry.size for entry in stale)
 
