@@ -10,7 +10,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from vhs.store.keys import MAX_KEY_DEPTH, is_component
 from vhs.store.local.owner import Owner
@@ -25,6 +25,14 @@ _DURABLE_MARK = ".durable"
 
 _ROOT_FLAGS = os.O_RDONLY | os.O_DIRECTORY
 _FOLDER_FLAGS = _ROOT_FLAGS | os.O_NOFOLLOW
+
+
+@contextmanager
+def closing_fd(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def temporary_name() -> str:
@@ -46,12 +54,10 @@ def make_root(root: str) -> None:
             ancestor = os.open(path, _ROOT_FLAGS)
         except PermissionError:
             continue  # Syncing needs the right to read, which a home folder's parent often withholds.
-        try:
+        with closing_fd(ancestor):
             if os.fstat(ancestor).st_dev != device:
                 return
             os.fsync(ancestor)
-        finally:
-            os.close(ancestor)
 
 
 def open_folder(root: str, names: Sequence[str], *, create: bool = False, owner: Owner | None = None) -> int:
@@ -60,11 +66,8 @@ def open_folder(root: str, names: Sequence[str], *, create: bool = False, owner:
         return os.open(root, _ROOT_FLAGS)
     folder = _open_child(f"{root}/{names[0]}", None, create, owner)
     for name in names[1:]:
-        parent = folder
-        try:
+        with closing_fd(folder) as parent:
             folder = _open_child(name, parent, create, owner)
-        finally:
-            os.close(parent)
     return folder
 
 
@@ -90,11 +93,8 @@ def _make_for(owner: Owner, name: str, parent: int | None) -> None:
     temporary = os.path.join(os.path.dirname(name), temporary_name())
     os.mkdir(temporary, dir_fd=parent)
     try:
-        folder = os.open(temporary, _FOLDER_FLAGS, dir_fd=parent)
-        try:
+        with closing_fd(os.open(temporary, _FOLDER_FLAGS, dir_fd=parent)) as folder:
             owner.give(folder)
-        finally:
-            os.close(folder)
         os.rename(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
     except OSError as error:
         with suppress(OSError):
@@ -112,18 +112,13 @@ def sync_folder(folder: int, depth: int, owner: Owner | None) -> None:
 def _sync_path_to(folder: int, depth: int, owner: Owner | None) -> None:
     if depth == 0 or os.access(_DURABLE_MARK, os.F_OK, dir_fd=folder):
         return
-    parent = os.open("..", _FOLDER_FLAGS, dir_fd=folder)
-    try:
+    with closing_fd(os.open("..", _FOLDER_FLAGS, dir_fd=folder)) as parent:
         sync_folder(parent, depth - 1, owner)
-    finally:
-        os.close(parent)
     with suppress(OSError):  # Without the mark, the next writer only syncs again.
         mark = os.open(_DURABLE_MARK, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
-        try:
+        with closing_fd(mark):
             if owner:
                 owner.give(mark)
-        finally:
-            os.close(mark)
 
 
 def _is_ours(name: str, in_root: bool) -> bool:
@@ -159,10 +154,8 @@ def list_folder(folder: int, base: str, prefix: str, after: str) -> Iterator[Obj
                 child = os.open(name, _FOLDER_FLAGS, dir_fd=folder)
             except FileNotFoundError:
                 continue
-            try:
+            with closing_fd(child):
                 yield from list_folder(child, path, prefix, after)
-            finally:
-                os.close(child)
 
 
 def sweep_folder(folder: int, cutoff: float, depth: int = 0) -> int:
@@ -187,13 +180,10 @@ def sweep_folder(folder: int, cutoff: float, depth: int = 0) -> int:
                     with suppress(OSError):  # One that holds anything is not ours.
                         os.rmdir(name, dir_fd=folder)
             elif _is_ours(name, depth == 0) and depth + 1 < MAX_KEY_DEPTH:
-                child = os.open(name, _FOLDER_FLAGS, dir_fd=folder)
-                try:
+                with closing_fd(os.open(name, _FOLDER_FLAGS, dir_fd=folder)) as child:
                     freed += sweep_folder(child, cutoff, depth + 1)
                     if is_old:
                         _remove_if_empty(folder, name, child)
-                finally:
-                    os.close(child)
     return freed
 
 

@@ -6,6 +6,7 @@ import errno
 import os
 from contextlib import suppress
 
+from vhs.store.local.folders import closing_fd
 from vhs.store.local.owner import other_owner
 
 RESERVE_BYTES = 256 * 1024
@@ -26,13 +27,10 @@ class Reserve:
                 if os.lstat(self._path).st_size >= RESERVE_BYTES:
                     return
                 os.unlink(self._path)  # Never grown in place: it could be a link to anything.
-            file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-            try:
+            with closing_fd(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)) as file:
                 if owner := other_owner(self._root):
                     owner.give(file)
                 os.posix_fallocate(file, 0, RESERVE_BYTES)
-            finally:
-                os.close(file)
         except OSError as error:
             if error.errno in NO_SPACE:
                 self.release()

@@ -21,7 +21,7 @@ from vhs.errors import (
 )
 from vhs.store.keys import check_key, check_length, is_component
 from vhs.store.local.files import open_object, read_bytes
-from vhs.store.local.folders import list_folder, make_root, open_folder, sweep_folder, sync_folder
+from vhs.store.local.folders import closing_fd, list_folder, make_root, open_folder, sweep_folder, sync_folder
 from vhs.store.local.owner import advice_on_owner, other_owner
 from vhs.store.local.reserve import NO_SPACE, Reserve
 from vhs.store.local.swaps import NOT_A_FILE, publish, unlink, unlink_if_unchanged
@@ -77,13 +77,10 @@ class LocalStore(Store):
     def remove(self, key: str, expected: str) -> bool | None:
         folders, name = _split(key)
         try:
-            folder = open_folder(self.location, folders)
-            try:
+            with closing_fd(open_folder(self.location, folders)) as folder:
                 if not unlink_if_unchanged(folder, name, expected):
                     return False
                 os.fsync(folder)
-            finally:
-                os.close(folder)
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -109,10 +106,8 @@ class LocalStore(Store):
                 folder = open_folder(self.location, folders)
             except FileNotFoundError:
                 return
-            try:
+            with closing_fd(folder):
                 yield from list_folder(folder, prefix.removesuffix(last), prefix, after)
-            finally:
-                os.close(folder)
         except OSError as error:
             raise self._explain(error, "list", prefix) from error
 
@@ -125,11 +120,8 @@ class LocalStore(Store):
 
     def sweep(self, older_than: float) -> int:
         try:
-            root = open_folder(self.location, ())
-            try:
+            with closing_fd(open_folder(self.location, ())) as root:
                 freed = sweep_folder(root, time.time() - older_than)
-            finally:
-                os.close(root)
         except FileNotFoundError:
             return 0
         except OSError as error:
@@ -140,18 +132,13 @@ class LocalStore(Store):
     def _read(self, key: str, start: int, length: int | None) -> bytes | None:
         folders, name = _split(key)
         try:
-            folder = open_folder(self.location, folders)
-            try:
+            with closing_fd(open_folder(self.location, folders)) as folder:
                 file, status = open_object(folder, name)
-            finally:
-                os.close(folder)
-            try:
+            with closing_fd(file):
                 if start < 0:
                     start = max(0, status.st_size + start)
                 available = status.st_size - start
                 return read_bytes(file, start, available if length is None else min(length, available))
-            finally:
-                os.close(file)
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -195,13 +182,10 @@ class LocalStore(Store):
     def _delete_in(self, folders: Sequence[str], names: Iterable[str]) -> None:
         name = ""
         try:
-            folder = open_folder(self.location, folders)
-            try:
+            with closing_fd(open_folder(self.location, folders)) as folder:
                 for name in names:
                     unlink(folder, name)
                 os.fsync(folder)
-            finally:
-                os.close(folder)
         except FileNotFoundError:
             pass
         except OSError as error:
