@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Value:
-    """Fields are annotations, given by keyword. Those that start with `_` are not part of the value."""
+    """A record. Fields are annotations, given by keyword; those that start with `_` are not compared."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
 

@@ -1,4 +1,4 @@
-"""Stopping while the store, or anything else, does not answer.
+"""Ctrl-C and cancellation while the store, or anything else, does not answer.
 
 Left to itself a request is given up after 13 seconds, so the limit here can be generous to a loaded machine.
 """
@@ -34,7 +34,7 @@ MORE_COMMANDS = [
 
 @pytest.fixture(autouse=True)
 def _children_get_sigint():
-    """They would inherit its being ignored, as it is in a shell's background job."""
+    """Handle SIGINT, or children would inherit its being ignored, as it is in a shell's background job."""
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)

@@ -22,7 +22,7 @@ ROUNDS, CALLS_A_ROUND = (10, 1000) if THOROUGH else (3, 200)
 
 
 class CancelledAtRandom(threading.Event):
-    """Is set once it has been looked at so many times, which reaches every check whatever the load."""
+    """An event that is set after so many looks at it, which reaches every check whatever the load."""
 
     def __init__(self, looks):
         super().__init__()
@@ -97,7 +97,7 @@ class MallocCounts(ctypes.Structure):
 
 
 def resources(repo):
-    """Without recent frames and the list of doomed packs, whose own bounds this would not reach."""
+    """Measure the process, without recent frames and doomed packs, whose own bounds this would not reach."""
     with repo._call() as call:
         call.host.frames.clear()
         call.host.interiors.clear()

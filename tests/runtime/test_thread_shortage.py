@@ -18,7 +18,7 @@ from vhs.runtime.pool import Pool
 
 @pytest.fixture
 def no_threads(monkeypatch):
-    """Call it with the name of the threads that cannot be had from then on."""
+    """A function that takes the name of the threads that cannot be had from then on."""
 
     def refuse(name):
         start = threading.Thread.start

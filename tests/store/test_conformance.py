@@ -56,7 +56,7 @@ def store(shared_store):
 
 @pytest.fixture
 def tiny_pages(store):
-    """Undone before `store` lists what to clean up."""
+    """Listings in tiny pages, which is undone before `store` lists what to clean up."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(listing, "FIRST_PAGE_KEYS", 2)
         monkeypatch.setattr(listing, "PAGE_KEYS", 3)
@@ -65,7 +65,7 @@ def tiny_pages(store):
 
 @pytest.fixture
 def racers(kind):
-    """SeaweedFS makes each writer that meets another wait a second."""
+    """How many writers race. SeaweedFS makes each one that meets another wait a second."""
     return 2 if kind == "seaweedfs" else 8
 
 

@@ -15,7 +15,7 @@ _SIZE_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def one_or_many(given: object) -> list[Any]:
-    """A lone string is one item, not its characters."""
+    """Make a list of an argument. A lone string is one item, not its characters."""
     if given is None:
         return []
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
@@ -31,7 +31,7 @@ def whole_number(value: int, what: str, least: int, most: int | None = None) -> 
 
 
 def parse_size(size: int | str, what: str) -> int:
-    """Bytes, or a number with K, M, G or T, which are powers of 1024."""
+    """Parse a number of bytes, or one with K, M, G or T, which are powers of 1024."""
     if not isinstance(size, str):
         return whole_number(size, what, 0)
     text = size.strip().lower().removesuffix("b").removesuffix("i")
@@ -43,7 +43,7 @@ def parse_size(size: int | str, what: str) -> int:
 
 
 def parse_idmap(idmap: str | IdMap | None) -> list[tuple[int, int, int]]:
-    """Each range is (the snapshot's first ID, the host's first ID, count)."""
+    """Parse ID ranges, each into (the snapshot's first ID, the host's first ID, count)."""
     ranges = []
     for item in [idmap] if isinstance(idmap, str) else idmap or ():
         try:

@@ -26,7 +26,7 @@ _LONGEST = 36500 * _UNITS["d"]
 
 
 def parse_duration(duration: Duration, what: str) -> int:
-    """Nanoseconds, from text such as `90s` or `1h30m`, a number of seconds, or a `timedelta`."""
+    """Return nanoseconds, from text such as `90s` or `1h30m`, a number of seconds, or a `timedelta`."""
     nanoseconds: float | None = None
     if isinstance(duration, str):
         nanoseconds = _parse_text(duration)
@@ -42,7 +42,7 @@ def parse_duration(duration: Duration, what: str) -> int:
 
 
 def parse_lifetime(expires: Duration | None) -> int | None:
-    """What `--expires` was given. None stands for no expiry."""
+    """Parse what `--expires` was given. None stands for no expiry."""
     return None if expires is None or expires == NEVER else parse_duration(expires, "the expiry")
 
 
@@ -62,7 +62,7 @@ def _parse_text(text: str) -> float | None:
 
 
 def duration_text(nanoseconds: int) -> str:
-    """In its two largest units, and in a form that `parse_duration` takes."""
+    """Format a duration in its two largest units, as `parse_duration` takes it."""
     parts: list[str] = []
     for unit in ("d", "h", "m", "s") if nanoseconds >= SECOND else ("ms",):
         count, nanoseconds = divmod(nanoseconds, _UNITS[unit])

@@ -12,7 +12,7 @@ AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def host_path(given: AnyPath) -> str:
-    """The path with a leading `~` or `~user` expanded, unless something exists under that very spelling.
+    """Expand a leading `~` or `~user`, unless something exists under that very spelling.
 
     No shell expands it in quotes, in `--flag=~/x`, in a unit file or in a program's own strings.
     """

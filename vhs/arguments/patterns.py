@@ -18,7 +18,7 @@ _DOTTED = ("./", "../")
 
 
 def join_patterns(patterns: str | Iterable[str] | None, tops: Tops) -> bytes:
-    """Patterns as the lines of an ignore file at the top of a tree, in plain gitignore syntax."""
+    """Join patterns as the lines of an ignore file at the top of a tree, in plain gitignore syntax."""
     given = [os.fsdecode(pattern) for pattern in one_or_many(patterns)]
     for pattern in given:
         if "\n" in pattern or "\0" in pattern:
@@ -44,15 +44,15 @@ def _anchored(pattern: str, tops: Tops) -> str:
     """Read a pattern from the top of the tree, as gitignore does, or as a path on the host."""
     clean = os.path.normpath(pattern).lstrip("/")
     from_top = None if clean.partition("/")[0] in ("", ".", "..") else clean
-    approach, from_host = _enter_tree(pattern, tops)
-    if from_host and from_host != from_top and _means_host_path(pattern, from_top, from_host, approach, tops):
+    prefix, from_host = _enter_tree(pattern, tops)
+    if from_host and from_host != from_top and _means_host_path(pattern, from_top, from_host, prefix, tops):
         line = "/" + _literal_if_present(from_host, tops)
         note(f"took '{printable(pattern)}' as a path on this host, which is the pattern {printable(line)}")
         return line
     if from_top is None:
         _warn_of_no_match(pattern)
         return pattern.rstrip("/")
-    if approach and not from_host and not _matches(from_top, tops):  # It is the tree's own path.
+    if prefix and not from_host and not _matches(from_top, tops):  # It is the tree's own path.
         _warn_of_no_match(pattern)
     if pattern.startswith(_DOTTED):
         return "/" + _literal_if_present(from_top, tops)
@@ -74,7 +74,7 @@ def _enter_tree(pattern: str, tops: Tops) -> tuple[str, str | None]:
     return "", None
 
 
-def _means_host_path(pattern: str, from_top: str | None, from_host: str, approach: str, tops: Tops) -> bool:
+def _means_host_path(pattern: str, from_top: str | None, from_host: str, prefix: str, tops: Tops) -> bool:
     """Choose between two readings of a pattern by what the tree holds."""
     if from_top is None:
         return True
@@ -88,7 +88,7 @@ def _means_host_path(pattern: str, from_top: str | None, from_host: str, approac
         return False
     # A stock pattern such as build/* must not empty a tree that happens to be called build.
     is_stock = not pattern.startswith(("/", "~")) and not from_host.strip("*/")
-    if pattern.startswith(_DOTTED) or not (is_stock or os.path.lexists(_on_host(approach, tops))):
+    if pattern.startswith(_DOTTED) or not (is_stock or os.path.lexists(_on_host(prefix, tops))):
         return True
     # As with /app/cache for a tree /app that has its own app: gitignore's reading may match another day.
     if _matches(from_host, tops):
@@ -113,14 +113,14 @@ def _matches(pattern: str, tops: Tops) -> bool:
 
 
 def _literal_if_present(pattern: str, tops: Tops) -> str:
-    """A completed path such as `./pages/[id].tsx` means that file, and is no set of characters."""
+    """Escape a path that exists: `./pages/[id].tsx` means that file, and is no set of characters."""
     if "[" in pattern and not set("*?\\") & set(pattern) and os.path.lexists(_on_host(pattern, tops)):
         return escape(pattern)
     return pattern
 
 
 def escape(path: str) -> str:
-    """The pattern that matches a path letter for letter."""
+    """The pattern that matches a path letter for letter. `glob.escape` leaves backslashes as they are."""
     return "".join("\\" + character if character in "\\*?[" else character for character in path)
 
 

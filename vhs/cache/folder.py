@@ -29,12 +29,12 @@ def footprint(size: int) -> int:
 
 
 def footprint_of(status: os.stat_result) -> int:
-    """An image's holes take no room."""
+    """The disk space that a file takes, which leaves out an image's holes."""
     return footprint(min(status.st_size, status.st_blocks * 512))
 
 
 class CacheFolder:
-    """Files are named by relative paths. No method raises for a cache that is missing, full or broken.
+    """The cache's files, by relative path. No method raises for a cache that is missing, full or broken.
 
     The ledger holds the bytes in use, so that the folder is only scanned when something must go. Files are
     counted after they are written and deleted under its lock, so a scan beside either can only make it too
@@ -52,16 +52,14 @@ class CacheFolder:
         location: str | os.PathLike[str] | None = None, size: int | str | None = None
     ) -> CacheFolder:
         """The cache as the arguments say, else the environment, else the defaults."""
-        folder = (
-            host_path(location)
-            if location
-            else configured_folder("VHS_CACHE_DIR", "XDG_CACHE_HOME", "~/.cache")
-        )
+        if location:
+            folder = host_path(location)
+        else:
+            folder = configured_folder("VHS_CACHE_DIR", "XDG_CACHE_HOME", "~/.cache")
         if size is not None:
             return CacheFolder(folder, parse_size(size, "the cache's size"))
-        return CacheFolder(
-            folder, parse_size(os.environ.get("VHS_CACHE_SIZE") or DEFAULT_LIMIT, "VHS_CACHE_SIZE")
-        )
+        size = os.environ.get("VHS_CACHE_SIZE") or DEFAULT_LIMIT
+        return CacheFolder(folder, parse_size(size, "VHS_CACHE_SIZE"))
 
     def ensure(self) -> bool:
         """Make the folder if need be, and say whether it can be used."""
@@ -84,7 +82,7 @@ class CacheFolder:
         return self._private
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> int:
-        """Like `os.open`, making folders for a new file. This one does raise `OSError`."""
+        """Open a file as `os.open` does, making folders for a new one. This method does raise `OSError`."""
         if not (self._private or self.ensure()):
             raise PermissionError(self.path)
         path = f"{self.path}/{name}"
@@ -143,8 +141,7 @@ class CacheFolder:
     def delete(self, *names: str) -> None:
         if present := [name for name in names if os.path.lexists(f"{self.path}/{name}")]:
             with self.locked(_LEDGER) as ledger:
-                freed = sum(map(self._unlink, present))
-                self._record(ledger, -freed)
+                self._record(ledger, -sum(map(self._unlink, present)))
 
     def _unlink(self, name: str) -> int:
         path = f"{self.path}/{name}"
@@ -191,7 +188,7 @@ class CacheFolder:
         return True
 
     def files(self) -> Iterator[tuple[int, int, str]]:
-        """The time of last use, the footprint and the name of each file."""
+        """Yield the time of last use, the disk footprint and the name of each file."""
         for folder, _, names in os.walk(self.path):
             for name in names:
                 with suppress(OSError):

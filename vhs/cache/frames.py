@@ -18,11 +18,11 @@ Stored = dict[Frame, bytes | memoryview]
 
 _F_OFD_SETLK = 37  # On every Linux. A Python that was built against old headers has no name for it.
 _FLOCK = struct.Struct("hhqqi4x")
-_PATIENCE_SECONDS = 15.0  # With another's fetch, which may be that of a stopped process.
+_PATIENCE_SECONDS = 15.0  # How long to wait for another's fetch, whose process may have been stopped.
 
 
 class FrameCache:
-    """A frame is one file. Whoever fetches one holds a byte of a lock file, so that others can wait."""
+    """Frames, one file each. Whoever fetches one locks a byte of a lock file, so that others can wait."""
 
     def __init__(self, folder: CacheFolder, scope: str) -> None:
         self._folder = folder
@@ -30,7 +30,7 @@ class FrameCache:
 
     def has(self, frame: Frame) -> bool:
         """Whether it is here and whole. Asking counts as a use."""
-        return not self._collect([frame], {})
+        return not self._read_cached([frame], {})
 
     def add(self, frames: Iterable[tuple[Frame, bytes | memoryview]]) -> None:
         self._folder.write_many([(self._name(frame), [stored]) for frame, stored in frames])
@@ -43,7 +43,7 @@ class FrameCache:
     ) -> Stored:
         """Return these frames, calling `fetch` for those that nobody has or is getting."""
         found: Stored = {}
-        missing = self._collect(frames, found)
+        missing = self._read_cached(frames, found)
         deadline = time.monotonic() + _PATIENCE_SECONDS
         pause = 0.002
         while missing:
@@ -51,9 +51,10 @@ class FrameCache:
             with suppress(OSError):
                 locks = self._folder.open(self._prefix + "fetch.lock", os.O_RDWR | os.O_CREAT)
             try:
-                patient = locks is not None and time.monotonic() < deadline
-                mine = [frame for frame in missing if not patient or self._claim(locks, frame)]
-                if mine := self._collect(mine, found):
+                mine = missing
+                if locks is not None and time.monotonic() < deadline:
+                    mine = [frame for frame in missing if self._claim(locks, frame)]
+                if mine := self._read_cached(mine, found):
                     fetched = fetch(mine)
                     self.add(fetched.items())
                     found.update(fetched)
@@ -65,15 +66,15 @@ class FrameCache:
                 time.sleep(pause := min(pause * 1.5, 0.03))
         return found
 
-    def _collect(self, frames: Sequence[Frame], found: Stored) -> list[Frame]:
+    def _read_cached(self, frames: Sequence[Frame], found: Stored) -> list[Frame]:
+        """Add to `found` the frames that are here, and return the others."""
         for frame in frames:
             stored = self._folder.read(self._name(frame))
             if stored is not None and len(stored) == frame.stored:
                 found[frame] = stored
         return [frame for frame in frames if frame not in found]
 
-    def _claim(self, locks: int | None, frame: Frame) -> bool:
-        assert locks is not None
+    def _claim(self, locks: int, frame: Frame) -> bool:
         place = xxh3_64_intdigest(self._name(frame).encode()) >> 2
         try:
             fcntl.fcntl(locks, _F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, place, 1, 0))

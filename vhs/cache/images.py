@@ -20,7 +20,7 @@ _MARK_SECONDS = 600
 
 
 class ImageCache:
-    """No method raises for a cache that is missing, full or broken."""
+    """One repository's images, by sketch. No method raises for a cache that is missing, full or broken."""
 
     def __init__(self, folder: CacheFolder, scope: str) -> None:
         self._folder = folder
@@ -38,7 +38,7 @@ class ImageCache:
         return False
 
     def closest(self, sketch: bytes) -> tuple[float, bytes]:
-        """The sketch of the image that is most like another, after about how much of that one it has."""
+        """Find the image most like `sketch`. Return about how much of that it has, and its own sketch."""
         wanted, best = _values(sketch), (0.0, b"")
         with suppress(OSError):
             for name in os.listdir(f"{self._folder.path}/{self._prefix}"):

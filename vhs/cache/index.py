@@ -17,7 +17,7 @@ from vhs.errors import DamagedError
 from vhs.format import wire
 from vhs.format.pages import PageRef
 
-_EXTENTS_A_SEGMENT = 1 << 19  # Bounds the memory that sorting takes.
+_SEGMENT_EXTENTS = 1 << 19  # Bounds the memory that sorting takes.
 _MERGE_RATIO = 4
 _MAX_COVERED = 1024
 _NAME_SIZE = 16
@@ -55,23 +55,23 @@ class HostIndex:
         return [(segment.file, segment.hints) for segment in (*self._shared, *self._private)]
 
     def covers(self, manifest: PageRef) -> bool:
-        return _mark(manifest) in self._covered
+        return _manifest_key(manifest) in self._covered
 
     def add(
         self, table: _core.Table, stamp: int, completes: Iterable[PageRef] = (), dead: Iterable[bytes] = ()
     ) -> None:
         """Remember a table's chunks, which with those already here are all of the manifests `completes`."""
-        marks = [_mark(manifest) for manifest in completes]
+        keys = [_manifest_key(manifest) for manifest in completes]
         with self._folder.locked(self._prefix + "state") as lock, suppress(OSError):
             try:
                 if lock is not None:
-                    self._add_shared(table, stamp, marks, b"".join(sorted(dead)))
+                    self._add_shared(table, stamp, keys, b"".join(sorted(dead)))
                     return
             except _core.Failure as failure:
                 if failure.args[0] == _core.FAILURE_MALFORMED:
                     self._delete_files()  # This view keeps them open, since its caller counts on `covers`.
-        for start, stop in _runs(table):
-            segment = _Segment(b"", self._own(_nameless_file()))
+        for start, stop in _extent_ranges(table):
+            segment = _Segment(b"", self._own(_memfd()))
             try:
                 segment.hints = _core.write_segment(segment.file, table, start, stop, stamp)
             except _core.Failure as error:
@@ -87,12 +87,12 @@ class HostIndex:
         self._folder.delete(self._prefix + "state")
         self._drop(self._shared)
 
-    def _add_shared(self, table: _core.Table, stamp: int, marks: list[bytes], dead: bytes) -> None:
+    def _add_shared(self, table: _core.Table, stamp: int, keys: list[bytes], dead: bytes) -> None:
         segments, covered = self._load()
         if self._private or not set(self._covered[-1:]) <= set(covered):
-            marks = []  # What the caller took to be here already is not, or no longer.
+            keys = []  # What the caller took to be here already is not, or no longer.
         merged: list[_Segment] = []
-        for start, stop in _runs(table):
+        for start, stop in _extent_ranges(table):
             newest = self._create()
             self._finish(newest, _core.write_segment(newest.file, table, start, stop, stamp))
             while segments and newest.hints * _MERGE_RATIO >= segments[-1].hints:
@@ -100,7 +100,7 @@ class HostIndex:
                 self._finish(newest, _core.merge_segments(newest.file, older.file, newer.file, dead))
                 merged += older, newer
             segments.append(newest)
-        covered = [mark for mark in covered if mark not in marks][-_MAX_COVERED:] + marks
+        covered = [key for key in covered if key not in keys][-_MAX_COVERED:] + keys
         rows = (segment.name + wire.number(segment.hints) for segment in segments)
         self._folder.write(self._prefix + "state", [wire.sequence(rows), wire.string(b"".join(covered))])
         self._drop(merged)
@@ -110,7 +110,7 @@ class HostIndex:
         self._shared, self._covered = segments, covered
 
     def _load(self) -> tuple[list[_Segment], list[bytes]]:
-        """The state as it is now. If any part is lost, what it covers is unknown, so it counts as empty."""
+        """Read the state. If any part is lost, what it covers is unknown, so it counts as empty."""
         state = self._folder.read(self._prefix + "state")
         segments = []
         with suppress(OSError, DamagedError):
@@ -120,9 +120,9 @@ class HostIndex:
                 file = self._own(self._folder.open(self._prefix + name.hex()))
                 segments.append(_Segment(name, file, reader.number()))
                 os.utime(file)
-            marks = reader.string()
+            keys = reader.string()
             if all(segment.is_whole() for segment in segments):
-                return segments, [marks[at : at + 16] for at in range(0, len(marks), 16)]
+                return segments, [keys[at : at + 16] for at in range(0, len(keys), 16)]
         return [], []
 
     def _own(self, file: int) -> int:
@@ -146,7 +146,7 @@ class HostIndex:
             self._folder.delete(self._prefix + segment.name.hex())
 
 
-def _nameless_file() -> int:
+def _memfd() -> int:
     if hasattr(os, "memfd_create"):  # conda-forge's Python, built for an old libc, lacks it.
         return os.memfd_create("vhs-index")
     import ctypes
@@ -157,11 +157,11 @@ def _nameless_file() -> int:
     return file
 
 
-def _mark(manifest: PageRef) -> bytes:
-    """Stands for a manifest in one placement."""
+def _manifest_key(manifest: PageRef) -> bytes:
+    """The 16 bytes that stand for a manifest in one placement."""
     return manifest.content_id[:8] + manifest.checksum.to_bytes(8, "little")
 
 
-def _runs(table: _core.Table) -> list[tuple[int, int]]:
+def _extent_ranges(table: _core.Table) -> list[tuple[int, int]]:
     count = table.extent_count()
-    return [(start, min(start + _EXTENTS_A_SEGMENT, count)) for start in range(0, count, _EXTENTS_A_SEGMENT)]
+    return [(start, min(start + _SEGMENT_EXTENTS, count)) for start in range(0, count, _SEGMENT_EXTENTS)]

@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 
 
 class Recent(Generic[Key, Item]):
-    """Least recently used out first. Safe for any number of threads, which must not change the items."""
+    """An LRU cache that is bounded in bytes, unlike `lru_cache`. Threads may share it, but change no item."""
 
     def __init__(self, limit: int, size_of: Callable[[Item], int]) -> None:
         self.limit = limit

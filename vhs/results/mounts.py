@@ -15,7 +15,7 @@ class Mount(Value):
 
 
 class Pin(Value):
-    """It keeps a snapshot alive for the mount on `directory` at `host`."""
+    """A root that keeps a snapshot alive for the mount on `directory` at `host`."""
 
     id: str
     snapshot: str

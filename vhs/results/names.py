@@ -88,7 +88,7 @@ class Share(Value):
 
 
 class Usage(Page[Share]):
-    """The totals. It has items only if a grouping was asked for."""
+    """The space that snapshots take in total. It has items only if a grouping was asked for."""
 
     snapshots: int
     bytes_logical: int

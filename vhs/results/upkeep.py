@@ -14,7 +14,7 @@ class CopiedSnapshot(Value):
 
 
 class Copied(Page[CopiedSnapshot]):
-    """Its items are in the order that they were asked for."""
+    """What a copy did. Its items are in the order that they were asked for."""
 
     repository: str  # The destination.
     bytes_stored: int

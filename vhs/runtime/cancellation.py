@@ -25,7 +25,7 @@ _POLL_SECONDS = 0.05
 
 
 class _Scope:
-    """Shared by the threads that work for one library call. Nothing is ever unset, so it needs no lock."""
+    """The cancellation state that all threads of one call share. Nothing is ever unset, so it has no lock."""
 
     def __init__(self) -> None:
         self.cancels: list[threading.Event] = []
@@ -39,7 +39,7 @@ _is_shielded: ContextVar[bool] = ContextVar("vhs_shielded", default=False)
 
 @contextmanager
 def cancel_scope(cancels: Iterable[threading.Event]) -> Iterator[None]:
-    """A call within a call, as on the destination of a copy, is part of it."""
+    """Run a block as one call, which `cancels` can stop. A call within it, as in a copy, shares its state."""
     token = _scope.set(_scope.get() or _Scope())
     try:
         watch(cancels)
@@ -60,7 +60,7 @@ def note_error(error: BaseException | None) -> None:
 
 
 def in_this_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Wrap what another thread is to run, so that it is as patient as this one."""
+    """Wrap what another thread is to run, so that it is cancelled along with this one."""
     scope = _scope.get()
 
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -74,7 +74,7 @@ def in_this_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
 
 def check_grace() -> None:
-    """For whatever waits on a store. Raise once the call has been stopping for too long."""
+    """Raise if the call was stopped and its grace period is over. For whatever waits on a store."""
     scope = _scope.get()
     if scope is None:
         return

@@ -37,7 +37,7 @@ OnProgress = Callable[[Progress], object] | None
 
 
 class Caller:
-    """Whoever made a call, as far as its callbacks go. Those run only on the thread that made this."""
+    """A call's callbacks, which run only on the thread that made this."""
 
     def __init__(self, progress: OnProgress) -> None:
         self.phase: tuple[str, Unit, Callable[[], tuple[int, int | None]]] | None = None
@@ -102,7 +102,7 @@ class Job:
 
 
 class Outcome(Generic[Result]):
-    """Has its `value` once the task has been waited for."""
+    """A task's result, which has its `value` once the task has been waited for."""
 
     value: Result
 
@@ -144,10 +144,10 @@ class Tasks:
         `always` runs once: after the task, or instead of it if another has failed or it cannot be queued.
         """
         outcome: Outcome[Result] = Outcome()
-        turn = threading.Lock()  # An interrupt leaves it unknown whether the pool has the task.
+        claim = threading.Lock()  # An interrupt leaves it unknown whether the pool has the task.
 
         def run() -> None:
-            if not turn.acquire(blocking=False):
+            if not claim.acquire(blocking=False):
                 return
             try:
                 if self._error is None:

@@ -1,4 +1,4 @@
-"""Logging, and showing untrusted names safely."""
+"""Log messages, and untrusted names in a form that is safe to show."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def warn(message: str) -> None:
 
 
 def printable(name: str | bytes) -> str:
-    """One line with no control characters. Different names never give the same result."""
+    """Escape a name as one line with no control characters. Different names never give the same result."""
     text = os.fsdecode(name)
     if text.isprintable() and "\\" not in text:
         return text

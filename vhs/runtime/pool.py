@@ -16,7 +16,7 @@ _IDLE_SECONDS = 20.0
 
 
 class Pool:
-    """Runs calls in order of arrival. Threads start on demand and end when idle. Calls must not raise."""
+    """Threads that run calls in order of arrival, start on demand and end when idle. Calls must not raise."""
 
     def __init__(self, size: int, name: str) -> None:
         self.size = size
@@ -68,7 +68,7 @@ class Pool:
 
 
 class Budget:
-    """Bytes that all of a repository's calls may hold at once. One holder alone may exceed it."""
+    """Bytes that all of a host's calls may hold at once. One holder alone may exceed it."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

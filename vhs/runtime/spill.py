@@ -1,4 +1,4 @@
-"""Choosing the folder where a thread's large arrays go. cext/base/array.h says when they do."""
+"""The folder where a thread's large arrays go. cext/base/array.h says when they do."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from vhs import _core
 from vhs.runtime.pool import Pool
 
-_lent: dict[bytes, bytes] = {}  # The core borrows each folder's name, so they are kept for good.
+_interned: dict[bytes, bytes] = {}  # The core borrows each folder's name, so they are kept for good.
 
 
 def _swap(folder: bytes) -> bytes:
-    return _core.swap_spill_folder(_lent.setdefault(folder, folder))
+    return _core.swap_spill_folder(_interned.setdefault(folder, folder))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Starting threads, which a container's limits can refuse."""
+"""New threads, which a container's limits can refuse."""
 
 from __future__ import annotations
 

@@ -27,6 +27,6 @@ def check_key(key: str) -> None:
 
 
 def check_length(length: int) -> None:
-    """HTTP has no empty range: a server that is asked for one sends the whole object."""
+    """Refuse an empty range. HTTP has none: a server that is asked for one sends the whole object."""
     if length <= 0:
         raise UsageError(f"the length of a range must be positive, not {length}")

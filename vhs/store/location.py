@@ -1,4 +1,4 @@
-"""Telling which kind of store a location names, and refusing one that was mistyped.
+"""Repository locations: which kind of store one names, and the ways in which one is mistyped.
 
 No message quotes more of a URL than its scheme, since the rest may hold a password.
 """
@@ -70,7 +70,7 @@ def _stray_characters(location: str) -> str | None:
 
 
 def _holds_something(path: str) -> bool:
-    """An empty folder does not count: a script may have run `mkdir -p` on the same mistake."""
+    """Whether anything is there. An empty folder is not: a script may have run `mkdir -p` on the mistake."""
     try:
         return os.path.isfile(path) or bool(os.listdir(path))
     except PermissionError:

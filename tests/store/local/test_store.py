@@ -34,7 +34,7 @@ def store(root):
 
 @pytest.fixture
 def steps(root, monkeypatch):
-    """Records each fsync, by path below the root, and each step that makes a file visible."""
+    """A record of each fsync, by path below the root, and of each step that makes a file visible."""
     recorded = []
 
     def record(name, describe):

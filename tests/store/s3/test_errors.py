@@ -50,12 +50,12 @@ def assert_fails(url, kind, message, calls=READS + WRITES + DELETES):
 
 @pytest.fixture
 def minio(server_of_kind):
-    """moto checks neither keys nor rights."""
+    """A MinIO server, since moto checks neither keys nor rights."""
     return server_of_kind("minio")
 
 
 @pytest.fixture
-def little_patience(monkeypatch, short_pauses):
+def short_retries(monkeypatch, short_pauses):
     monkeypatch.setattr(connection, "RETRY_SECONDS", 0.05)
     monkeypatch.setattr(connection, "SILENCE_SECONDS", 0.02)
 
@@ -115,21 +115,21 @@ def test_a_malformed_setting(s3_url, monkeypatch, variable, value):
     assert_clean(caught.value)
 
 
-def test_an_endpoint_that_refuses_connections(s3_url, monkeypatch, port, little_patience):
+def test_an_endpoint_that_refuses_connections(s3_url, monkeypatch, port, short_retries):
     address = f"127.0.0.1:{port.getsockname()[1]}"
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://user:{SECRET}@{address}/{SECRET}")
     assert_fails(s3_url, StoreUnavailableError, rf"http://{address} cannot be reached \(connection refused\)")
 
 
-def test_an_endpoint_that_never_answers(s3_url, monkeypatch, port, little_patience):
+def test_an_endpoint_that_never_answers(s3_url, monkeypatch, port, short_retries):
     port.listen(64)
-    monkeypatch.setattr(clients, "QUICK_TIMEOUT", 0.05)
-    monkeypatch.setattr(clients, "PATIENT_TIMEOUT", 3600)
+    monkeypatch.setattr(clients, "SHORT_TIMEOUT", 0.05)
+    monkeypatch.setattr(clients, "LONG_TIMEOUT", 3600)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port.getsockname()[1]}")
     assert_fails(s3_url, StoreUnavailableError, r"cannot be reached \(timed out\)")
 
 
-def test_an_endpoint_that_keeps_failing(s3_url, relay, little_patience):
+def test_an_endpoint_that_keeps_failing(s3_url, relay, short_retries):
     relay.rule = lambda request: Fault.SLOW_DOWN
     assert_fails(s3_url, StoreUnavailableError, r"keeps failing \(HTTP 503 SlowDown\)")
 

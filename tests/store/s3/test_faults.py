@@ -112,7 +112,7 @@ class TestSwap:
             (403, "SlowDown"),
         ],
     )
-    def test_a_passing_refusal_is_tried_again(self, s3_store, relay, status, code):
+    def test_a_transient_refusal_is_tried_again(self, s3_store, relay, status, code):
         relay.rule = in_turn(*[Reply.error(status, code)] * 3)
         assert s3_store.swap("gc", b"data", None)
         assert methods(relay) == ["PUT"] * 4
@@ -250,7 +250,7 @@ class TestListAndDelete:
 
 class TestStragglers:
     def test_a_duplicate_overtakes_a_stalled_read(self, relay, s3_url, monkeypatch):
-        monkeypatch.setattr(clients, "QUICK_TIMEOUT", 600)  # So that no retry can pass for a duplicate.
+        monkeypatch.setattr(clients, "SHORT_TIMEOUT", 600)  # So that no retry can pass for a duplicate.
         s3_store = open_store(s3_url)
         s3_store.put("pack", [b"data"])
         for _ in range(5):

@@ -1,4 +1,4 @@
-"""Writing a large object past the page cache.
+"""Direct I/O, which writes a large object past the page cache.
 
 It is synced at once anyway. Going through the cache costs a page allocation, a copy and a write-back for
 each block, and pushes out the sandboxes' own files.

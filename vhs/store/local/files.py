@@ -115,7 +115,7 @@ def lock_object(folder: int, name: str) -> tuple[int, int] | None:
 
 
 def unlock(file: int) -> None:
-    """Closing alone would leave the lock with any child that was forked while it was held."""
+    """Unlock and close. Closing alone would leave the lock with any child forked while it was held."""
     try:
         fcntl.flock(file, fcntl.LOCK_UN)
     finally:

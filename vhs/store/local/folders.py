@@ -16,7 +16,7 @@ from vhs.store.keys import MAX_KEY_DEPTH, is_component
 from vhs.store.local.owner import Owner
 from vhs.store.protocol import ObjectInfo
 
-TEMPORARY_PREFIX = ".tmp-"
+_TEMPORARY_PREFIX = ".tmp-"
 
 # Whoever made a folder may have been stopped before syncing its parent, so that a folder exists proves
 # nothing. This empty file is made only once the whole path to it is durable. Looking for it costs one
@@ -36,7 +36,7 @@ def closing_fd(descriptor: int) -> Iterator[int]:
 
 
 def temporary_name() -> str:
-    return TEMPORARY_PREFIX + os.urandom(12).hex()
+    return _TEMPORARY_PREFIX + os.urandom(12).hex()
 
 
 def make_root(root: str) -> None:
@@ -122,7 +122,7 @@ def _sync_path_to(folder: int, depth: int, owner: Owner | None) -> None:
 
 
 def _is_ours(name: str, in_root: bool) -> bool:
-    """A repository may fill a file system, whose `lost+found` only root can read."""
+    """Whether a name may be part of a key. A file system's own `lost+found`, which only root reads, is not."""
     return is_component(name) and not (in_root and name == "lost+found")
 
 
@@ -164,7 +164,7 @@ def sweep_folder(folder: int, cutoff: float, depth: int = 0) -> int:
         names = [
             entry.name
             for entry in entries
-            if entry.name.startswith(TEMPORARY_PREFIX) or entry.is_dir(follow_symlinks=False)
+            if entry.name.startswith(_TEMPORARY_PREFIX) or entry.is_dir(follow_symlinks=False)
         ]
     freed = 0
     for name in names:
@@ -175,7 +175,7 @@ def sweep_folder(folder: int, cutoff: float, depth: int = 0) -> int:
                 if is_old:
                     os.unlink(name, dir_fd=folder)
                     freed += status.st_size
-            elif name.startswith(TEMPORARY_PREFIX):
+            elif name.startswith(_TEMPORARY_PREFIX):
                 if is_old:
                     with suppress(OSError):  # One that holds anything is not ours.
                         os.rmdir(name, dir_fd=folder)

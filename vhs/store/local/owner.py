@@ -1,4 +1,4 @@
-"""Giving what root makes in another user's repository to that user, who could not otherwise change it."""
+"""The owner of a repository that root writes in, who must be given root's files to be able to change them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Making, replacing and deleting an object of a local store in one step, perhaps on a condition.
+"""Atomic changes to an object of a local store, with or without a condition.
 
 Functions here raise `OSError`, and leave it to the caller to sync the folder.
 """
@@ -27,7 +27,7 @@ def publish(
     expected: str | None,
     owner: Owner | None,
 ) -> bool:
-    """The slow steps, writing and syncing, come before any lock is taken."""
+    """Write an object, and return False if the condition failed. Writing and syncing precede any lock."""
     temporary = stage(folder, parts, owner)
     rename = partial(os.rename, temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     renamed = False
@@ -46,7 +46,7 @@ def publish(
 
 
 def _link_if_absent(folder: int, temporary: str, name: str) -> bool:
-    """Unlike rename, link refuses to replace, so creating an object needs no lock."""
+    """Create an object unless it exists. Unlike rename, link refuses to replace, so this needs no lock."""
     try:
         os.link(temporary, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
     except FileExistsError:
@@ -74,12 +74,12 @@ def _if_unchanged(folder: int, name: str, expected: str, change: Callable[[], No
 
 
 def unlink_if_unchanged(folder: int, name: str, expected: str) -> bool:
-    """Return whether the object is gone."""
+    """Delete an object if it is at version `expected`, and return whether it is gone."""
     return _if_unchanged(folder, name, expected, partial(os.unlink, name, dir_fd=folder)) is not False
 
 
 def unlink(folder: int, name: str) -> None:
-    """Take the lock, or a swap that has already compared versions would bring the object back."""
+    """Delete an object under its lock, or a swap that has already compared versions would bring it back."""
     file = None
     try:
         locked = lock_object(folder, name)

@@ -27,7 +27,7 @@ class Address(NamedTuple):
 
 
 def parse_address(url: str) -> Address:
-    """A malformed URL is never quoted back, since the mistake may be a password in it."""
+    """Split an S3 URL. A malformed one is never quoted back, since the mistake may be a password in it."""
     scheme, _, rest = url.partition("://")
     bucket, _, prefix = rest.partition("/")
     if scheme.lower() != "s3" or not _BUCKET.fullmatch(bucket):
@@ -48,7 +48,7 @@ class Endpoint(NamedTuple):
 
 
 def parse_endpoint(url: str) -> Endpoint:
-    """Raise ValueError if `url` is malformed. Its user, password, path and query may all be secret."""
+    """Keep what is safe of a URL, whose user, password, path and query may be secret; or raise ValueError."""
     parts = urlsplit(url)
     # A stray @ means a password with a slash in it, whose first half would pass for the host and port.
     has_stray_at = url.count("@") != parts.netloc.count("@")

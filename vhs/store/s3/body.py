@@ -1,4 +1,4 @@
-"""Read a reply's body from the socket straight into the caller's buffer."""
+"""The body of an S3 reply."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ _SKIP_BYTES = 1 << 20
 
 
 class Body:
-    """botocore and urllib3 allocate every piece and copy it, which doubles the CPU time of a large read.
+    """A reader from the socket straight into the caller's buffer.
 
-    So this reaches past them to the standard library's response. The attributes on the way are private:
-    where they are not as expected, it takes the public route.
+    botocore and urllib3 copy every piece, which doubles the CPU time of a large read, so this reaches past
+    them to http.client. Where the private attributes on the way are not as expected, it takes their route.
     """
 
     def __init__(self, stream: StreamingBody) -> None:

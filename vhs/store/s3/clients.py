@@ -24,16 +24,16 @@ if TYPE_CHECKING:
 POOL_SIZE = 128
 _DEFAULT_REGION = "us-east-1"
 
-# Seconds of silence on a socket. Two quick attempts are what a dead endpoint costs.
-QUICK_TIMEOUT = 6.5
-PATIENT_TIMEOUT = 30.0
+# Seconds of silence on a socket. Two short attempts are what a dead endpoint costs.
+SHORT_TIMEOUT = 6.5
+LONG_TIMEOUT = 30.0
 
-# While this is set, a request waits for the server's leave before sending its body.
+# While this is set, a request waits for 100 Continue before sending its body.
 ask_before_sending: ContextVar[bool] = ContextVar("ask_before_sending", default=False)
 
 
 class Clients:
-    """Two clients that differ only in their timeouts, which botocore fixes a client. Thread-safe."""
+    """Two clients that differ only in their timeouts, which botocore fixes for each client. Thread-safe."""
 
     def __init__(self) -> None:
         self._session = botocore.session.Session()
@@ -41,19 +41,19 @@ class Clients:
             timestamp_parser=_parse_time
         )
         self._lock = threading.Lock()  # A session, unlike its clients, is not thread-safe.
-        self._patient: S3Client | None = None
-        self.quick = self._create(QUICK_TIMEOUT)
+        self._long_timeout: S3Client | None = None
+        self.short_timeout = self._create(SHORT_TIMEOUT)
 
     @property
-    def patient(self) -> S3Client:
+    def long_timeout(self) -> S3Client:
         with self._lock:
-            if self._patient is None:
-                self._patient = self._create(PATIENT_TIMEOUT)
-            return self._patient
+            if self._long_timeout is None:
+                self._long_timeout = self._create(LONG_TIMEOUT)
+            return self._long_timeout
 
     def regionless_endpoint(self) -> str:
         """The URL that the same settings give with no region, unless the region is outside AWS proper."""
-        meta = self.quick.meta
+        meta = self.short_timeout.meta
         if meta.partition != "aws" or meta.region_name == _DEFAULT_REGION:
             return meta.endpoint_url
         with self._lock, closing(self._session.create_client("s3", _DEFAULT_REGION)) as client:
@@ -61,9 +61,9 @@ class Clients:
 
     def close(self) -> None:
         with self._lock:
-            self.quick.close()
-            if self._patient is not None:
-                self._patient.close()
+            self.short_timeout.close()
+            if self._long_timeout is not None:
+                self._long_timeout.close()
 
     def _create(self, timeout: float) -> S3Client:
         config = Config(
@@ -93,7 +93,7 @@ def _ask_if_wanted(request: AWSPreparedRequest, **_: Any) -> None:
 
 
 def _parse_time(value: str) -> datetime | str:
-    """botocore's general parser takes most of the time of a LIST, whose dates are always ISO 8601."""
+    """Parse a date quickly. botocore's parser takes most of the time of a LIST, whose dates are ISO 8601."""
     try:
         return datetime.fromisoformat(value)
     except (TypeError, ValueError):

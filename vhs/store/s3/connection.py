@@ -1,4 +1,4 @@
-"""Send requests to one bucket, and decide how often and how long to try."""
+"""The connection to one bucket, and its policy on retries and timeouts."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Attempts:
 
 
 class Connection:
-    """Thread-safe."""
+    """The sender of a bucket's requests, which retries them. Thread-safe."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -60,7 +60,7 @@ class Connection:
         self._answered_at: float | None = None
         try:
             self._clients = Clients()
-            self.endpoint = parse_endpoint(self._clients.quick.meta.endpoint_url)
+            self.endpoint = parse_endpoint(self._clients.short_timeout.meta.endpoint_url)
             self.identity = f"{endpoint_identity(self._clients.regionless_endpoint())} {address.url}"
         except (exceptions.PartialCredentialsError, exceptions.CredentialRetrievalError):
             raise AccessDeniedError(
@@ -95,22 +95,20 @@ class Connection:
         """
         attempts = attempts or Attempts()
         try:
-            return abandonable(lambda: self._keep_trying(request, attempts, is_heavy))
+            return abandonable(lambda: self._retry(request, attempts, is_heavy))
         except (CancelledError, KeyboardInterrupt):
             attempts.is_abandoned = True
             raise
 
-    def _keep_trying(
-        self, request: Callable[[S3Client], _Result], attempts: Attempts, is_heavy: bool
-    ) -> _Result:
-        # Patience is only for an endpoint that has shown life, or a dead one would take a minute to fail.
-        is_patient = is_heavy and self._answered_at is not None
+    def _retry(self, request: Callable[[S3Client], _Result], attempts: Attempts, is_heavy: bool) -> _Result:
+        # The long timeout is only for an endpoint that has answered, or a dead one would take a minute.
+        waits_long = is_heavy and self._answered_at is not None
         while True:
             self.check_open()
             if attempts.is_abandoned:
                 raise CancelledError("the call was cancelled")
             try:
-                result = request(self._clients.patient if is_patient else self._clients.quick)
+                result = request(self._clients.long_timeout if waits_long else self._clients.short_timeout)
             except REQUEST_ERRORS as error:
                 failure = classify(error)
             else:
@@ -123,7 +121,7 @@ class Connection:
                 raise failure
             attempts.last_failure = failure
             if failure.cause is Cause.TIMEOUT and (self._answered_at or 0.0) > attempts.since:
-                is_patient = True
+                waits_long = True
             if failure.cause is Cause.NETWORK and attempts.failures == 1:
                 continue  # Most likely a pooled connection that was closed, as MinIO does after 412.
             self.pause(attempts.failures)

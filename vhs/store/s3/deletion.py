@@ -1,4 +1,4 @@
-"""Delete objects in batches, or one by one where a batch fails."""
+"""The unconditional deletion of objects."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from vhs.store.s3.connection import Connection
 from vhs.store.s3.failures import Cause, Failure
 
 _BATCH_KEYS = 1000
-_QUICK_BATCH_KEYS = 20
+_LIGHT_BATCH_KEYS = 20
 _THREADS = 16
 
 
 class Deleter:
-    """Thread-safe."""
+    """A deleter that sends keys in batches, or one by one where a batch fails. Thread-safe."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -31,7 +31,7 @@ class Deleter:
             self._delete_each(batch)
 
     def _delete_batch(self, keys: list[str]) -> list[str]:
-        """Return the keys that are still there. Deleting each alone either works or names the cause."""
+        """Delete a batch, and return the keys left. Deleting each alone either works or names the cause."""
         bucket, prefix = self._connection.address
         with self._connection.explaining("delete from"):
             try:
@@ -40,7 +40,7 @@ class Deleter:
                         Bucket=bucket,
                         Delete={"Objects": [{"Key": prefix + key} for key in keys], "Quiet": True},
                     ),
-                    is_heavy=len(keys) > _QUICK_BATCH_KEYS,
+                    is_heavy=len(keys) > _LIGHT_BATCH_KEYS,
                 )
             except Failure as failure:
                 if failure.cause is not Cause.REJECTED:

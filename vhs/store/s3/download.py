@@ -1,4 +1,4 @@
-"""Read an object or a range of it, resuming when the body breaks."""
+"""The download of an object or a range of it."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ _CONTENT_RANGE = re.compile(r"bytes (\d+)-(-?\d+)/(\d+)")
 
 
 class Download:
-    """One thread calls `run`. Others may read `stalled_since` and call `abandon`.
+    """A read that resumes when its body breaks. A `length` of None asks for the whole object.
 
-    A `length` of None asks for the whole object. `on_step` is told how long each step took: the wait for
-    the reply's head, and for each piece of its body.
+    One thread calls `run`; others may read `stalled_since` and call `abandon`. `on_step` is told how long
+    each step took: the wait for the reply's head, and for each piece of its body.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Download:
 
     @property
     def stalled_since(self) -> float | None:
-        """None after a failure: a server that asks for less load must not be sent a duplicate."""
+        """When the last step ended. None after a failure: a server under load must get no duplicate."""
         return None if self._attempts.last_failure else self._stepped_at
 
     def abandon(self) -> None:
@@ -79,7 +79,7 @@ class Download:
         reply = self._request(client)
         with closing(Body(reply["Body"])) as body:
             self._step()
-            offset, size = _extent(reply)
+            offset, size = _offset_and_size(reply)
             version = version_of(reply.get("ETag", ""))
             if not self._received:
                 self._begin(version, size)
@@ -131,7 +131,7 @@ class Download:
         self._stepped_at = now
 
 
-def _extent(reply: GetObjectOutputTypeDef) -> tuple[int, int]:
+def _offset_and_size(reply: GetObjectOutputTypeDef) -> tuple[int, int]:
     """Where in the object the body starts, and the object's size."""
     if match := _CONTENT_RANGE.fullmatch(reply.get("ContentRange", "")):
         return int(match[1]), int(match[3])

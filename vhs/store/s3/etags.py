@@ -6,7 +6,7 @@ import enum
 
 
 def version_of(etag: str) -> str:
-    """The one spelling that stands for all: strong, and in quotes. No ETag gives an empty version."""
+    """Normalise an ETag to the strong form, in quotes. No ETag gives an empty version."""
     opaque = etag.removeprefix("W/").strip('"')
     return opaque and f'"{opaque}"'
 

@@ -1,4 +1,4 @@
-"""Sort what botocore raises into causes, and word each cause for the user.
+"""The causes of failed requests, and the message for each.
 
 No text from botocore or from a server reaches a message, because both quote URLs, keys and tokens.
 """
@@ -89,7 +89,7 @@ _CODES_BY_CAUSE = {
         "SlowDown Throttling ThrottlingException ThrottledException EC2ThrottledException RequestThrottled "
         "RequestThrottledException TooManyRequests TooManyRequestsException RequestLimitExceeded "
         "LimitExceededException BandwidthLimitExceeded ProvisionedThroughputExceededException "
-        # Passing trouble in the store, in its KMS, or in the service that renews the credentials.
+        # Transient trouble in the store, in its KMS, or in the service that renews the credentials.
         "RequestTimeoutException PriorRequestNotComplete TransactionInProgressException InternalError "
         "ServiceUnavailable KMSInternalException DependencyTimeoutException KeyUnavailableException "
         "IDPCommunicationError"
@@ -198,7 +198,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def explain(failure: Failure, what: str, endpoint: str, bucket: str) -> VhsError:
-    """`what` is the action that failed, such as "read s3://bucket/key"."""
+    """Return the error that the user sees. `what` is the action, such as "read s3://bucket/key"."""
     detail = failure.detail
     kind: type[VhsError] = StoreUnavailableError
     match failure.cause:

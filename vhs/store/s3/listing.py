@@ -1,4 +1,4 @@
-"""List objects a page at a time."""
+"""Listings, a page at a time. botocore's paginator can neither vary the page size nor check the pages."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads and conditional changes of single objects, under any key. The store and its probes share these."""
+"""The requests on single objects, which the store and its probes share."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from vhs.store.s3.upload import Uploader
 
 
 class Objects:
-    """Thread-safe. Methods raise `Failure`."""
+    """Reads and changes of objects under any key, valid or not. Thread-safe. Methods raise `Failure`."""
 
     def __init__(self, connection: Connection) -> None:
-        self.spelling = ETagForm.QUOTED
+        self.etag_form = ETagForm.QUOTED
         self._connection = connection
         self._uploader = Uploader(connection)
         self._guard = StragglerGuard()
@@ -43,7 +43,7 @@ class Objects:
         return current.version if current is not None and current.data == data else None
 
     def remove(self, key: str, expected: str) -> bool:
-        """Return whether the object is gone. A store that ignores the condition deletes it regardless."""
+        """Delete on a condition, which some stores ignore, and return whether the object is gone."""
         location, etag = self._connection.locate(key), self._etag(expected)
         try:
             self._connection.call(lambda client: client.delete_object(**location, IfMatch=etag))
@@ -57,4 +57,4 @@ class Objects:
     def _etag(self, version: str) -> str:
         if not version:  # A store would take an empty If-Match for no condition.
             raise Failure(Cause.UNEXPECTED, "a read was answered without an ETag")
-        return self.spelling.spell(version)
+        return self.etag_form.spell(version)

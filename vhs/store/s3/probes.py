@@ -1,4 +1,4 @@
-"""Find out by experiment how a store treats conditional requests, since some accept and ignore them.
+"""Probes of how a store treats conditional requests, since some accept and ignore them.
 
 A probe works on keys of its own, which no valid key can equal, and deletes them if it has the right to.
 """
@@ -30,19 +30,19 @@ class UnsafeError(Exception):
     """What rules a store out, as a phrase that follows its name. It never leaves this package."""
 
 
-def find_spelling(connection: Connection, later: Later | None) -> ETagForm:
-    """Return the spelling of ETags with which the store's conditions hold, or raise `UnsafeError`.
+def find_etag_form(connection: Connection, later: Later | None) -> ETagForm:
+    """Return the form of ETags with which the store's conditions hold, or raise `UnsafeError`.
 
     It takes five round trips, or four if the last DELETE can be handed to `later`. The two trials
     run together on a key each, since some stores make writers of one key wait long for each other.
     """
     try:
-        with closing(Pool(1, "vhs-s3-probe")) as pool, Tasks(Job(detached=True)) as beside:
-            beside.start(pool, lambda: _try_creating(connection))
+        with closing(Pool(1, "vhs-s3-probe")) as pool, Tasks(Job(detached=True)) as tasks:
+            tasks.start(pool, lambda: _try_creating(connection))
             try:
                 return _try_swapping(connection, later)
             finally:
-                beside.wait()  # Of two flaws, always the same one is named.
+                tasks.wait()  # Of two flaws, always the same one is named.
     except Failure as failure:
         if failure.cause is not Cause.REJECTED:
             raise
@@ -63,13 +63,13 @@ def _try_swapping(connection: Connection, later: Later | None) -> ETagForm:
     objects, key, data = Objects(connection), _fresh_key(), _nonce()
     with _deleting_afterwards(connection, key, later):
         first = _create(objects, key, _nonce())
-        second = _swap_in_any_spelling(objects, key, data, first)
-        # A spelling may have been accepted only because the store passes over what it cannot parse.
+        second = _swap_in_any_form(objects, key, data, first)
+        # A form of ETag may have been accepted only because the store passes over what it cannot parse.
         if objects.swap(key, _nonce(), first) is not None:
             raise UnsafeError("ignores If-Match on writes")
         if objects.read(key) != (data, second):
             raise UnsafeError("does not return the bytes and the ETag that were last written")
-    return objects.spelling
+    return objects.etag_form
 
 
 def _create(objects: Objects, key: str, data: bytes) -> str:
@@ -79,11 +79,11 @@ def _create(objects: Objects, key: str, data: bytes) -> str:
     return version
 
 
-def _swap_in_any_spelling(objects: Objects, key: str, data: bytes, expected: str) -> str:
-    """Return the new version, and leave `objects` with the first spelling that the store accepts."""
+def _swap_in_any_form(objects: Objects, key: str, data: bytes, expected: str) -> str:
+    """Swap, and return the new version. Leave `objects` with the first form of ETag that is accepted."""
     flaw = "refuses If-Match with the right ETag"
-    for spelling in ETagForm:
-        objects.spelling = spelling
+    for form in ETagForm:
+        objects.etag_form = form
         try:
             if version := objects.swap(key, data, expected):
                 return version
@@ -117,7 +117,7 @@ def removal_is_safe(connection: Connection, objects: Objects) -> bool:
 
 @contextmanager
 def _deleting_afterwards(connection: Connection, key: str, later: Later | None = None) -> Iterator[None]:
-    """After a `Failure` the key is left to `sweep`: asking a dead endpoint again would double the wait."""
+    """Delete `key` after the block. A `Failure` leaves it to `sweep`, not to wait for a dead store twice."""
     try:
         yield
     except UnsafeError:

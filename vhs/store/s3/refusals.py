@@ -1,4 +1,4 @@
-"""Tell a store that refuses conditions wrongly from rival writers, since callers try again after either."""
+"""What tells a store that refuses conditions wrongly from a lost race, since callers retry after either."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class _Streak(NamedTuple):
 
 
 class Refusals:
-    """Thread-safe."""
+    """A count of refused conditions for each key. Thread-safe."""
 
     def __init__(self, read: Callable[[str], Versioned | None]) -> None:
         self._read = read
@@ -34,7 +34,7 @@ class Refusals:
             self._streaks.pop(key, None)
 
     def count_wrong(self, key: str, expected: str | None) -> int:
-        """Note a refusal, and return how many in a row no rival's write accounts for.
+        """Note a refusal, and return how many in a row no other writer accounts for.
 
         A key's first refusal is taken on trust, so that an ordinary lost race costs no request.
         """
@@ -49,7 +49,7 @@ class Refusals:
         with self._lock:
             if (last := self._streaks.get(key)) is None:
                 return 0
-            # Every write holds a fresh nonce, so the same bytes under a new ETag are no rival's.
+            # Every write holds a fresh nonce, so the same bytes under a new ETag are not another writer's.
             is_wrong = version == expected or (digest == last.digest and version != last.version)
             self._streaks[key] = streak = _Streak(last.wrong + 1 if is_wrong else 0, version, digest)
             return streak.wrong

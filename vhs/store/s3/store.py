@@ -18,7 +18,7 @@ from vhs.store.s3.objects import Objects
 from vhs.store.s3.probes import PROBE_PREFIX
 from vhs.store.s3.refusals import Refusals
 
-# One refusal can look wrong and be right, if rivals made the object and removed it again.
+# One refusal can look wrong and be right, if other writers made the object and removed it again.
 _WRONG_REFUSALS_TO_PROBE = 2
 _WRONG_REFUSALS_TO_FAIL = 8
 # Added to any grace. A probe whose key is swept from under it would blame the store.
@@ -101,7 +101,7 @@ class S3Store(Store):
         self._conditions.cache = cache
 
     def expect_writes(self) -> None:
-        self._conditions.anticipate()
+        self._conditions.probe_in_background()
 
     def prepare(self) -> None:
         self._conditions.probe("create a repository at")
@@ -133,6 +133,6 @@ class S3Store(Store):
                 "condition that its own reads show to hold; check for a proxy that caches or changes ETags"
             )
         if wrong == _WRONG_REFUSALS_TO_PROBE:
-            self._conditions.probe()  # It may have come to want another spelling.
+            self._conditions.probe()  # It may have come to want another form of ETag.
         if wrong:
             abandonable(lambda: self._connection.pause(wrong))

@@ -1,4 +1,4 @@
-"""Duplicate a read that has stalled, and take whichever copy ends first."""
+"""Hedged reads: one that has stalled is duplicated, and whichever copy ends first is taken."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _Outcome = Versioned | BaseException | None
 
 
 class StragglerGuard:
-    """Thread-safe. Each download runs in a thread of its own, since a blocked socket can't be left."""
+    """A runner of downloads, each on its own thread, since a blocked socket can't be left. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

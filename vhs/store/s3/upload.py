@@ -1,4 +1,4 @@
-"""Write objects, with a checksum for the server to verify and without copying large bodies."""
+"""The upload of objects."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _LARGE_BYTES = 256 * 1024
 
 
 class Uploader:
-    """Thread-safe."""
+    """An uploader that sends a checksum for the server to verify, and copies no large body. Thread-safe."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -33,7 +33,7 @@ class Uploader:
     def upload(
         self, key: str, parts: Sequence[bytes], condition: Mapping[str, str], attempts: Attempts
     ) -> str:
-        """Return the new version. `condition` holds botocore's IfMatch or IfNoneMatch, or nothing."""
+        """Write an object and return its version. `condition` holds IfMatch or IfNoneMatch, or nothing."""
         is_large = sum(map(len, parts)) >= _LARGE_BYTES
         if is_large and self._takes_crc32:
             try:
@@ -97,7 +97,7 @@ class _PartsFile:
         return self._position
 
     def read(self, size: int = -1) -> bytes | memoryview:
-        """Like a raw file's, a read with a size may be short: it stops at the end of a part."""
+        """Read as a raw file does, so perhaps less than `size`: it stops at the end of a part."""
         if size < 0:
             return b"".join(iter(lambda: self.read(self._starts[-1]), b""))
         index = bisect_right(self._starts, self._position) - 1

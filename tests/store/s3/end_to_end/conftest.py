@@ -16,7 +16,7 @@ def _no_duplicates(monkeypatch):
 
 @pytest.fixture
 def new_host(s3_url, relay, tmp_path):
-    """Opens the bucket as a host with its own, empty cache would."""
+    """A function that opens the bucket as a host with its own, empty cache would."""
     numbers = itertools.count()
     opened = []
 

@@ -71,9 +71,9 @@ def test_a_host_probes_once_until_the_pass_is_old(maker, new_host, relay, source
     assert probes(relay) == 1
     new_host(cache_dir=tmp_path / "maker").pack(source, name="work")
     assert probes(relay) == 0
-    stranger = new_host()
-    stranger.pack(source, name="work")
-    stranger.pack(source, name="work")
+    other_host = new_host()
+    other_host.pack(source, name="work")
+    other_host.pack(source, name="work")
     assert probes(relay) == 1
 
     relay.dialect = IGNORES_BOTH
