@@ -86,14 +86,14 @@ class Store(Protocol):
     def delete(self, keys: Iterable[str]) -> None:
         """Delete unconditionally, in any order. A missing key is no error.
 
-        The caller never deletes a key that somebody may `swap`: on some stores that would bring it back.
+        The caller never deletes a key that somebody may `swap`: on some stores a stale swap would revive it.
         """
 
     def list(self, prefix: str, after: str = "") -> Iterator[ObjectInfo]:
         """Lazily yield the objects whose keys start with `prefix` and sort after `after`, in byte order.
 
-        Raise rather than end early, since gc deletes whatever no listed root needs. An object that changes
-        meanwhile may be left out only if it is made or deleted, or if the store is not `remote`.
+        Raise rather than end early, since gc deletes whatever no listed root needs. A `remote` store must
+        not miss an object that is being replaced. File systems can, so gc lists the others twice.
         """
 
     def prepare(self) -> None:

@@ -122,7 +122,7 @@ def _sync_path_to(folder: int, depth: int, owner: Owner | None) -> None:
 
 
 def _is_ours(name: str, in_root: bool) -> bool:
-    """Whether a name may be part of a key. A file system's own `lost+found`, which only root reads, is not."""
+    """Whether a name may be part of a key. A file system's `lost+found`, which only root reads, is not."""
     return is_component(name) and not (in_root and name == "lost+found")
 
 

@@ -10,7 +10,7 @@ from testbed.faults import Reply, at_random
 from testbed.relay import round_trips
 from tests.support.commands import CommandLine
 from tests.support.trees import assert_same_tree, noise, write_tree
-from vhs import context
+from vhs.context import host as host_module
 from vhs.packs import writer as pack_writer
 from vhs.store.s3 import S3Store
 
@@ -59,7 +59,7 @@ def test_packs_go_up_while_the_source_is_still_being_read(new_host, source, rela
 
 
 def test_a_slow_link_holds_reading_back(new_host, source, monkeypatch):
-    monkeypatch.setattr(context, "_UPLOAD_BYTES", 4 << 20)
+    monkeypatch.setattr(host_module, "_UPLOAD_BYTES", 4 << 20)
     monkeypatch.setattr(pack_writer, "PACK_SIZE", 1 << 20)
     write_tree(source, {"large": noise(40 << 20)})
     host = new_host(threads=2)
@@ -86,7 +86,7 @@ def test_a_slow_link_holds_reading_back(new_host, source, monkeypatch):
 def test_a_slow_disk_holds_fetching_back(new_host, source, monkeypatch, tmp_path):
     write_tree(source, {"large": noise(40 << 20)})
     new_host().pack(source, name="large")
-    monkeypatch.setattr(context, "_DOWNLOAD_BYTES", 9 << 20)
+    monkeypatch.setattr(host_module, "_DOWNLOAD_BYTES", 9 << 20)
     host = new_host()
     read_range, decompress = S3Store.read_range, vhs.format.frames.decompress
     fetched, decoded, backlog = [], [], []
