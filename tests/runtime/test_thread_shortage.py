@@ -33,36 +33,36 @@ def no_threads(monkeypatch):
     return refuse
 
 
-def held(context):
-    return context.host.uploads._held, context.host.downloads._held
+def held(opened):
+    return opened.host.uploads._held, opened.host.downloads._held
 
 
-def store_a_frame(context):
+def store_a_frame(opened):
     with Tasks(Job()) as uploads:
-        packs = PackWriter(context, uploads, bytes(12), level=0)
+        packs = PackWriter(opened, uploads, bytes(12), level=0)
         frame = packs.add(b"data", DATA)
         packs.flush()
     return frame
 
 
 def test_an_upload(repo, no_threads):
-    context = repo._repo
-    no_threads(context.io._name)
+    opened = repo._repo
+    no_threads(opened.io._name)
     with pytest.raises(vhs.VhsError, match="refused another thread"):
-        store_a_frame(context)
-    assert held(context) == (0, 0)
+        store_a_frame(opened)
+    assert held(opened) == (0, 0)
 
 
 @pytest.mark.parametrize(("remote", "pool"), [(False, "cpu"), (True, "io"), (True, "cpu")])
 def test_a_download(repo, no_threads, monkeypatch, remote, pool):
     frame = store_a_frame(repo._repo)
     with vhs.Repository.open(repo.location) as cold:
-        context = cold._repo
-        monkeypatch.setattr(context.store, "remote", remote)
-        no_threads(getattr(context, pool)._name)
+        opened = cold._repo
+        monkeypatch.setattr(opened.store, "remote", remote)
+        no_threads((opened.io if pool == "io" else opened.host.cpu)._name)
         with pytest.raises(vhs.VhsError, match="refused another thread"):
-            Fetcher(Call(context)).stream([frame], print)
-        assert held(context) == (0, 0)
+            Fetcher(Call(opened)).stream([frame], print)
+        assert held(opened) == (0, 0)
 
 
 def test_a_reservation(repo, no_threads):
