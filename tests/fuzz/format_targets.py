@@ -8,7 +8,7 @@ from itertools import islice
 from tests.fuzz.bench import a_third_may_refuse, body_of, each_may_refuse, join, split
 from tests.support.tables import random_rows, rows_of, table_of
 from vhs import _core
-from vhs.catalog.commit import new_writer_id
+from vhs.catalog.publish import new_writer_id
 from vhs.catalog.refs import resolve
 from vhs.context import Call
 from vhs.errors import DamagedError

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,7 +11,6 @@ from vhs.catalog.roots import StoredRoot, read_control, read_root, swap_control,
 from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format.control import Control
-from vhs.format.layout import WRITER_ID_SIZE
 from vhs.format.limits import MAX_INTENDED_PACKS
 from vhs.format.roots import Intent, Root
 from vhs.format.snapshots import SnapshotRecord
@@ -33,17 +31,11 @@ class _FencedError(Exception):
     """Somebody removed this writer's intent."""
 
 
-def new_writer_id() -> bytes:
-    return os.urandom(WRITER_ID_SIZE)
-
-
 class Commit:
-    """Makes roots hold a snapshot: `declare` in each, then `confirm` once, then `publish` in each.
+    """One writer's steps: `declare` in each root, then `confirm` once, then `make_live` in each.
 
-    Different roots may be declared or published on different threads at once. Leaving the block withdraws
-    the intents that were not published.
-
-    `stamp` is a gc epoch that was read before the packs were uploaded or found in a live root (W1).
+    Only `vhs.catalog.publish` takes them. Different roots may be on different threads at once. Leaving the
+    block withdraws the intents that did not go live.
     """
 
     def __init__(self, repo: Repo, writer: bytes, packs: Iterable[bytes], stamp: int) -> None:
@@ -64,7 +56,7 @@ class Commit:
                 update_root(self._repo, seen, self._withdrawn)
 
     def declare(self, seen: StoredRoot) -> None:
-        """W2. `seen` may be stale, or a guess that the root is missing."""
+        """W2: add this writer's intent to a root."""
 
         def add_intent(root: Root) -> Root:
             if self._intent in root.intents:
@@ -78,7 +70,7 @@ class Commit:
         self._declared[seen.key] = update_root(self._repo, seen, add_intent)
 
     def confirm(self) -> Control:
-        """W3 and W4. From here on, gc spares the packs for as long as an intent stands."""
+        """W3 and W4: check the packs against gc, which from then on spares them while an intent stands."""
         packs = self._intent.packs
         while True:
             control, version = read_control(self._repo)
@@ -95,14 +87,10 @@ class Commit:
         spared = control.replace(condemned=control.condemned - self._intent.packs)
         return swap_control(self._repo, spared, version) is not None
 
-    def publish(self, key: str, snapshot: SnapshotRecord, change: Callable[[Root], Root]) -> StoredRoot:
-        """W5, once the packs are durable. `change` makes the root's other changes, or raises to refuse.
+    def make_live(self, key: str, snapshot: SnapshotRecord, change: Callable[[Root], Root]) -> StoredRoot:
+        """W5: swap the intent for the snapshot, once the packs are durable. It bears repeating."""
 
-        Given its own result, with the snapshot in place, `change` must return an equal root.
-        So a call that was interrupted may be made again.
-        """
-
-        def make_live(root: Root) -> Root:
+        def swapped(root: Root) -> Root:
             withdrawn = self._withdrawn(root)
             if withdrawn is not root:
                 return change(withdrawn).replace(snapshot=snapshot)
@@ -112,16 +100,12 @@ class Commit:
 
         while key not in self._published:
             try:
-                self._published[key] = update_root(self._repo, self._declared[key], make_live)
+                self._published[key] = update_root(self._repo, self._declared[key], swapped)
             except _FencedError:
                 self.was_fenced = True
                 self.declare(read_root(self._repo, key))
                 self.confirm()
         self._declared.pop(key, None)
-        return self._published[key]
-
-    def published(self, key: str) -> StoredRoot:
-        """Return a root as `publish` left it."""
         return self._published[key]
 
     def _withdrawn(self, root: Root) -> Root:

@@ -12,6 +12,7 @@ from vhs.catalog.refs import Located, find_by_id
 from vhs.context import Call, Repo
 from vhs.errors import DamagedError, UsageError
 from vhs.format import layout
+from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
 from vhs.runtime.messages import warn
 
@@ -20,12 +21,12 @@ def position_of(snapshot: SnapshotRecord) -> str:
     return layout.marker_position(snapshot.time_ns, snapshot.id)
 
 
-def marker_keys(repo: Repo, snapshot: SnapshotRecord, name: str | None) -> list[str]:
-    return marker_keys_at(repo, position_of(snapshot), name)
+def marker_keys(protection: Protection, snapshot: SnapshotRecord, name: str | None) -> list[str]:
+    return marker_keys_at(protection, position_of(snapshot), name)
 
 
-def marker_keys_at(repo: Repo, position: str, name: str | None) -> list[str]:
-    spellings = [None, repo.protection.spell(name)] if name else [None]
+def marker_keys_at(protection: Protection, position: str, name: str | None) -> list[str]:
+    spellings = [None, protection.spell(name)] if name else [None]
     return [layout.marker_key(spelling, position) for spelling in spellings]
 
 

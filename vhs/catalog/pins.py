@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
-from vhs.catalog.refs import Located, located_in, resolve
+from vhs.catalog.publish import Update, only_root, publish_stored
+from vhs.catalog.refs import Located, located_in
 from vhs.catalog.removal import discard_if_damaged
 from vhs.catalog.root_scan import read_roots
-from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root, update_root
-from vhs.catalog.syntax import MIN_PREFIX, short
+from vhs.catalog.roots import StoredRoot, key_of_name, read_root, update_root
+from vhs.catalog.syntax import MIN_PREFIX
 from vhs.context import Call, Repo
 from vhs.errors import AccessDeniedError, DamagedError, NotFoundError, UnsupportedError, UsageError
 from vhs.format import layout
-from vhs.format.control import Control
 from vhs.format.roots import Root
 from vhs.results.mounts import Pin
 from vhs.runtime.messages import printable
@@ -23,7 +22,6 @@ from vhs.runtime.messages import printable
 NAME_TAG = "name:"  # Followed by a name, it is the key of a pin's tag.
 MAX_NAMES = 32  # That one pin keeps from expiring.
 _ID_SIZE = 16
-_ATTEMPTS = 4
 
 
 def new_pin_id() -> str:
@@ -35,65 +33,44 @@ def pinned(repo: Repo, pin_id: str) -> Located | None:
 
 
 def pin(
-    repo: Repo,
-    pin_id: str,
-    located: Located,
-    control: Control,
-    directory: str,
-    names: Iterable[str] = (),
+    call: Call, pin_id: str, located: Located, stamp: int, directory: str, names: Sequence[str]
 ) -> Located:
-    """Keep a snapshot alive, and some names from expiring. `control` was read before `located`."""
-    names, found_by = list(names), located.holder
+    """Keep a snapshot alive, and some names from expiring. `stamp` was read before `located`."""
+    found_by, now = located.holder, time.time_ns()
     # A name that was just seen to have no lifetime is spared the round trip.
-    lasting = (
-        found_by.root.name
-        if found_by.key.startswith(layout.NAMES) and found_by.root.lifetime_ns is None
-        else ""
-    )
-    key = layout.PINS + pin_id
+    is_lasting = found_by.key.startswith(layout.NAMES) and found_by.root.lifetime_ns is None
     tags = {"host": printable(os.uname().nodename), "directory": printable(directory)}
-    now = time.time_ns()
-    for _ in range(_ATTEMPTS):
-        snapshot = located.snapshot
-        try:
-            with Commit(repo, new_writer_id(), snapshot.packs(), control.epoch) as commit:
-                commit.declare(StoredRoot(key=key))
-                commit.confirm()
-                holder = commit.publish(
-                    key, snapshot, lambda root: _with_names(root.replace(tags=tags, changed_ns=now), names)
-                )
-            for name in set(names) - {lasting}:
-                hold_name(repo, name)
-            return Located(snapshot=snapshot, holder=holder)
-        except PacksLostError:
-            control, _ = read_control(repo)
-            located = resolve(repo, snapshot.id)
-        except AccessDeniedError as error:
-            raise AccessDeniedError(f"{error}; with read-only access, mount with --no-pin") from error
-        except UnsupportedError as error:
-            raise UnsupportedError(f"{error}; to read from this one, mount with --no-pin") from error
-    raise DamagedError(
-        f"snapshot {short(located.snapshot.id)} cannot be pinned, since data that it needs is damaged or "
-        "gone; see `vhs verify`, and mount with --no-pin to read what is left"
+    update = Update(
+        StoredRoot(key=layout.PINS + pin_id),
+        lambda root: _with_names(root.replace(tags=tags, changed_ns=now), names),
     )
+    try:
+        holder = only_root(publish_stored(call, located, stamp, [update]))
+        for name in set(names) - {found_by.root.name if is_lasting else ""}:
+            hold_name(call.repo, name)
+    except AccessDeniedError as error:
+        raise AccessDeniedError(f"{error}; with read-only access, mount with --no-pin") from error
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{error}; to read from this one, mount with --no-pin") from error
+    except DamagedError as error:
+        raise DamagedError(f"{error}; to read what is left, mount with --no-pin") from error
+    assert holder.root.snapshot
+    return Located(snapshot=holder.root.snapshot, holder=holder)
 
 
-def add_name(repo: Repo, held: StoredRoot, name: str) -> None:
-    """Have a pin keep one more name from expiring."""
-    if _with_names(held.root, [name]) != held.root:
-        update_root(repo, held, lambda root: _with_names(root, [name]) if root.snapshot else root)
-        hold_name(repo, name)
+def add_name(repo: Repo, held: StoredRoot, names: Sequence[str]) -> None:
+    """Have a pin keep the last of `names` from expiring. If it is full, one that is not among them goes."""
+    if names[-1] not in mounted_names([held]):
+        update_root(repo, held, lambda root: _with_names(root, names) if root.snapshot else root)
+        hold_name(repo, names[-1])
 
 
-def _with_names(root: Root, names: Iterable[str]) -> Root:
-    for name in names:
-        if not root.name:
-            root = root.replace(name=name)
-        elif name != root.name and NAME_TAG + name not in root.tags:
-            oldest = [key for key in root.tags if key.startswith(NAME_TAG)][: -(MAX_NAMES - 1)]
-            tags = {key: value for key, value in root.tags.items() if key not in oldest}
-            root = root.replace(tags={**tags, NAME_TAG + name: ""})
-    return root
+def _with_names(root: Root, names: Sequence[str]) -> Root:
+    first = root.name or next(iter(names), "")
+    wanted = [NAME_TAG + name for name in names if name != first]
+    older = [key for key in root.tags if key.startswith(NAME_TAG) and key not in wanted]
+    tags = {key: value for key, value in root.tags.items() if not key.startswith(NAME_TAG)}
+    return root.replace(name=first, tags=tags | dict.fromkeys([*older, *wanted][-MAX_NAMES:], ""))
 
 
 def mounted_names(roots: Iterable[StoredRoot]) -> set[str]:

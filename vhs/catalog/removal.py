@@ -33,7 +33,9 @@ def forget_snapshots(call: Call, roots: Iterable[StoredRoot]) -> list[str]:
     gone = [pair for pair, now in zip(live, left, strict=True) if now.root.snapshot is None]
     with suppress(AccessDeniedError):  # The snapshots are gone, and gc clears markers that stay.
         call.repo.store.delete(
-            key for own, snapshot in gone for key in marker_keys(call.repo, snapshot, own.root.name)
+            key
+            for own, snapshot in gone
+            for key in marker_keys(call.repo.protection, snapshot, own.root.name)
         )
     return [snapshot.id for _, snapshot in gone]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
-from vhs.catalog.commit import new_writer_id
+from vhs.catalog.publish import new_writer_id
 from vhs.catalog.roots import StoredRoot, update_root
 from vhs.context import Repo
 from vhs.errors import VhsError

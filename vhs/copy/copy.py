@@ -8,9 +8,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from vhs.catalog.commit import Commit, PacksLostError
 from vhs.catalog.fence import admit
 from vhs.catalog.markers import marker_keys, newest_first
+from vhs.catalog.publication import Publication
+from vhs.catalog.publish import ATTEMPTS, PacksLostError, Update, publish
 from vhs.catalog.refs import Located, find_by_id, located_in, own_root_of, read_through_moves, resolve
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root
@@ -26,11 +27,9 @@ from vhs.format.snapshots import SnapshotRecord
 from vhs.packs.chunk_sets import Holdings
 from vhs.packs.writer import PackWriter
 from vhs.results.upkeep import Copied, CopiedSnapshot
-from vhs.runtime.cancellation import shielded
 from vhs.runtime.job import Tasks
 from vhs.runtime.messages import printable
 
-_ATTEMPTS = 8
 _NEWEST_OFFERED = 16
 _ANCESTORS_TRIED = 16
 
@@ -74,7 +73,7 @@ class _Copy:
         self._bytes_stored = 0
 
     def run(self) -> CopiedSnapshot:
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(ATTEMPTS):
             try:
                 return read_through_moves(self._source, self._located, partial(self._attempt, attempt > 0))
             except PacksLostError as lost:
@@ -113,8 +112,16 @@ class _Copy:
                 sender = kind(self._reading, self._call, packs, offered)
                 snapshot = sender.run(original, resume, receipts.note)
             packs.flush()
-            with Commit(destination, reservation.writer, snapshot.packs(), control.epoch) as commit:
-                self._commit(commit, uploads, snapshot, there is None, name_root)
+            if updates := self._updates(snapshot, there is None, name_root):
+                publish(
+                    self._call,
+                    snapshot,
+                    control.epoch,
+                    updates,
+                    writer=reservation.writer,
+                    markers=[] if there else marker_keys(destination.protection, snapshot, self._own.name),
+                    await_packs=lambda _: uploads.wait(),
+                )
             self._bytes_stored += packs.bytes_stored
             receipts.discard(snapshot.packs())
         return self._outcome(snapshot)
@@ -151,48 +158,15 @@ class _Copy:
             ancestor = root.snapshot.parent if root.snapshot else root.stub.ancestor if root.stub else None
         return None
 
-    def _commit(
-        self,
-        commit: Commit,
-        uploads: Tasks,
-        snapshot: SnapshotRecord,
-        is_new: bool,
-        name_root: StoredRoot | None,
-    ) -> None:
-        destination, own_key = self._destination, layout.snapshot_key(snapshot.id)
-        roots = [StoredRoot(key=own_key)] if is_new else []
+    def _updates(self, snapshot: SnapshotRecord, is_new: bool, name_root: StoredRoot | None) -> list[Update]:
+        wanted = Publication(name=self._own.name, tags=self._own.tags, lifetime_ns=self._own.lifetime_ns)
+        own = StoredRoot(key=layout.snapshot_key(snapshot.id))
+        updates = [
+            Update(own, lambda root: root if root.snapshot else wanted.own_root(snapshot, root))
+        ] * is_new
         if name_root and name_root.root.snapshot != snapshot:
-            roots.append(name_root)
-        if not roots:
-            return
-        self._call.map_io(commit.declare, roots)
-        # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
-        markers = marker_keys(destination, snapshot, self._own.name) if is_new else []
-        for key in markers:
-            uploads.start(destination.io, partial(destination.store.put, key, []))
-        commit.confirm()
-        uploads.wait()
-
-        def publish() -> None:
-            for root in roots:
-                change = self._fill_own_root if root.key == own_key else partial(self._move_name, snapshot)
-                commit.publish(root.key, snapshot, change)
-                for key in markers if commit.was_fenced else ():
-                    destination.store.put(key, [])
-
-        shielded(publish)
-
-    def _fill_own_root(self, root: Root) -> Root:
-        if root.snapshot:
-            return root
-        own = self._own
-        return root.replace(
-            name=own.name,
-            tags=own.tags,
-            changed_ns=self._located.snapshot.time_ns,
-            lifetime_ns=own.lifetime_ns,
-            stub=None,
-        )
+            updates.append(Update(name_root, partial(self._move_name, snapshot)))
+        return updates
 
     def _move_name(self, snapshot: SnapshotRecord, root: Root) -> Root:
         name = self._name

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Set
 
+from vhs.catalog.publish import publish_placement
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, read_control
-from vhs.catalog.switching import switch_placement
 from vhs.context import Call
 from vhs.errors import DamagedError
 from vhs.format.control import Control
@@ -90,7 +90,7 @@ class Compaction:
             snapshot = seen.root.snapshot
             if snapshot and snapshot.manifest in now:
                 placed = snapshot.replace(manifest=now[snapshot.manifest])
-                switch_placement(call.repo, reservation.writer, self._stamp, seen, placed, self.leaving)
+                publish_placement(call, placed, self._stamp, seen, reservation.writer, self.leaving)
 
         call.map_io(switch, self._roots)
         return packs.bytes_stored

@@ -32,7 +32,7 @@ def prune_catalog(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> None:
 
 def _markers_of(repo: Repo, own: StoredRoot) -> list[str]:
     snapshot = own.root.snapshot
-    return marker_keys(repo, snapshot, own.root.name) if snapshot else []
+    return marker_keys(repo.protection, snapshot, own.root.name) if snapshot else []
 
 
 def _repair_markers(call: Call, roots: Sequence[StoredRoot]) -> None:

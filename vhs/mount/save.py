@@ -91,7 +91,9 @@ class MountSave:
                 self._warn_if_foreign(name, replaced.snapshot.id)
             try:
                 if pinned:
-                    pins.add_name(call.repo, pinned.holder, name)
+                    pins.add_name(
+                        call.repo, pinned.holder, [*(self._record.with_name(name, saved.id).names or ())]
+                    )
             except VhsError as error:
                 warn(f"{name} may expire although it is mounted: {error}")
         return saved

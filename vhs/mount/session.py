@@ -223,7 +223,7 @@ class MountSession:
         """Pin, serve and mount. With a `stamp`, the pin has yet to be made."""
         if record.pin and stamp is not None:
             located = pins.pin(
-                self._call.repo, record.pin, located, stamp, record.directory, record.names or ()
+                self._call, record.pin, located, stamp.epoch, record.directory, [*(record.names or ())]
             )
 
         def serve(state: MountState, served: MountRecord) -> int:

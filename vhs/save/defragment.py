@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from vhs.catalog.publish import publish_placement
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import read_control, read_root
-from vhs.catalog.switching import switch_placement
 from vhs.context import Call
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.snapshots import SnapshotRecord
@@ -48,7 +48,6 @@ def defragment(call: Call, snapshot: SnapshotRecord, keys: Sequence[str]) -> int
             packs.flush()
         placed = snapshot.replace(manifest=now.get(snapshot.manifest, snapshot.manifest), slack=left)
         call.map_io(
-            lambda seen: switch_placement(call.repo, reservation.writer, control.epoch, seen, placed),
-            roots,
+            lambda seen: publish_placement(call, placed, control.epoch, seen, reservation.writer), roots
         )
     return packs.bytes_stored

@@ -9,8 +9,8 @@ from itertools import islice
 
 from vhs import _core
 from vhs.cache.index import HostIndex
-from vhs.catalog.commit import PacksLostError
 from vhs.catalog.markers import newest_first
+from vhs.catalog.publish import PacksLostError
 from vhs.catalog.refs import Located, relocate
 from vhs.catalog.syntax import short
 from vhs.context import Call

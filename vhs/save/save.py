@@ -10,8 +10,9 @@ from vhs import _core
 from vhs.arguments.checks import whole_number
 from vhs.arguments.durations import Duration, parse_lifetime
 from vhs.cache.index import HostIndex
-from vhs.catalog.commit import Commit, PacksLostError
-from vhs.catalog.publication import Publication, Publisher
+from vhs.catalog.markers import marker_keys
+from vhs.catalog.publication import Publication
+from vhs.catalog.publish import ATTEMPTS, PacksLostError, publish
 from vhs.catalog.refs import Located, check_ref, located_in, resolve
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root, recent_control
@@ -26,14 +27,12 @@ from vhs.format.wire import MAX_NUMBER
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.writer import PackWriter
 from vhs.results import SavedSnapshot
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Tasks
 from vhs.save.credentials import new_credentials, warn_of_credentials
 from vhs.save.fragmentation import is_scattered, slack_after
 from vhs.save.reuse import Reuse
 from vhs.snapshot.entries import describe
 from vhs.value import Value
-
-_ATTEMPTS = 8
 
 
 class SaveOptions(Value):
@@ -209,29 +208,37 @@ class Attempt:
             raise self.reuse.lost(content.base, error) from error
 
     def _commit(self, snapshot: SnapshotRecord, content: Content) -> Located:
-        repo, packs = self.call.repo, snapshot.packs()
+        call, wanted = self.call, self._options.publication
         stamp = self._stamp if content.oldest_stamp is None else min(self._stamp, content.oldest_stamp)
-        self.call.phase("commit", "bytes", lambda: (self.packs.bytes_stored, None))
-        with Commit(repo, self._writer_id, packs, stamp) as commit, Tasks(Job(detached=True)) as caching:
-            if content.remember:
-                caching.start(repo.host.cpu, partial(content.remember, snapshot))
-            publisher = Publisher(repo, commit, snapshot, self._options.publication, self._name_root)
-            unproven = [
-                pack for pack in packs.keys() - self.reuse.live if not pack.startswith(self._writer_id)
-            ]
-            epoch = publisher.secure(self.call, unproven)
+        hinted = snapshot.packs().keys() - self.reuse.live
+
+        def await_packs(epoch: int) -> None:
             # Only now is it sure that the source will not have to be read again.
             if self._options.on_source_read:
                 self.source_released = True
-                self.call.caller.call_back(self._options.on_source_read)
+                call.caller.call_back(self._options.on_source_read)
             self._uploads.wait()
             chunks = content.edits if content.newly_read is None else content.newly_read
             completes = [snapshot.manifest] if self.reuse.has_indexed_all() else []
             caching.start(
-                repo.host.cpu, partial(self._index.add, chunks, epoch, completes, self.reuse.banned)
+                call.host.cpu, partial(self._index.add, chunks, epoch, completes, self.reuse.banned)
             )
-            # From here on the call is not cancelled, so that the outcome is never in doubt.
-            return Located(snapshot=snapshot, holder=publisher.finish())
+
+        call.phase("commit", "bytes", lambda: (self.packs.bytes_stored, None))
+        with Tasks(call.detached()) as caching:
+            if content.remember:
+                caching.start(call.host.cpu, partial(content.remember, snapshot))
+            own, *_ = publish(
+                call,
+                snapshot,
+                stamp,
+                wanted.updates(snapshot, self._name_root),
+                writer=self._writer_id,
+                markers=marker_keys(call.repo.protection, snapshot, wanted.name),
+                unproven=[pack for pack in hinted if not pack.startswith(self._writer_id)],
+                await_packs=await_packs,
+            )
+        return Located(snapshot=snapshot, holder=own)
 
 
 def save(call: Call, options: SaveOptions, produce: Callable[[Attempt], Content]) -> SavedSnapshot:
@@ -241,7 +248,7 @@ def save(call: Call, options: SaveOptions, produce: Callable[[Attempt], Content]
     call.check()
     call.repo.store.expect_writes()
     control = recent_control(call.repo)
-    for setbacks in range(_ATTEMPTS):
+    for setbacks in range(ATTEMPTS):
         with HostIndex(call.host.cache, call.repo.scope) as index:
             attempt = None
             try:

@@ -4,6 +4,7 @@ import vhs
 from vhs.catalog import pins
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import read_control, update_root
+from vhs.context import Call
 
 
 def listed(repo, **options):
@@ -77,7 +78,7 @@ def test_a_name_is_spared_while_a_save_to_it_is_committing(repo, save, later, re
 def test_a_pinned_snapshot_outlasts_its_expiry_and_forget_says_so(repo, save, later, retain):
     saved, context, pin_id = save(None, "mounted", expires="1h"), repo._repo, pins.new_pin_id()
     control, _ = read_control(context)
-    pins.pin(context, pin_id, resolve(context, saved.id), control, "/mnt")
+    pins.pin(Call(context), pin_id, resolve(context, saved.id), control.epoch, "/mnt", [])
     later("2h")
     assert retain().snapshots == ()
     assert repo.forget(saved)[0].pins == (pin_id,)

@@ -42,7 +42,7 @@ def export_bundle(call: Call, located: Located, base: Located | None, output: Ou
     root = Root(snapshot=snapshot, name=own.name, tags=own.tags, changed_ns=snapshot.time_ns)
     for key, data in ((layout.CONTROL, Control().encode()), (own_key, root.encode())):
         store.put(key, [call.repo.protection.seal(data, key)])
-    for key in marker_keys(call.repo, snapshot, own.name):
+    for key in marker_keys(call.repo.protection, snapshot, own.name):
         store.put(key, [])
     left_out = bundles.Base(base.snapshot.id, base.snapshot.time_ns) if base else None
     output.write(bundles.BundleIndex(snapshot_id=snapshot.id, base=left_out, objects=store.objects).encode())

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from xxhash import xxh3_64
 
 from vhs.archive.output import Output
-from vhs.catalog.commit import new_writer_id
+from vhs.catalog.publish import new_writer_id
 from vhs.catalog.roots import read_root
 from vhs.context import Call, Host, Repo
 from vhs.format import layout

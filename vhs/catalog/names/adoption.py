@@ -5,10 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from vhs.catalog.commit import Commit, PacksLostError, new_writer_id
-from vhs.catalog.markers import newest_first
-from vhs.catalog.publication import Publication, Publisher
-from vhs.catalog.publish import ATTEMPTS, found_again, kept_moving
+from vhs.catalog.markers import marker_keys, newest_first
+from vhs.catalog.publication import Publication
+from vhs.catalog.publish import ATTEMPTS, PacksLostError, found_again, kept_moving, publish
 from vhs.catalog.refs import Located, own_root_of
 from vhs.catalog.removal import forget_snapshots
 from vhs.catalog.roots import StoredRoot, read_root
@@ -38,15 +37,12 @@ def adopt(
         check(seen.root)
         snapshot = _child(call, original, wanted.name)
         try:
-            with Commit(call.repo, new_writer_id(), snapshot.packs(), stamp) as commit:
-                publisher = Publisher(call.repo, commit, snapshot, wanted, seen)
-                publisher.secure(call, ())
-                publisher.finish()
-                return commit.published(seen.key)
-        except (ConflictError, UsageError, PacksLostError) as setback:
+            markers = marker_keys(call.repo.protection, snapshot, wanted.name)
+            return publish(call, snapshot, stamp, wanted.updates(snapshot, seen), markers=markers)[-1]
+        except (ConflictError, UsageError, PacksLostError) as error:
             # A save would keep its snapshot. This one has nothing of its own, and would count as history.
             forget_snapshots(call.detached(), [read_root(call.repo, layout.snapshot_key(snapshot.id))])
-            if isinstance(setback, PacksLostError):
+            if isinstance(error, PacksLostError):
                 original, stamp = found_again(call.repo, source)
                 moves += 1
         seen = read_root(call.repo, seen.key)

@@ -10,7 +10,7 @@ from vhs.catalog.fence import admit
 from vhs.catalog.names.names import describe_name
 from vhs.catalog.names.partial import partial_failure
 from vhs.catalog.names.settings import Settings
-from vhs.catalog.publish import point
+from vhs.catalog.publish import Update, publish_stored
 from vhs.catalog.refs import Located, own_root_of, resolve
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root, recent_control
 from vhs.catalog.syntax import looks_like_id, short
@@ -47,7 +47,8 @@ def fork(call: Call, ref: str, names: Sequence[str], settings: Settings, exist_o
         targets = call.map_io(partial(read_root, call.repo), name_at)
         taken.update((seen.key, seen.root) for seen in targets if seen.root.snapshot)
         targets = [seen for seen in targets if seen.key not in taken]
-    outcomes = point(call, source, stamp, targets, make) if targets else {}
+    updates = [Update(seen, partial(make, seen.key)) for seen in targets]
+    outcomes = publish_stored(call, source, stamp, updates) if updates else {}
 
     forks: list[Fork] = []
     failures: dict[str, VhsError] = {}

@@ -12,7 +12,7 @@ from vhs.catalog.names.adoption import adopt
 from vhs.catalog.names.partial import partial_failure
 from vhs.catalog.names.settings import Settings
 from vhs.catalog.publication import Publication
-from vhs.catalog.publish import point
+from vhs.catalog.publish import Update, only_root, publish_stored
 from vhs.catalog.refs import no_such, resolve
 from vhs.catalog.removal import clear_name, discard_if_damaged, forget_snapshots, saved_under
 from vhs.catalog.root_scan import BATCH, read_roots
@@ -115,10 +115,7 @@ def set_name(
         )
         return describe_name(adopt(call, source, stamp, seen, wanted, changed).root)
     changed(seen.root)  # What is refused already need not be written first.
-    outcome = point(call, source, stamp, [seen], lambda _, root: changed(root))[key]
-    if isinstance(outcome, VhsError):
-        raise outcome
-    return describe_name(outcome.root)
+    return describe_name(only_root(publish_stored(call, source, stamp, [Update(seen, changed)])).root)
 
 
 def _read_or_discard(repo: Repo, key: str) -> tuple[StoredRoot, bool]:
