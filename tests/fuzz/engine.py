@@ -23,6 +23,7 @@ _PARSERS = (
     "vhs/archive/**/*.py",
     "vhs/cache/[is]*.py",
     "vhs/manifest/cursor.py",
+    "vhs/manifest/pages.py",
     "vhs/store/bundle.py",
     "vhs/store/location.py",
     "vhs/store/s3/address.py",

@@ -19,7 +19,8 @@ from vhs.format.records import Record
 from vhs.format.roots import Grant, Intent, Root, Stub
 from vhs.format.snapshots import SnapshotRecord
 from vhs.format.xattrs import decode_xattrs
-from vhs.manifest.cursor import Manifest, check_tree, malformed
+from vhs.manifest.cursor import Cursor, check_tree
+from vhs.manifest.pages import PageReader, malformed
 from vhs.manifest.writer import ManifestWriter, draft_leaves
 from vhs.mount.views.nodes import Nodes
 from vhs.mount.views.prefetch import ReadHistory, prefetch
@@ -29,6 +30,7 @@ from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 from vhs.runtime.job import Tasks
 from vhs.snapshot.entries import entry_of
+from vhs.snapshot.reader import Reader
 
 
 def _decoded(leaves):
@@ -53,7 +55,7 @@ def _input_of(table):
 
 
 def _manifest(bench):
-    return Manifest(Fetcher(Call(bench.context)), bench.snapshot.manifest)
+    return Cursor(PageReader(Fetcher(Call(bench.context))), bench.snapshot.manifest)
 
 
 def leaves(bench):
@@ -102,7 +104,7 @@ def _read_files(repo):
 
 
 def _read_as_mounted(bench):
-    nodes = Nodes(Fetcher(Call(bench.context)), resolve(bench.context, "work").snapshot.manifest)
+    nodes = Nodes(Reader(Call(bench.context), resolve(bench.context, "work")))
     for node in islice(nodes.starting_at(0), 20):
         inode, allocated = nodes.inode_and_allocation(node)
         pack_attributes(inode, node.record, allocated)
@@ -185,7 +187,9 @@ def prefetch_list(bench):
     def run(data):
         bench.store.put(key, [wire.wrap(b"VHSH", data)])
         fetcher = MountFetcher(bench.context)
-        prefetch(history.load(), Nodes(fetcher, bench.snapshot.manifest), fetcher)
+        prefetch(
+            history.load(), Nodes(Reader(fetcher.call, resolve(bench.context, "work"), fetcher)), fetcher
+        )
 
     return [body_of(bench.store.read(key).data)], run
 

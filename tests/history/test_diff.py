@@ -9,7 +9,7 @@ from benchmarks.compare import fingerprint
 from tests.support.needs import need_root
 from tests.support.trees import noise, write_tree
 from vhs.cache.stats import trust_of
-from vhs.history.diff import side
+from vhs.manifest import pages
 
 PAGE = 4096
 
@@ -98,8 +98,8 @@ def test_equal_pages_are_not_read(repo, source, monkeypatch):
     first = repo.pack(source)
     rewrite(source / "f1000", b"!")
     second = repo.pack(source, parent=first)
-    decoded, add_leaf = [], side.add_leaf
-    monkeypatch.setattr(side, "add_leaf", lambda *page: decoded.append(page) or add_leaf(*page))
+    decoded, decode = [], pages._decode_leaf
+    monkeypatch.setattr(pages, "_decode_leaf", lambda *page: decoded.append(page) or decode(*page))
     assert summary(repo.diff(first, second)) == {"f1000": ("content",)}
     assert len(decoded) == 2
 

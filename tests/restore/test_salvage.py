@@ -11,7 +11,7 @@ from tests.support.saves import assert_restores, cold
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
 from vhs.format.layout import pack_key
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 SUFFIX = ".vhs-damaged"
 
@@ -35,8 +35,8 @@ def spoil(repo, some_bytes):
 def pages(repo, snapshot):
     """The root and the leaves of a snapshot."""
     with repo._call() as call:
-        manifest = manifest_of(call, resolve(call.repo, snapshot.id))
-        return manifest.root, manifest.leaves()
+        manifest = Reader(call, resolve(call.repo, snapshot.id)).cursor
+        return manifest.top, manifest.leaves()
 
 
 def flip_page(repo, page):

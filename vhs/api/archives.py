@@ -21,6 +21,7 @@ from vhs.format.paths import AnyPath
 from vhs.results import SavedSnapshot
 from vhs.results.archives import Exported, ExportFormat
 from vhs.runtime.job import OnProgress
+from vhs.snapshot.reader import Reader
 
 
 class ArchiveMethods(RepositoryBase):
@@ -102,13 +103,13 @@ class ArchiveMethods(RepositoryBase):
             raise UsageError("--level is for the format tar.zst")
         level = whole_number(DEFAULT_LEVEL if level is None else level, "the level", 1, MAX_LEVEL)
         with self._call(progress, cancel) as call:
-            located = resolve(call.repo, ref_text(ref))
-            over = None if base is None else resolve(call.repo, ref_text(base))
+            reader = Reader(call, resolve(call.repo, ref_text(ref)))
+            over = None if base is None else Reader(call, resolve(call.repo, ref_text(base)))
             return Exported(
-                id=located.snapshot.id,
+                id=reader.snapshot.id,
                 target=path,
                 format=format,
                 base=over.snapshot.id if over else None,
                 encrypted=self.encrypted and format == "vhs",
-                bytes_written=export(call, located, over, output, format, level),
+                bytes_written=export(reader, over, output, format, level),
             )

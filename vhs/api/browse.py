@@ -9,6 +9,7 @@ from vhs.catalog.refs import resolve
 from vhs.format.paths import AnyPath
 from vhs.results import Entry, Page, Snapshot
 from vhs.snapshot import entries
+from vhs.snapshot.reader import Reader
 
 
 class BrowseMethods(RepositoryBase):
@@ -34,8 +35,8 @@ class BrowseMethods(RepositoryBase):
     def ls(self, ref: Ref, path: AnyPath = "", *, recursive: bool = False) -> Page[Entry]:
         """The entries in a directory of a snapshot, or the one at any other path."""
         with self._call() as call:
-            located = resolve(call.repo, ref_text(ref))
-            return Page(items=tuple(entries.list_entries(call, located, path, recursive)))
+            reader = Reader(call, resolve(call.repo, ref_text(ref)))
+            return Page(items=tuple(entries.list_entries(reader, path, recursive)))
 
     def cat(self, ref: Ref, path: AnyPath | None = None) -> bytes:
         """All of one file. For a large one, use `show(ref).open(path)`."""

@@ -11,12 +11,12 @@ import zstandard
 from vhs.archive.output import Output, open_output
 from vhs.archive.streams import BLOCK_SIZE
 from vhs.archive.tar.writer import Part, TarWriter
-from vhs.catalog.refs import Located, read_through_moves
-from vhs.context import Call, Repo
+from vhs.context import Repo
 from vhs.errors import UsageError
+from vhs.manifest.cursor import Cursor
 from vhs.results.archives import ExportFormat
 from vhs.runtime.messages import printable
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 _ENDINGS: dict[str, ExportFormat] = {".tar": "tar", ".zst": "tar.zst", ".tzst": "tar.zst", ".vhs": "vhs"}
 _OTHER_ENDINGS = (".gz", ".tgz", ".xz", ".txz", ".bz2", ".tbz2", ".zip")
@@ -35,24 +35,23 @@ def choose_format(given: ExportFormat | None, path: str | None, thin: bool) -> E
 
 
 def export(
-    call: Call,
-    located: Located,
-    base: Located | None,
+    reader: Reader,
+    base: Reader | None,
     target: str | BinaryIO,
     format: ExportFormat,
     level: int,
 ) -> int:
     """Return the bytes written."""
-    call.check()
+    reader.call.check()
     if isinstance(target, str):
-        _spare_own_files(call.repo, target)
+        _spare_own_files(reader.call.repo, target)
     with open_output(target) as output:
         if format == "vhs":
             from vhs.archive.bundle.exporter import export_bundle
 
-            export_bundle(call, located, base, output)
+            export_bundle(reader, base, output)
         else:
-            _export_tar(call, located, output, level if format == "tar.zst" else None)
+            _export_tar(reader, output, level if format == "tar.zst" else None)
     return output.size
 
 
@@ -64,18 +63,18 @@ def _spare_own_files(repo: Repo, path: str) -> None:
             raise UsageError(f"{printable(path)} is one of vhs's own files; export somewhere else")
 
 
-def _export_tar(call: Call, located: Located, output: Output, level: int | None) -> None:
+def _export_tar(reader: Reader, output: Output, level: int | None) -> None:
     """With a `level`, the tar is compressed."""
-    compressor = None
+    call, compressor = reader.call, None
     if level is not None:
         settings = zstandard.ZstdCompressor(level=level, write_checksum=True, threads=call.host.cpu.size)
         compressor = settings.compressobj()
     sent = 0
 
-    def write(located: Located) -> None:
+    def write(_: Cursor) -> None:
         nonlocal sent
-        writer = TarWriter(manifest_of(call, located), bool(located.snapshot.file_name))
-        call.phase("write", "entries", lambda: (writer.entries_done, located.snapshot.manifest.entries))
+        writer = TarWriter(reader)
+        call.phase("write", "entries", lambda: (writer.entries_done, reader.snapshot.manifest.entries))
         # If gc moves the data, this starts again with the same blocks, and passes over those that are out.
         for number, block in enumerate(_joined(writer.parts())):
             call.check()
@@ -83,7 +82,7 @@ def _export_tar(call: Call, located: Located, output: Output, level: int | None)
                 output.write(compressor.compress(block) if compressor else block)
                 sent += 1
 
-    read_through_moves(call.repo, located, write)
+    reader.read(write)
     if compressor:
         output.write(compressor.flush())
 

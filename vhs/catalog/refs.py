@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from vhs.catalog.root_scan import BATCH, read_roots
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root
 from vhs.catalog.syntax import check_name, looks_like_id, short
 from vhs.context import Call, Repo
-from vhs.errors import DamagedError, NotFoundError, UsageError
+from vhs.errors import NotFoundError, UsageError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
@@ -108,18 +108,3 @@ def relocate(repo: Repo, located: Located) -> Located | None:
     if not alive:
         raise NotFoundError(f"snapshot {short(snapshot.id)} was forgotten while it was being read")
     return next((now for now in alive if now.snapshot.manifest != snapshot.manifest), None)
-
-
-def read_through_moves(repo: Repo, located: Located, read: Callable[[Located], Result]) -> Result:
-    """Call `read`, and again whenever it failed only because the snapshot's data had been moved."""
-    while True:
-        try:
-            return read(located)
-        except DamagedError as error:
-            moved = relocate(repo, located)
-            if moved is None:
-                raise DamagedError(
-                    f"snapshot {short(located.snapshot.id)} is damaged: {error}; "
-                    "`vhs verify --read-data` lists all that is hit"
-                ) from error
-            located = moved

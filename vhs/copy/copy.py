@@ -12,7 +12,7 @@ from vhs.catalog.fence import admit
 from vhs.catalog.markers import marker_keys, newest_first
 from vhs.catalog.publication import Publication
 from vhs.catalog.publish import ATTEMPTS, PacksLostError, Update, publish
-from vhs.catalog.refs import Located, find_by_id, located_in, own_root_of, read_through_moves, resolve
+from vhs.catalog.refs import Located, find_by_id, located_in, own_root_of, resolve
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root
 from vhs.context import Call, Repo
@@ -24,11 +24,13 @@ from vhs.format import layout
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
+from vhs.manifest.cursor import Cursor
 from vhs.packs.chunk_sets import Holdings
 from vhs.packs.writer import PackWriter
 from vhs.results.upkeep import Copied, CopiedSnapshot
 from vhs.runtime.job import Tasks
 from vhs.runtime.messages import printable
+from vhs.snapshot.reader import Reader
 
 _NEWEST_OFFERED = 16
 _ANCESTORS_TRIED = 16
@@ -61,9 +63,8 @@ class _Copy:
     """Of one snapshot and, if it was asked for by a name, of that name."""
 
     def __init__(self, source: Call, destination: Call, located: Located, related: Sequence[str]) -> None:
-        self._reading, self._call = source, destination
+        self._reader, self._call = Reader(source, located), destination
         self._source, self._destination = source.repo, destination.repo
-        self._located = located
         self._related = related
         self._same_ids = make_same_ids(source.repo, destination.repo)
         holder = located.holder
@@ -75,15 +76,15 @@ class _Copy:
     def run(self) -> CopiedSnapshot:
         for attempt in range(ATTEMPTS):
             try:
-                return read_through_moves(self._source, self._located, partial(self._attempt, attempt > 0))
+                return self._reader.read(partial(self._attempt, attempt > 0))
             except PacksLostError as lost:
                 self._banned |= lost.packs
         raise StoreUnavailableError(
             "gc deleted data that this copy needed before it could commit; copy again"
         )
 
-    def _attempt(self, is_retry: bool, located: Located) -> CopiedSnapshot:
-        destination, original = self._destination, located.snapshot
+    def _attempt(self, is_retry: bool, cursor: Cursor) -> CopiedSnapshot:
+        destination, original = self._destination, self._reader.snapshot
         control, _ = read_control(destination)
         self._banned |= control.unusable()
         name_root = read_root(destination, key_of_name(destination, self._name.name)) if self._name else None
@@ -109,7 +110,7 @@ class _Copy:
                 snapshot = there.snapshot
             else:
                 kind = Transfer if self._same_ids else Rekeyer
-                sender = kind(self._reading, self._call, packs, offered)
+                sender = kind(self._reader.call, self._call, packs, offered)
                 snapshot = sender.run(original, resume, receipts.note)
             packs.flush()
             if updates := self._updates(snapshot, there is None, name_root):
@@ -188,7 +189,7 @@ class _Copy:
     def _outcome(self, snapshot: SnapshotRecord) -> CopiedSnapshot:
         return CopiedSnapshot(
             id=snapshot.id,
-            source_id=self._located.snapshot.id,
+            source_id=self._reader.snapshot.id,
             name=self._name.name if self._name else None,
             bytes_stored=self._bytes_stored,
         )

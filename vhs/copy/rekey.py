@@ -17,8 +17,9 @@ from vhs.format import layout
 from vhs.format.records import Extent, Frame
 from vhs.format.redaction import Ranges
 from vhs.format.snapshots import NONCE_SIZE, SnapshotRecord
-from vhs.manifest.cursor import Manifest
+from vhs.manifest.cursor import Cursor
 from vhs.manifest.graph import PageGraph
+from vhs.manifest.pages import PageReader
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter, Piece
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs
@@ -71,13 +72,11 @@ class Rekeyer:
         self._writer = ManifestWriter(destination, packs)
         graph, seen = PageGraph(Fetcher(destination)), set[bytes]()
         for snapshot in offered:
-            held: Needs = {}
             with suppress(DamagedError):
-                leaves = Manifest(graph.frames, snapshot.manifest).leaves()
-                for _, _, extents in graph.extents([leaf for leaf in leaves if leaf.content_id not in seen]):
-                    add_needs(held, extents)
-                self._holdings.update(held)
-                self._writer.offer(Manifest(graph.frames, snapshot.manifest))
+                cursor = Cursor(PageReader(graph.frames), snapshot.manifest)
+                leaves = cursor.leaves()
+                self._holdings.update(graph.needs(leaf for leaf in leaves if leaf.content_id not in seen))
+                self._writer.offer(cursor)
                 seen.update(leaf.content_id for leaf in leaves)
 
     def run(
@@ -86,7 +85,7 @@ class Rekeyer:
         find_more: Callable[[Holdings, int], None] | None = None,
         on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None = None,
     ) -> SnapshotRecord:
-        table = Manifest(Fetcher(self._source), snapshot.manifest).load()
+        table = Cursor(PageReader(Fetcher(self._source)), snapshot.manifest).load()
         needs: Needs = {}
         for index in range(len(table)):
             add_needs(needs, (Extent(*extent) for extent in table.extents(index)))

@@ -15,7 +15,7 @@ from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.graph import PageGraph
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
-from vhs.packs.chunk_sets import Chunk, Holdings, Needs, add_needs, stored_share, without_duplicates
+from vhs.packs.chunk_sets import Chunk, Holdings, Needs, stored_share, without_duplicates
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 
@@ -78,10 +78,7 @@ class Transfer:
         `find_more` may add to the holdings, and is told how many bytes are still lacking.
         """
         pages = self._source.walk([snapshot.manifest], self._is_new)
-        needs: Needs = {}
-        for _, _, extents in self._source.extents(pages.leaves):
-            add_needs(needs, extents)
-        needs = self._search(without_duplicates(needs))
+        needs = self._search(without_duplicates(self._source.needs(pages.leaves)))
         if find_more and needs:
             find_more(self.holdings, _size(needs))
             needs = self.holdings.lacking(needs)
@@ -128,15 +125,12 @@ class Transfer:
         return needs
 
     def _less_those_in(self, leaves: list[PageRef], needs: Needs) -> Needs:
-        held: Needs = {}
         try:
-            for _, _, extents in self._offered.extents(leaves):
-                add_needs(held, extents)
+            self.holdings.update(self._offered.needs(leaves))
         except DamagedError:
             if self._exhaustive:
                 raise
             return needs
-        self.holdings.update(held)
         return self.holdings.lacking(needs)
 
 

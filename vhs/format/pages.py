@@ -44,6 +44,7 @@ class Interior(NamedTuple):
 
     level: int
     children: tuple[PageRef, ...]
+    places: tuple[int, ...]  # For each child, the count of the entries under those before it.
 
     def footprint(self) -> int:
         """About how much memory it takes."""

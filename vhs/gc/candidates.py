@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 
 from vhs.context import Call
-from vhs.errors import DamagedError
+from vhs.errors import DamagedError, VhsError
 from vhs.format.records import Frame
 from vhs.manifest.occupancy import Occupancy
 from vhs.packs.chunk_mover import ChunkReader
@@ -73,7 +73,7 @@ def with_dead_bytes(call: Call, occupancy: Occupancy, packs: Iterable[bytes]) ->
     # Only a sliced chunk's own bytes show whether it has been redacted down to what is used now.
     undecided = set(packs) - dirty
     sliced = {frame: chunks for frame, chunks in sliced.items() if frame.pack in undecided}
-    unreadable: dict[bytes, DamagedError] = {}
+    unreadable: dict[bytes, VhsError] = {}
     reader = ChunkReader(Fetcher(call, cached=False), redact=True, damaged=unreadable)
     dirty.update(
         checked.frame.pack for checked in reader.read(sliced, compress=False) if not checked.unchanged

@@ -8,7 +8,7 @@ from vhs.catalog.publish import publish_placement
 from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, read_control
 from vhs.context import Call
-from vhs.errors import DamagedError
+from vhs.errors import DamagedError, VhsError
 from vhs.format.control import Control
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.layout import WRITER_ID_SIZE
@@ -95,7 +95,7 @@ class Compaction:
         call.map_io(switch, self._roots)
         return packs.bytes_stored
 
-    def damage(self) -> list[DamagedError]:
+    def damage(self) -> list[VhsError]:
         """What could not be read, other than because a collector had just deleted it."""
         found = self._occupancy.damaged
         gone = read_control(self._call.repo)[0].doomed_packs() if found else ()

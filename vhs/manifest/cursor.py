@@ -1,37 +1,50 @@
-"""Reading a manifest, or just the pages that hold some keys."""
+"""The cursor through which one manifest is read: by key, by place or by range, in only the pages needed."""
 
 from __future__ import annotations
 
 import stat
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
 
 from vhs import _core
 from vhs.errors import DamagedError
 from vhs.format import limits
-from vhs.format.pages import MAX_LEVEL, Interior, PageRef, decode_refs, unwrap_page
+from vhs.format.pages import MAX_LEVEL, Interior, PageRef
 from vhs.format.paths import own_range
 from vhs.format.records import Record
-from vhs.packs.fetcher import Fetcher
-from vhs.runtime.messages import printable
+from vhs.manifest.pages import PageReader, malformed
 
-Position = tuple[bytes, int]
-KeyRange = tuple[bytes, bytes | None]
+Position = tuple[bytes, int]  # A key, and an offset in that file.
+KeyRange = tuple[bytes, bytes | None]  # Half-open. No stop means the manifest's end.
 
+EVERYTHING: KeyRange = (b"", None)
+KEPT_LEAVES = 16
 
-def position(ref: PageRef) -> Position:
-    return ref.first_key, ref.first_offset
-
-
-def overlapping(refs: Sequence[PageRef], start: Position, stop: Position | None) -> Sequence[PageRef]:
-    """Those of some consecutive pages that may hold anything in a half-open range."""
-    first = max(0, bisect_right(refs, start, key=position) - 1)
-    return refs[first : len(refs) if stop is None else bisect_left(refs, stop, key=position)]
+position: Callable[[PageRef], Position] = itemgetter(0, 1)
 
 
-def malformed(failure: _core.Failure, what: str = "its manifest") -> DamagedError:
-    _, reason, path = failure.args
-    return DamagedError(f"{what} is malformed: {reason}" + (f" ({printable(path)})" if path else ""))
+class Row(NamedTuple):
+    """An entry, with the table and the index that have all of its extents."""
+
+    record: Record
+    data: tuple[_core.Table, int]
+
+
+def row_at(table: _core.Table, index: int) -> Row:
+    return Row(Record(*table.entry(index)), (table, index))
+
+
+def index_of(table: _core.Table, key: bytes) -> int | None:
+    index = table.lower_bound(key)
+    return index if index < len(table) and table.key(index) == key else None
+
+
+def bounds_in(table: _core.Table, keys: KeyRange) -> tuple[int, int]:
+    start, stop = keys
+    return table.lower_bound(start), len(table) if stop is None else table.lower_bound(stop)
 
 
 def check_tree(table: _core.Table, is_file: bool) -> None:
@@ -44,114 +57,129 @@ def check_tree(table: _core.Table, is_file: bool) -> None:
         raise malformed(failure) from None
 
 
-class Manifest:
-    """Keeps the interior pages that it has read. Threads may share one, except those of the I/O pool."""
+class Cursor:
+    """The entries of one placement of a manifest. An entry's *place* is the number of those before it.
 
-    def __init__(self, frames: Fetcher, root: PageRef) -> None:
-        self.frames = frames
-        self.root = root
-        self.interior: dict[PageRef, Interior] = {}
+    It keeps so many of the leaves that lookups decode, or all for None. Threads may share it as `pages`.
+    """
+
+    def __init__(self, pages: PageReader, top: PageRef, kept_leaves: int | None = KEPT_LEAVES) -> None:
+        self.pages = pages
+        self.top = top
+        self.table = lru_cache(kept_leaves)(pages.table)
 
     def leaves(self, start: Position = (b"", 0), stop: Position | None = None) -> list[PageRef]:
-        """The leaves that may hold anything in a half-open range, in order."""
-        refs, level = [self.root], MAX_LEVEL + 1
-        while level > 1 and refs:
+        """List the leaves that may hold anything in a half-open range, in one round trip a level."""
+        refs, above = [self.top], MAX_LEVEL + 1
+        while above > 1 and refs:
             limits.check_pages_to_read(refs, 1)
-            pages = self._interior_pages(refs)
-            if any(found != pages[0][0] or found >= level for found, _ in pages):
-                raise DamagedError("its manifest is malformed: its levels are out of order")
-            level, refs = pages[0][0], []
-            for _, children in pages:
-                if refs and position(refs[-1]) >= position(children[0]):
-                    raise DamagedError("its manifest is malformed: its pages are out of order")
-                refs += overlapping(children, start, stop)
+            below: list[PageRef] = []
+            level = 0
+            for ref, page in self.pages.interiors(refs):
+                if page.level >= above or level not in (0, page.level):
+                    self.pages.fail(ref, _out_of_order("levels"))
+                elif below and position(below[-1]) >= position(ref):
+                    self.pages.fail(ref, _out_of_order("pages"))
+                else:
+                    level = page.level
+                    below += _overlapping(page.children, start, stop)
+                    if len(below) > limits.MAX_PAGES:
+                        limits.check_pages_to_read(below, level - 1)
+            refs, above = below, level
         limits.check_pages_to_read(refs, 0)
         return refs
 
-    def _interior_pages(self, refs: list[PageRef]) -> list[Interior]:
-        """Snapshots share most of these, so the repository keeps them from call to call."""
-        unknown = [ref for ref in refs if ref not in self.interior]
-        recent, scope = self.frames.call.host.interiors, self.frames.call.repo.scope
-        if self.frames.cached:
-            self.interior.update((ref, page) for ref in unknown if (page := recent.get((scope, ref))))
-            unknown = [ref for ref in unknown if ref not in self.interior]
-        self._read_interior(unknown)
-        for ref in unknown if self.frames.cached else ():
-            recent.add((scope, ref), self.interior[ref])
-        return [self.interior[ref] for ref in refs]
+    def seek(self, key: bytes) -> tuple[int, _core.Table, int]:
+        """Give the place of the first entry whose key is not less, its leaf's table and its index there."""
+        leaf, first = self._leaf_at((key, 0))
+        index = (table := self.table(leaf)).lower_bound(key)
+        return first + max(0, index - bool(leaf.first_offset)), table, index
 
-    def _read_interior(self, refs: list[PageRef]) -> None:
-        below: list[PageRef] = []
-        for ref, level, content, placement in self.pages(refs):
-            children = decode_refs(content, placement, ref.describe()) if level else []
-            entries = sum(child.entries for child in children)
-            if not children or position(children[0]) != position(ref) or entries != ref.entries:
-                raise DamagedError(f"{ref.describe()} is malformed: it does not fit its parent")
-            below += children
-            if len(below) > limits.MAX_PAGES:
-                limits.check_pages_to_read(below, level - 1)
-            self.interior[ref] = Interior(level, tuple(children))
+    def starting_at(self, place: int) -> Iterator[tuple[_core.Table, int]]:
+        """Yield each entry from a place on, as its first leaf's table and its index there."""
+        while place < self.top.entries:
+            leaf, first = self._leaf_at(place)
+            table = self.table(leaf)
+            yield from ((table, at) for at in range(place - first + bool(leaf.first_offset), len(table)))
+            place = first + leaf.entries
 
-    def pages(self, refs: Iterable[PageRef]) -> Iterator[tuple[PageRef, int, bytes, bytes]]:
-        """Yield each page, checked, with its level, content and placement."""
-        for ref, plain in self.frames.each(refs, lambda ref: ref.frame):
-            try:
-                yield ref, *unwrap_page(ref, plain, self.frames.call.repo.protection)
-            except DamagedError:
-                self.frames.evict(ref.frame)
-                raise
+    def find(self, key: bytes) -> Record | None:
+        table = self.table(self._leaf_at((key, 0))[0])
+        return None if (index := index_of(table, key)) is None else Record(*table.entry(index))
 
-    def decode(self, leaves: Iterable[PageRef]) -> _core.Table:
-        """The entries of some leaves. One that starts before the first leaf is marked as partial."""
-        table = _core.Table()
-        for page in self.pages(leaves):
-            add_leaf(table, *page)
-        return table
+    def row(self, key: bytes) -> Row | None:
+        """Find an entry with its extents, which a large file has in further leaves."""
+        table = self.table(self._leaf_at((key, 0))[0])
+        if table.lower_bound(key) == len(table) - 1:
+            table = self.table(*self._leaves_in(own_range(key)))
+        return None if (index := index_of(table, key)) is None else row_at(table, index)
+
+    def prefetch(self, keys: Iterable[bytes]) -> None:
+        """Get the leaves of many keys together, which saves a round trip for each."""
+        leaves = self.leaves()
+        frames = {leaf.frame for key in keys for leaf in _overlapping(leaves, (key, 0), (key + b"\0", 0))}
+        self.pages.frames.load(frames)
+
+    def tables(self, keys: KeyRange = EVERYTHING) -> Iterable[_core.Table]:
+        """Give small tables that together have a range's entries, each whole, and some neighbours."""
+        runs: list[list[PageRef]] = []
+        for leaf in self._leaves_in(keys):
+            if not (runs and leaf.first_offset):
+                runs.append([])
+            runs[-1].append(leaf)
+        return [self.table(*runs[0])] if len(runs) == 1 else self.pages.tables(runs)
+
+    def rows(self, keys: KeyRange) -> Iterator[Row]:
+        for table in self.tables(keys):
+            yield from (row_at(table, index) for index in range(*bounds_in(table, keys)))
+
+    def records(self, keys: KeyRange = EVERYTHING) -> Iterator[Record]:
+        """Yield a range's entries, without reading the further leaves of large files."""
+        for _, _, table in self.pages.leaves(leaf for leaf in self._leaves_in(keys) if leaf.entries):
+            records = (Record(*table.entry(index)) for index in range(*bounds_in(table, keys)))
+            yield from (record for record in records if not record.flags & _core.ENTRY_PARTIAL)
 
     def load(self) -> _core.Table:
-        return self.decode(self.leaves())
+        """Decode every entry into a new table."""
+        return self.pages.table(*self.leaves())
 
     def select(self, ranges: Iterable[KeyRange]) -> _core.Table:
-        """The whole entries whose keys lie in any of some half-open ranges."""
+        """Decode the entries in some ranges, which may overlap, into a new table."""
         selected = _core.Table()
-        for start, stop in sorted(ranges, key=lambda keys: keys[0]):
-            table = self.decode(self.leaves((start, 0), None if stop is None else (stop, 0)))
-            if len(selected):  # Ranges may overlap.
+        for start, stop in sorted(ranges, key=itemgetter(0)):
+            table = self.pages.table(*self._leaves_in((start, stop)))
+            if len(selected):
                 start = max(start, own_range(selected.key(len(selected) - 1))[1])
-            first, end = table.lower_bound(start), len(table) if stop is None else table.lower_bound(stop)
+            first, end = bounds_in(table, (start, stop))
             selected.extend(table, first, max(first, end))
         return selected
 
-    def records(self, keys: KeyRange = (b"", None)) -> Iterator[Record]:
-        """Yield the entries in a half-open range, without reading the further pages of large files."""
-        start, stop = keys
-        leaves = self.leaves((start, 0), None if stop is None else (stop, 0))
-        for page in self.pages(leaf for leaf in leaves if leaf.entries):
-            table = _core.Table()
-            add_leaf(table, *page)
-            for index in range(
-                table.lower_bound(start), len(table) if stop is None else table.lower_bound(stop)
-            ):
-                record = Record(*table.entry(index))
-                if not record.flags & _core.ENTRY_PARTIAL:
-                    yield record
+    def _leaves_in(self, keys: KeyRange) -> list[PageRef]:
+        return self.leaves((keys[0], 0), None if keys[1] is None else (keys[1], 0))
 
-    def find(self, key: bytes) -> Record | None:
-        table = self.decode(self.leaves((key, 0), (key, 1)))
-        index = table.lower_bound(key)
-        return Record(*table.entry(index)) if index < len(table) and table.key(index) == key else None
+    def _leaf_at(self, wanted: Position | int) -> tuple[PageRef, int]:
+        """Go down to the leaf that has a position or a place. Give it with the place of its first entry."""
+        ref, first, above = self.top, 0, MAX_LEVEL + 1
+        while above > 1:
+            level, children, places = self.pages.interior.get(ref) or self._read_interior(ref)
+            if level >= above:
+                raise _out_of_order("levels")
+            if isinstance(wanted, int):
+                child = bisect_right(places, wanted - first) - 1
+            else:
+                child = bisect_right(children, wanted, 1, key=position) - 1
+            ref, first, above = children[child], first + places[child], level
+        return ref, first
+
+    def _read_interior(self, ref: PageRef) -> Interior:
+        limits.check_pages_to_read([ref], 1)
+        return next(self.pages.interiors([ref]))[1]
 
 
-def add_leaf(table: _core.Table, ref: PageRef, level: int, content: bytes, placement: bytes) -> None:
-    if level:
-        raise DamagedError(f"{ref.describe()} is malformed: it is not a leaf")
-    if ref.length > limits.MAX_LEAF:
-        raise DamagedError(f"{ref.describe()} is malformed: it has over {limits.MAX_LEAF:,} bytes")
-    before = len(table)
-    try:
-        table.add_page(content, placement, ref.first_key, ref.first_offset)
-    except _core.Failure as failure:
-        raise malformed(failure, ref.describe()) from None
-    # Limits go by the declared count. A continuation may add a partial entry, which that leaves out.
-    if len(table) - before - ref.entries not in (0, bool(ref.first_offset)):
-        raise DamagedError(f"{ref.describe()} is malformed: it does not fit its parent")
+def _overlapping(refs: Sequence[PageRef], start: Position, stop: Position | None) -> Sequence[PageRef]:
+    first = max(0, bisect_right(refs, start, key=position) - 1)
+    return refs[first : len(refs) if stop is None else bisect_left(refs, stop, key=position)]
+
+
+def _out_of_order(what: str) -> DamagedError:
+    return DamagedError(f"its manifest is malformed: its {what} are out of order")

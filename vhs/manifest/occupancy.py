@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Set
 
 from vhs.context import Call
-from vhs.errors import DamagedError
+from vhs.errors import DamagedError, VhsError
 from vhs.format.leaf_placement import Spot
 from vhs.format.pages import PageRef, pack_usage
 from vhs.format.records import Extent, Frame
 from vhs.manifest.graph import PageGraph, Pages
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
-from vhs.packs.chunk_sets import Holdings, Needs, add_needs, without_duplicates
+from vhs.packs.chunk_sets import Holdings, Needs, without_duplicates
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 
@@ -26,20 +26,20 @@ class Occupancy:
 
     def __init__(self, call: Call, tops: Iterable[PageRef], packs: Iterable[bytes]) -> None:
         self._call = call
-        self._graph = PageGraph(Fetcher(call), tolerant=True)
+        self._graph = PageGraph(Fetcher(call), (DamagedError,))
         self._tops = list(dict.fromkeys(tops))
         rank = {pack: number for number, pack in enumerate(packs)}
         self._pages = self._graph.walk(self._tops, lambda ref: _touches(ref, rank.keys()))
-        needs: Needs = {}
-        for _, _, extents in self._graph.extents(self._pages.leaves):
-            add_needs(needs, (extent for extent in extents if extent.frame[0] in rank))
+        needs = self._graph.needs(self._pages.leaves, rank)
         self.needs = {frame: needs[frame] for frame in sorted(needs, key=lambda f: (rank[f.pack], f))}
         self.pages = [ref for refs in self._pages for ref in refs if ref.frame.pack in rank]
-        self.damaged = {ref.frame.pack: error for ref, error in self._graph.unreadable.items()}
+        self.damaged: dict[bytes, VhsError] = {
+            ref.frame.pack: error for ref, error in self._graph.lost.items()
+        }
 
     def stuck_packs(self) -> set[bytes]:
         """Those of the snapshots that cannot be given a new placement, because a page is unreadable."""
-        unreadable = self._graph.unreadable.keys()
+        unreadable = self._graph.lost.keys()
         stuck: set[bytes] = set()
         surveyed = {ref for refs in self._pages for ref in refs}
         for top in self._tops if unreadable else ():
@@ -94,7 +94,7 @@ class Occupancy:
             if frame not in moving
         }
         copies = without_duplicates(copies)
-        bad: dict[bytes, DamagedError] = {}
+        bad: dict[bytes, VhsError] = {}
         holdings = Holdings()
         for checked in ChunkReader(source, damaged=bad).read(copies, compress=False):
             holdings.update({checked.frame: copies[checked.frame]})

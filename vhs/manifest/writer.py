@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 from xxhash import xxh3_64_intdigest
 
@@ -14,7 +13,8 @@ from vhs.format import limits, wire
 from vhs.format.packs import METADATA
 from vhs.format.pages import USAGE_SIZE, Draft, PageRef, content_id, draft_interior, wrap_page
 from vhs.format.records import Frame, Record
-from vhs.manifest.cursor import Manifest, add_leaf, malformed, position
+from vhs.manifest.cursor import Cursor, index_of, position
+from vhs.manifest.pages import malformed
 from vhs.packs.writer import PackWriter
 
 _FRAME_SIZE = 128 << 10
@@ -34,14 +34,14 @@ class ManifestWriter:
         self._interior: dict[tuple[PageRef, ...], PageRef] = {}
         self.written_leaves: Sequence[PageRef] = ()  # Of the last manifest.
 
-    def offer(self, manifest: Manifest) -> list[PageRef]:
+    def offer(self, manifest: Cursor) -> list[PageRef]:
         """Allow reuse of a live, undamaged manifest's pages. Return its leaves."""
         leaves = manifest.leaves()
         self._leaves.update((leaf.content_id, leaf) for leaf in leaves)
-        self._interior.update((children, ref) for ref, (_, children) in manifest.interior.items())
+        self._interior.update((page.children, ref) for ref, page in manifest.pages.interior.items())
         return leaves
 
-    def write(self, edits: _core.Table, base: Manifest | None = None) -> PageRef:
+    def write(self, edits: _core.Table, base: Cursor | None = None) -> PageRef:
         """Store `base` with `edits` applied, and return the new top page."""
         if base is not None:
             return self.write_pages(self._edit(base, edits))
@@ -61,16 +61,13 @@ class ManifestWriter:
             limits.check_pages_to_save(refs, level)
         return refs[0]
 
-    def _edit(self, base: Manifest, edits: _core.Table) -> Iterator[PageRef | Draft]:
+    def _edit(self, base: Cursor, edits: _core.Table) -> Iterator[PageRef | Draft]:
         leaves = self.offer(base)
         runs = list(_touched_runs(leaves, edits))
-        pages = base.pages(leaf for first, end, _, _ in runs for leaf in leaves[first:end])
+        tables = base.pages.tables([leaves[first:end] for first, end, _, _ in runs])
         done = 0
-        for first, end, start, stop in runs:
+        for (first, end, start, stop), table in zip(runs, tables, strict=True):
             yield from leaves[done:first]
-            table = _core.Table()
-            for page in islice(pages, end - first):
-                add_leaf(table, *page)
             yield from draft_leaves(_edited(table, edits, start, stop))
             done = end
         yield from leaves[done:]
@@ -139,10 +136,8 @@ def _touched_runs(leaves: Sequence[PageRef], edits: _core.Table) -> Iterator[tup
         # A cut that was made for size may move with any edit before it.
         if leaf.first_offset or not _core.starts_page(leaf.first_key):
             return True
-        index = edits.lower_bound(leaf.first_key)
-        if index == len(edits) or edits.key(index) != leaf.first_key:
-            return False
-        return bool(Record(*edits.entry(index)).flags & _core.ENTRY_DELETE)
+        index = index_of(edits, leaf.first_key)
+        return index is not None and bool(Record(*edits.entry(index)).flags & _core.ENTRY_DELETE)
 
     start = 0
     while start < len(edits):

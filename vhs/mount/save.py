@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from vhs.arguments.host_paths import names_below
 from vhs.catalog import pins
-from vhs.catalog.refs import Located, find_by_id, read_through_moves, resolve
+from vhs.catalog.refs import Located, find_by_id, resolve
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
 from vhs.errors import DamagedError, SourceError, UsageError, VhsError
@@ -27,7 +27,7 @@ from vhs.runtime.messages import note, printable, some_of, warn
 from vhs.save.save import Attempt, Content, SaveOptions, save
 from vhs.save.sources.origins import open_sources
 from vhs.save.sources.scan import Scan
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 _MAX_SHOWN_PATH = 200  # What the record says of excluded files must fit the room that it has.
 # A hard link's other names cannot be copied up: the disk is full, or the sandbox has made one immutable.
@@ -117,11 +117,7 @@ class MountSave:
             )
 
     def _mounted_images(self, call: Call) -> dict[int, Record]:
-        return read_through_moves(
-            call.repo,
-            self._mounted(call.repo),
-            lambda now: images.images_in(manifest_of(call, now)),
-        )
+        return Reader(call, self._mounted(call.repo)).read(images.images_in)
 
     def _save_tree(self, call: Call, options: SaveOptions, scan: Scan) -> SavedSnapshot:
         from vhs.save.sources.overlay import Overlay

@@ -8,14 +8,13 @@ from functools import partial
 
 from vhs.arguments.host_paths import state_folder
 from vhs.catalog import pins
-from vhs.catalog.refs import Located, read_through_moves, resolve
+from vhs.catalog.refs import Located, resolve
 from vhs.catalog.roots import key_of_name, recent_control
 from vhs.catalog.syntax import looks_like_id, short
 from vhs.context import Call
 from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, VhsError
 from vhs.format import layout
 from vhs.format.control import Control
-from vhs.format.records import Record
 from vhs.mount import system
 from vhs.mount.backends import images, trees
 from vhs.mount.blocks.written_blocks import WrittenBlocks
@@ -36,7 +35,7 @@ from vhs.mount.unmount import (
 )
 from vhs.results.mounts import Mount
 from vhs.runtime.messages import note, printable
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 from vhs.value import Value
 
 _EXIT_SECONDS = 2.0
@@ -125,7 +124,7 @@ class MountSession:
         try:
             control = recent_control(repo) if options.pin else None
             located = resolve(repo, options.ref)
-            files = read_through_moves(repo, located, self._images_in) if options.writable else {}
+            files = Reader(self._call, located).read(images.images_in) if options.writable else {}
             made = self._make_directory()
             for number, file in files.items():
                 WrittenBlocks.create(state.image(number), file)
@@ -161,9 +160,6 @@ class MountSession:
             images=image_numbers,
             only_image=os.path.join(options.directory, file_name) if file_name else None,
         )
-
-    def _images_in(self, located: Located) -> dict[int, Record]:
-        return images.images_in(manifest_of(self._call, located))
 
     def _recover(self, state: MountState, record: MountRecord) -> Mount:
         repo, options = self._call.repo, self._options

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from vhs.cache.frames import Stored
-from vhs.errors import DamagedError
+from vhs.errors import DamagedError, VhsError
 from vhs.format import frames, redaction
 from vhs.format.layout import pack_key
 from vhs.format.packs import DATA
@@ -51,7 +51,7 @@ class ChunkReader:
     """
 
     def __init__(
-        self, source: Fetcher, redact: bool = False, damaged: dict[bytes, DamagedError] | None = None
+        self, source: Fetcher, redact: bool = False, damaged: dict[bytes, VhsError] | None = None
     ) -> None:
         self._source = source
         self._redact = redact

@@ -72,8 +72,13 @@ class Fetcher:
         self.cached = cached
         self._limit = _REMOTE_RANGE if call.repo.store.remote else _LOCAL_RANGE
 
-    def each(self, items: Iterable[Item], frame_of: Callable[[Item], Frame]) -> Iterator[tuple[Item, bytes]]:
-        """Yield items in order with their frames' bytes, fetching many frames at a time."""
+    def each(
+        self,
+        items: Iterable[Item],
+        frame_of: Callable[[Item], Frame],
+        load: Callable[[Iterable[Frame]], dict[Frame, bytes]] | None = None,
+    ) -> Iterator[tuple[Item, bytes]]:
+        """Yield items in order with their frames' bytes, calling `load` for many frames at a time."""
         remaining = iter(items)
         while True:
             window: list[tuple[Item, Frame]] = []
@@ -88,7 +93,7 @@ class Fetcher:
             if not window:
                 return
             self.call.check()
-            plains = self.load(wanted)
+            plains = (load or self.load)(wanted)
             yield from ((item, plains[frame]) for item, frame in window)
 
     def load(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import stat
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from vhs import _core
-from vhs.errors import DamagedError, StoreUnavailableError
-from vhs.format.pages import MAX_LEVEL, PageRef, decode_refs, unwrap_page
+from vhs.errors import DamagedError, StoreUnavailableError, VhsError
+from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Record
-from vhs.manifest.cursor import Position, add_leaf, position
+from vhs.manifest.cursor import Cursor, Position, position
+from vhs.manifest.pages import PageReader
 from vhs.packs.fetcher import Fetcher
 
 
@@ -29,7 +31,7 @@ class Survivor(NamedTuple):
     lost: list[tuple[int, int]]  # Half-open ranges of bytes that lost pages described.
 
 
-def signs_of_loss(frames: Fetcher) -> tuple[type[Exception], ...]:
+def signs_of_loss(frames: Fetcher) -> tuple[type[VhsError], ...]:
     """A disk that cannot read a sector has lost it. A bucket that does not answer has not."""
     return (DamagedError,) if frames.call.repo.store.remote else (DamagedError, StoreUnavailableError)
 
@@ -38,16 +40,15 @@ class DamagedManifest:
     """`gaps` is complete once `entries` has been exhausted."""
 
     def __init__(self, frames: Fetcher, root: PageRef) -> None:
-        self._frames = frames
-        self._root = root
+        self._cursor = Cursor(PageReader(frames, signs_of_loss(frames)), root)
         self.gaps: list[Gap] = []
 
     def entries(self) -> Iterator[Survivor]:
         current = None
         gap = None  # The one just before the page in hand.
-        for page in self._pages(self._root, None, MAX_LEVEL + 1):
+        for page in self._pages():
             if isinstance(page, Gap):
-                gap = Gap(gap.start, page.stop) if gap else page
+                gap = page
                 continue
             for index in range(len(page)):
                 record, extents = Record(*page.entry(index)), [Extent(*item) for item in page.extents(index)]
@@ -79,35 +80,16 @@ class DamagedManifest:
             end = gap.stop[1] if gap.stop and gap.stop[0] == key else before.record.size
             before.lost.append((offset, end))
 
-    def _pages(self, ref: PageRef, stop: Position | None, above: int) -> Iterator[_core.Table | Gap]:
-        self._frames.call.check()
-        table, children = _core.Table(), []
-        try:
-            level, content, placement = self._read(ref)
-            if level >= above:
-                raise DamagedError("its levels are out of order")
-            if level:
-                children = decode_refs(content, placement, ref.describe())
-                # Or one page could be listed many times at each level, and be visited without end.
-                if position(children[0]) != position(ref) or (stop and position(children[-1]) >= stop):
-                    raise DamagedError("its pages are out of order")
-            else:
-                add_leaf(table, ref, level, content, placement)
-        except signs_of_loss(self._frames):
-            yield Gap(position(ref), stop)
-            return
-        if not level:
+    def _pages(self) -> Iterator[_core.Table | Gap]:
+        pages, leaves = self._cursor.pages, self._cursor.leaves()
+        starts, due = sorted(map(position, [*leaves, *pages.lost])), 0
+        for ref, _, table in pages.leaves(leaves):
+            if starts[due] < position(ref):
+                yield Gap(starts[due], position(ref))
             yield table
-        for at, child in enumerate(children, 1):
-            yield from self._pages(child, position(children[at]) if at < len(children) else stop, level)
-
-    def _read(self, ref: PageRef) -> tuple[int, bytes, bytes]:
-        frames = self._frames
-        try:
-            return unwrap_page(ref, frames.load([ref.frame])[ref.frame], frames.call.repo.protection)
-        except DamagedError:
-            frames.evict(ref.frame)  # Only a cache may be at fault.
-            return unwrap_page(ref, frames.load([ref.frame])[ref.frame], frames.call.repo.protection)
+            due = bisect_right(starts, position(ref))
+        if due < len(starts):
+            yield Gap(starts[due], None)
 
 
 def _lies_in_one_file(gap: Gap) -> bool:

@@ -10,15 +10,15 @@ from contextlib import suppress
 from itertools import count
 
 from vhs import _core
-from vhs.catalog.refs import Located
-from vhs.context import Call
 from vhs.format import paths, redaction
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import Use
-from vhs.packs.fetcher import Fetcher, ranges
+from vhs.manifest.cursor import index_of
+from vhs.packs.fetcher import ranges
 from vhs.restore.damaged_manifest import DamagedManifest, Gap, signs_of_loss
 from vhs.results import Missing
 from vhs.snapshot.entries import no_such_path
+from vhs.snapshot.reader import Reader
 
 SUFFIX = b".vhs-damaged"
 
@@ -31,10 +31,10 @@ class Salvage:
     A snapshot of one file keeps its entry's name: there it is the target that has to take the suffix.
     """
 
-    def __init__(self, call: Call, located: Located, chosen: list[list[bytes]]) -> None:
-        self._call = call
-        self._frames = Fetcher(call)
-        self._is_file = bool(located.snapshot.file_name)
+    def __init__(self, reader: Reader, chosen: list[list[bytes]]) -> None:
+        self._call = reader.call
+        self._frames = reader.frames
+        self._is_file = bool(reader.snapshot.file_name)
         self._chosen = [] if self._is_file or [] in chosen else chosen
         self._found = _core.Table()
         self._incomplete: dict[bytes, list[tuple[int, int]]] = {}
@@ -43,10 +43,10 @@ class Salvage:
         self._edits: dict[bytes, tuple[Record, list[Extent]]] = {}
         self.missing: list[Missing] = []
 
-        gaps = self._read_manifest(DamagedManifest(self._frames, located.snapshot.manifest))
+        gaps = self._read_manifest(DamagedManifest(self._frames, reader.snapshot.manifest))
         for names in chosen:
             if not gaps and not self._has(paths.key_of(names)):
-                raise no_such_path(located, names)
+                raise no_such_path(reader.snapshot.id, names)
         self._set_aside_damaged_files(self._find_bad_uses())
         self._stand_in_for_folders()
         if not (self._is_file and self.missing):
@@ -56,8 +56,8 @@ class Salvage:
             edits.append(record, extents)
         self.table = self._found.edited(edits, 0, len(edits))
 
-    def _read_manifest(self, remains: DamagedManifest) -> list[Gap]:
-        for record, extents, lost in remains.entries():
+    def _read_manifest(self, manifest: DamagedManifest) -> list[Gap]:
+        for record, extents, lost in manifest.entries():
             names = paths.names_of(record.key)
             if not self._is_wanted(names):
                 continue
@@ -68,7 +68,7 @@ class Salvage:
                 self._uses[Frame(*extent.frame)].add(_use(extent))
             while names and (folder := paths.key_of(names := names[:-1])) not in self._folders:
                 self._folders.add(folder)
-        return remains.gaps
+        return manifest.gaps
 
     def _is_wanted(self, names: list[bytes]) -> bool:
         """Whether a path is chosen, inside one that is, or above one."""
@@ -82,8 +82,7 @@ class Salvage:
         )
 
     def _has(self, key: bytes) -> bool:
-        index = self._found.lower_bound(key)
-        return index < len(self._found) and self._found.key(index) == key
+        return index_of(self._found, key) is not None
 
     def _find_bad_uses(self) -> dict[Frame, set[Use]]:
         checked: list[Frame] = []

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 
 from vhs import _core
 from vhs.arguments.host_paths import names_below
-from vhs.catalog.refs import Located
 from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
-from vhs.manifest.cursor import KeyRange, Manifest
+from vhs.manifest.cursor import KeyRange, index_of
 from vhs.snapshot.entries import no_such_path
+from vhs.snapshot.reader import Reader
 
 
 def chosen_paths(
@@ -34,20 +34,18 @@ def chosen_paths(
     return list(map(names_in, given))
 
 
-def select(
-    manifest: Manifest, located: Located, chosen: list[list[bytes]]
-) -> tuple[_core.Table, list[bytes]]:
+def select(reader: Reader, chosen: list[list[bytes]]) -> tuple[_core.Table, list[bytes]]:
     """Return the entries, and the keys of the directories that are there only to hold chosen paths."""
-    if located.snapshot.file_name:
+    if reader.snapshot.file_name:
         for names in chosen:
-            if names not in ([], [located.snapshot.file_name]):
-                raise no_such_path(located, names)
-        table = manifest.load()
+            if names not in ([], [reader.snapshot.file_name]):
+                raise no_such_path(reader.snapshot.id, names)
+        table = reader.cursor.load()
         if len(table) != 2 or not stat.S_ISREG(Record(*table.entry(1)).mode):
             raise DamagedError("its manifest is malformed: it should hold exactly one file")
         return table, [b""]
     if not chosen or [] in chosen:
-        return manifest.load(), []
+        return reader.cursor.load(), []
 
     holders = {paths.key_of(names[:depth]) for names in chosen for depth in range(len(names))}
     keys = [paths.key_of(names) for names in chosen]
@@ -55,11 +53,10 @@ def select(
         *map(paths.own_range, holders.union(keys)),
         *map(paths.descendants_range, chosen),
     ]
-    table = manifest.select(ranges)
+    table = reader.cursor.select(ranges)
     for names, key in zip(chosen, keys, strict=True):
-        index = table.lower_bound(key)
-        if index == len(table) or table.key(index) != key:
-            raise no_such_path(located, names)
+        if index_of(table, key) is None:
+            raise no_such_path(reader.snapshot.id, names)
 
     def is_inside_chosen(key: bytes) -> bool:
         return any(paths.names_of(key)[: len(names)] == names for names in chosen)

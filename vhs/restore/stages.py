@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from vhs import _core
 from vhs.cache.index import HostIndex
 from vhs.cache.stats import CachedTree, IdRanges, StatCache, trust_of
-from vhs.catalog.refs import Located, find_by_id
+from vhs.catalog.refs import Located
 from vhs.context import Call
 from vhs.errors import DamagedError, TargetError
 from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.records import Frame, Record
 from vhs.format.redaction import serves
-from vhs.manifest.cursor import malformed
+from vhs.manifest.pages import malformed
 from vhs.packs.fetcher import Fetcher, FrameError
 from vhs.restore.destination import Destination, explain, open_destination
 from vhs.results import Change, Restored
 from vhs.runtime.job import Tasks
 from vhs.runtime.messages import printable, warn
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import load_if_at_hand
 from vhs.value import Value
 
 _LEAST_CLONED = 8 << 20  # A smaller image is decoded about as quickly.
@@ -182,12 +182,9 @@ class Stages:
         """What the target held when the stat cache was written. Without it, files are compared by reading."""
         if cached.content_id == self._snapshot.manifest.content_id:
             return self._wanted
-        with suppress(DamagedError):
-            if cached.snapshot_id and (located := find_by_id(self._call.repo, cached.snapshot_id)):
-                had = manifest_of(self._call, located).load()
-                had.shift_ids(self._options.idmap)
-                return had
-        return _core.Table()
+        had = load_if_at_hand(self._call, cached.snapshot_id) or _core.Table()
+        had.shift_ids(self._options.idmap)
+        return had
 
     def _materialise(self, target: _core.Target) -> None:
         call = self._call

@@ -8,7 +8,7 @@ from contextlib import suppress
 from vhs import _core
 from vhs.errors import DamagedError
 from vhs.format.paths import key_of, own_range, path_of
-from vhs.manifest.cursor import Manifest
+from vhs.manifest.cursor import Cursor
 from vhs.runtime.messages import some_of, warn
 
 # Each matches at any depth, and docs/secrets.md lists them. A name that often holds no secret, such as
@@ -39,7 +39,7 @@ CREDENTIAL_FILES = (
 _ENDINGS = [key_of(path.encode().split(b"/")) for path in CREDENTIAL_FILES]
 
 
-def new_credentials(edits: _core.Table, earlier: Iterable[Manifest]) -> tuple[str, ...]:
+def new_credentials(edits: _core.Table, earlier: Iterable[Cursor]) -> tuple[str, ...]:
     """The credential files among `edits` that no `earlier` manifest has with the same path and bytes."""
     found = dict(_credential_files(edits))
     for manifest in earlier if found else ():

@@ -11,16 +11,17 @@ from vhs import _core
 from vhs.cache.index import HostIndex
 from vhs.catalog.markers import newest_first
 from vhs.catalog.publish import PacksLostError
-from vhs.catalog.refs import Located, relocate
+from vhs.catalog.refs import Located
 from vhs.catalog.syntax import short
 from vhs.context import Call
 from vhs.errors import DamagedError, NotFoundError
 from vhs.format.control import Control
-from vhs.manifest.cursor import Manifest
+from vhs.manifest.cursor import Cursor
+from vhs.manifest.pages import PageReader
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.fetcher import Fetcher
 from vhs.runtime.messages import warn
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 # A save with this much to read can afford to look through the newest snapshots first.
 LEARNING_THRESHOLD = 16 << 20
@@ -52,19 +53,19 @@ class Reuse:
         self._control = control
         self._index = index
         self._writer = writer
-        self._admitted: dict[str, Manifest | None] = {}
-        self._sources: dict[str, tuple[Located, Manifest]] = {}  # From which the index can be made again.
-        self._unindexed: dict[str, tuple[Located, Manifest]] = {}
+        self._admitted: dict[str, Cursor | None] = {}
+        self._sources: dict[str, tuple[Located, Cursor]] = {}  # From which the index can be made again.
+        self._unindexed: dict[str, tuple[Located, Cursor]] = {}
         self.banned = control.unusable().union(banned)
         self.live: set[bytes] = set()
         self.related: set[bytes] = set()  # The live packs of the snapshots that were admitted.
         self.only_related = False  # For a save that gc keeps sending back: it can reserve those.
 
-    def admit(self, located: Located) -> Manifest | None:
+    def admit(self, located: Located) -> Cursor | None:
         """Offer a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
         snapshot = located.snapshot
         if snapshot.id not in self._admitted:
-            manifest = manifest_of(self._call, located)
+            manifest = Reader(self._call, located).cursor
             packs = snapshot.packs().keys()
             whole = self.banned.isdisjoint(packs)
             try:
@@ -81,7 +82,7 @@ class Reuse:
             self._admitted[snapshot.id] = manifest if whole else None
         return self._admitted[snapshot.id]
 
-    def build_on(self, located: Located) -> Manifest:
+    def build_on(self, located: Located) -> Cursor:
         """Admit a snapshot that the save cannot do without, because its source holds only the changes."""
         manifest = self.admit(located)
         if manifest is None:
@@ -103,8 +104,8 @@ class Reuse:
                     _ALWAYS_INDEXED_PAGE_BYTES, bytes_to_read // _INDEXING_COST
                 ):
                     continue
-                if not self._index.covers(manifest.root):
-                    self._index.add(manifest.load(), self._control.epoch, [manifest.root], self.banned)
+                if not self._index.covers(manifest.top):
+                    self._index.add(manifest.load(), self._control.epoch, [manifest.top], self.banned)
             except DamagedError as error:
                 if self._admitted[located.snapshot.id]:
                     raise self.lost(located, error) from error
@@ -122,7 +123,7 @@ class Reuse:
     def lost(self, located: Located, error: DamagedError) -> PacksLostError:
         """How to start again after an admitted snapshot could not be read."""
         try:
-            if relocate(self._call.repo, located):
+            if Reader(self._call, located).follow():
                 return PacksLostError()
         except NotFoundError:
             return PacksLostError()
@@ -141,7 +142,7 @@ class Reuse:
         with suppress(DamagedError):
             frames.load(snapshot.manifest.frame for snapshot in strangers)  # All in one round trip.
         for snapshot in strangers:
-            manifest = Manifest(frames, snapshot.manifest)
+            manifest = Cursor(PageReader(frames), snapshot.manifest)
             packs = snapshot.packs().keys()
             if not self.banned.isdisjoint(packs):
                 continue
@@ -152,7 +153,7 @@ class Reuse:
                     if (cost := sum(leaf.length for leaf in leaves)) > budget:
                         continue
                     budget -= cost
-                    self._index.add(manifest.decode(leaves), self._control.epoch, dead=self.banned)
+                    self._index.add(manifest.pages.table(*leaves), self._control.epoch, dead=self.banned)
                 seen.update(leaf.content_id for leaf in self._writer.offer(manifest))
             except DamagedError:
                 continue

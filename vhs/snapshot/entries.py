@@ -8,22 +8,21 @@ import stat
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
-from vhs.catalog.refs import Located, read_through_moves
-from vhs.catalog.roots import read_root
+from vhs.catalog.refs import Located, own_root_of
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
 from vhs.errors import DamagedError, NotFoundError, UsageError
-from vhs.format import layout, paths
+from vhs.format import paths
 from vhs.format.paths import AnyPath
 from vhs.format.records import Record
 from vhs.format.roots import Root
 from vhs.format.xattrs import decode_xattrs
-from vhs.manifest.cursor import Manifest
-from vhs.packs.fetcher import Fetcher
+from vhs.manifest.cursor import Cursor
 from vhs.results import ENTRY_TYPES, Entry, Snapshot
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 from vhs.snapshot.files import FileReader
+from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -32,15 +31,10 @@ _MAX_SYMLINKS = 40
 _BUFFER_SIZE = 64 << 10
 
 
-def manifest_of(call: Call, located: Located) -> Manifest:
-    return Manifest(Fetcher(call), located.snapshot.manifest)
-
-
 def describe(repo: Repo, located: Located) -> Snapshot:
     snapshot = located.snapshot
-    key = layout.snapshot_key(snapshot.id)
     try:
-        own = (located.holder if located.holder.key == key else read_root(repo, key)).root
+        own = own_root_of(repo, located)
     except DamagedError as error:  # The root that it was found in has all that a reader needs.
         warn(f"the tags and expiry of snapshot {short(snapshot.id)} are lost: {error}")
         own = Root()
@@ -76,15 +70,13 @@ def entry_of(record: Record) -> Entry:
     )
 
 
-def no_such_path(located: Located, names: list[bytes]) -> NotFoundError:
-    return NotFoundError(
-        f"there is no {printable(b'/'.join(names))} in snapshot {short(located.snapshot.id)}"
-    )
+def no_such_path(snapshot_id: str, names: list[bytes]) -> NotFoundError:
+    return NotFoundError(f"there is no {printable(b'/'.join(names))} in snapshot {short(snapshot_id)}")
 
 
-def look_up(manifest: Manifest, located: Located, names: list[bytes], follow_last: bool) -> Record:
+def look_up(cursor: Cursor, snapshot_id: str, names: list[bytes], follow_last: bool) -> Record:
     """Find a path, following symlinks as if the snapshot were the root file system."""
-    if (direct := manifest.find(paths.key_of(names))) and not (follow_last and direct.target):
+    if (direct := cursor.find(paths.key_of(names))) and not (follow_last and direct.target):
         return direct
     reached: list[bytes] = []
     ahead = names[::-1]
@@ -94,9 +86,9 @@ def look_up(manifest: Manifest, located: Located, names: list[bytes], follow_las
         if name == b"..":
             del reached[-1:]
         elif name not in (b"", b"."):
-            record = manifest.find(paths.key_of([*reached, name]))
+            record = cursor.find(paths.key_of([*reached, name]))
             if record is None:
-                raise no_such_path(located, names)
+                raise no_such_path(snapshot_id, names)
             if not (record.target and (ahead or follow_last)):
                 reached.append(name)
                 continue
@@ -104,48 +96,37 @@ def look_up(manifest: Manifest, located: Located, names: list[bytes], follow_las
                 raise NotFoundError(f"{printable(b'/'.join(names))} leads into a loop of symlinks")
             ahead += record.target.split(b"/")[::-1]
             reached = [] if record.target.startswith(b"/") else reached
-    if record := manifest.find(paths.key_of(reached)):
+    if record := cursor.find(paths.key_of(reached)):
         return record
-    raise no_such_path(located, names)
+    raise no_such_path(snapshot_id, names)
 
 
-def list_entries(call: Call, located: Located, path: AnyPath, recursive: bool) -> list[Entry]:
+def list_entries(reader: Reader, path: AnyPath, recursive: bool) -> list[Entry]:
     names = paths.split_path(path)
 
-    def read(located: Located) -> list[Entry]:
-        manifest = manifest_of(call, located)
-        record = look_up(manifest, located, names, follow_last=os.fsencode(path).endswith(b"/"))
+    def read(cursor: Cursor) -> list[Entry]:
+        record = look_up(cursor, reader.snapshot.id, names, follow_last=os.fsencode(path).endswith(b"/"))
         if not stat.S_ISDIR(record.mode):
             return [entry_of(record)]
         keys = (paths.descendants_range if recursive else paths.children_range)(paths.names_of(record.key))
-        return [
-            entry_of(child) for child in sorted(manifest.records(keys), key=lambda r: paths.names_of(r.key))
-        ]
+        return list(map(entry_of, sorted(cursor.records(keys), key=lambda child: paths.names_of(child.key))))
 
-    return read_through_moves(call.repo, located, read)
+    return reader.read(read)
 
 
 class _SnapshotFile(io.RawIOBase):
-    def __init__(self, repo: Repo, located: Located, names: list[bytes]) -> None:
-        self._repo = repo
-        self._located = located
-        self._names = names
+    def __init__(self, reader: Reader, names: list[bytes]) -> None:
+        self._reader = reader
         self._position = 0
-        self._reader: FileReader | None = None
-        self._size = read_through_moves(repo, located, self._reader_for).size
+        record = reader.read(lambda cursor: look_up(cursor, reader.snapshot.id, names, follow_last=True))
+        if not stat.S_ISREG(record.mode):
+            kind = ENTRY_TYPES[stat.S_IFMT(record.mode)]
+            raise UsageError(
+                f"{printable(paths.path_of(record.key))} is a {kind}; name a file in the snapshot"
+            )
+        self._file = FileReader(reader, record)
+        self._size = record.size
         self.name = os.fsdecode(b"/".join(names))
-
-    def _reader_for(self, located: Located) -> FileReader:
-        if self._reader is None or located is not self._located:
-            manifest = manifest_of(Call(self._repo, detached=True), located)
-            record = look_up(manifest, located, self._names, follow_last=True)
-            if not stat.S_ISREG(record.mode):
-                kind = ENTRY_TYPES[stat.S_IFMT(record.mode)]
-                raise UsageError(
-                    f"{printable(paths.path_of(record.key))} is a {kind}; name a file in the snapshot"
-                )
-            self._located, self._reader = located, FileReader(manifest, record)
-        return self._reader
 
     def readable(self) -> bool:
         return True
@@ -161,14 +142,14 @@ class _SnapshotFile(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: WriteableBuffer) -> int:
-        def read(located: Located) -> int:
+        def read(_: Cursor) -> int:
             try:
-                return self._reader_for(located).read_into(memoryview(buffer).cast("B"), self._position)
+                return self._file.read_into(memoryview(buffer).cast("B"), self._position)
             except DamagedError as error:
                 raise DamagedError(f"{printable(self.name)}: {error}") from error
 
         Job().check()
-        count = read_through_moves(self._repo, self._located, read)
+        count = self._reader.read(read)
         self._position += count
         return count
 
@@ -180,4 +161,4 @@ class _SnapshotFile(io.RawIOBase):
 
 def open_file(repo: Repo, located: Located, path: AnyPath | None) -> BinaryIO:
     names = paths.split_path(located.snapshot.file_name if path is None else path)
-    return io.BufferedReader(_SnapshotFile(repo, located, names), _BUFFER_SIZE)
+    return io.BufferedReader(_SnapshotFile(Reader(Call(repo, detached=True), located), names), _BUFFER_SIZE)

@@ -10,8 +10,9 @@ from vhs.format.layout import pack_key
 from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import covers, readable_ranges
-from vhs.manifest.cursor import Manifest
+from vhs.manifest.cursor import index_of
 from vhs.packs.fetcher import Fetcher
+from vhs.snapshot.reader import Reader
 
 _KEPT_LEAVES = 8
 
@@ -28,10 +29,10 @@ def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) ->
 
 
 class FileReader:
-    """Threads may share one, except those of the I/O pool."""
+    """One regular file of a snapshot, read wherever its reader has last found it. Threads may share one."""
 
-    def __init__(self, manifest: Manifest, record: Record) -> None:
-        self._manifest = manifest
+    def __init__(self, reader: Reader, record: Record) -> None:
+        self._reader = reader
         self._key = record.key
         self.size = record.size
         self._extents_by_leaf: dict[PageRef, list[Extent]] = {}
@@ -40,7 +41,7 @@ class FileReader:
         """Yield the extents that overlap a half-open range. All between them is zeros."""
         if start >= stop:
             return
-        for leaf in self._manifest.leaves((self._key, start), (self._key, stop)):
+        for leaf in self._reader.cursor.leaves((self._key, start), (self._key, stop)):
             extents = self._extents_in(leaf)
             for index in range(
                 max(0, bisect_right(extents, start, key=lambda e: e.offset) - 1), len(extents)
@@ -54,7 +55,7 @@ class FileReader:
     def read_into(self, buffer: memoryview, start: int) -> int:
         """Fill `buffer` from `start`, and return the count, which is short only at the end of the file."""
         stop = max(start, min(start + len(buffer), self.size))
-        frames = self._manifest.frames
+        frames = self._reader.frames
         filled = start
         for extent, plain in frames.each(self.extents(start, stop), lambda extent: Frame(*extent.frame)):
             chunk = checked_chunk(frames, extent, plain)
@@ -71,10 +72,8 @@ class FileReader:
     def _extents_in(self, leaf: PageRef) -> list[Extent]:
         extents = self._extents_by_leaf.get(leaf)
         if extents is None:
-            table = self._manifest.decode([leaf])
-            index = table.lower_bound(self._key)
-            found = index < len(table) and table.key(index) == self._key
-            extents = [Extent(*extent) for extent in table.extents(index)] if found else []
+            index = index_of(table := self._reader.cursor.table(leaf), self._key)
+            extents = [] if index is None else [Extent(*extent) for extent in table.extents(index)]
             if len(self._extents_by_leaf) >= _KEPT_LEAVES:
                 self._extents_by_leaf = {}
             self._extents_by_leaf[leaf] = extents

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from vhs import _core
 from vhs.context import Call
-from vhs.format.pages import PageRef, decode_refs
-from vhs.manifest.cursor import Manifest, add_leaf
+from vhs.format.pages import PageRef
+from vhs.format.records import Extent
+from vhs.manifest.graph import PageGraph
 from vhs.packs.fetcher import Fetcher
 
 _Frame = tuple[bytes, int, int, int]
@@ -29,22 +29,29 @@ class SpaceMap:
 
     def __init__(self, call: Call, tops: Iterable[PageRef]) -> None:
         self._numbers: dict[_Place, int] = {}  # Of the pages, in the order in which they are read.
-        self._frames: dict[_Frame, int] = {}
-        self._children: list[list[int]] = []
+        self._children: list[list[_Place]] = []
+        frames: dict[_Frame, int] = {}
+        places: dict[_Place, _Place] = {}  # One copy of each, however many pages list it.
         addresses: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         weights: list[NDArray[np.float64]] = [np.empty(0)]
+
+        def add(ref: PageRef, children: Iterable[PageRef] = (), extents: Iterable[Extent] = ()) -> None:
+            self._numbers[_place(ref)] = len(self._children)
+            self._children.append([places.setdefault(place, place) for place in map(_place, children)])
+            chunks = ((frame, at, length) for _, _, _, length, _, frame, at in extents)
+            pieces = {
+                frames.setdefault(frame, len(frames)) << 32 | at: length * frame[2] / frame[3]
+                for frame, at, length in ((ref.frame, ref.frame_offset, ref.length), *chunks)
+            }
+            addresses.append(np.fromiter(pieces, np.int64, len(pieces)))
+            weights.append(np.fromiter(pieces.values(), np.float64, len(pieces)))
+
         call.phase("read", "objects", lambda: (len(self._children), None))
-        level = self._unseen(tops)
-        while level:
-            below: list[PageRef] = []
-            for ref, height, content, placement in Manifest(Fetcher(call), level[0]).pages(level):
-                children = decode_refs(content, placement, ref.describe()) if height else []
-                below += self._unseen(children)
-                self._children.append([self._numbers[_place(child)] for child in children])
-                pieces = self._pieces(ref, height, content, placement)
-                addresses.append(np.fromiter(pieces, np.int64, len(pieces)))
-                weights.append(np.fromiter(pieces.values(), np.float64, len(pieces)))
-            level = below
+        graph = PageGraph(Fetcher(call))
+        # Interior pages are dropped as they go by, since those of all snapshots would fill the memory.
+        found = graph.walk(tops, visit=lambda ref: add(ref, graph.interior.pop(ref).children))
+        for leaf in graph.leaves(found.leaves):
+            add(leaf.ref, extents=leaf.extents())
         _, first, numbered = np.unique(np.concatenate(addresses), return_index=True, return_inverse=True)
         self.weights = np.concatenate(weights)[first]
         self._pieces_of_page = np.split(numbered, np.cumsum([len(page) for page in addresses[1:]]))
@@ -55,28 +62,6 @@ class SpaceMap:
         level = {self._numbers[_place(top)] for top in tops}
         while level:
             pages |= level
-            level = {child for page in level for child in self._children[page]} - pages
+            level = {self._numbers[child] for page in level for child in self._children[page]} - pages
         pieces = np.sort(np.concatenate([self._pieces_of_page[page] for page in pages]))
         return np.extract(np.diff(pieces, prepend=-1), pieces)
-
-    def _unseen(self, refs: Iterable[PageRef]) -> list[PageRef]:
-        unseen = []
-        for ref in refs:
-            if _place(ref) not in self._numbers:
-                self._numbers[_place(ref)] = len(self._numbers)
-                unseen.append(ref)
-        return unseen
-
-    def _pieces(self, ref: PageRef, height: int, content: bytes, placement: bytes) -> dict[int, float]:
-        """The weights, by address, of a page and of the chunks that it names."""
-        stored: list[tuple[_Frame, int, int]] = [(ref.frame, ref.frame_offset, ref.length)]
-        if not height:
-            table = _core.Table()
-            add_leaf(table, ref, height, content, placement)
-            for index in range(len(table)):
-                stored += [(frame, at, length) for _, _, _, length, _, frame, at in table.extents(index)]
-        frames = self._frames
-        return {
-            frames.setdefault(frame, len(frames)) << 32 | at: length * frame[2] / frame[3]
-            for frame, at, length in stored
-        }

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from vhs import _core
-from vhs.catalog.refs import Located, located_in, relocate, resolve
+from vhs.catalog.refs import Located, located_in, resolve
 from vhs.catalog.roots import read_control, read_root, update_control
 from vhs.catalog.syntax import short
 from vhs.context import Call
@@ -15,10 +15,12 @@ from vhs.errors import AccessDeniedError, DamagedError, NoSpaceError, NotFoundEr
 from vhs.format import layout, paths
 from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame
-from vhs.manifest.cursor import Manifest, add_leaf
-from vhs.packs.fetcher import Fetcher, FrameError
+from vhs.manifest.cursor import Cursor
+from vhs.manifest.pages import PageReader
+from vhs.packs.fetcher import Fetcher
 from vhs.results import Damage, Verification
 from vhs.runtime.messages import some_of, warn
+from vhs.snapshot.reader import Reader
 from vhs.verify.pack_check import CHUNK, PackReport, check_pack
 
 _CHUNKS_A_ROUND = 2_000_000  # Bounds the memory that the expected chunks take.
@@ -59,7 +61,7 @@ class _Checker:
         self._checked: set[bytes] = set()
         self._problems: dict[bytes, str] = {}
         self._bad_frames: set[Frame] = set()
-        self._bad_leaves: dict[PageRef, str] = {}
+        self._leaves = PageReader(self._frames, (DamagedError,))
         self._bytes_read = 0
 
     def every_snapshot(self) -> Iterator[Located]:
@@ -97,8 +99,8 @@ class _Checker:
             for located, damage in hit:
                 # What gc moved or deleted meanwhile is not damage.
                 with suppress(NotFoundError):
-                    if moved := relocate(self._call.repo, located):
-                        snapshots.append(moved)
+                    if (reader := Reader(self._call, located)).follow():
+                        snapshots.append(reader.located)
                     else:
                         self._damage += damage
                         blamed |= located.snapshot.packs().keys() & self._problems.keys()
@@ -111,13 +113,13 @@ class _Checker:
         """Note every frame and chunk that a snapshot needs."""
         for pack in located.snapshot.packs().keys() - self._checked:
             self._expected[pack]
-        manifest = Manifest(self._frames, located.snapshot.manifest)
-        if manifest.root in self._seen:
+        manifest = Cursor(PageReader(self._frames), located.snapshot.manifest)
+        if manifest.top in self._seen:
             return
-        self._seen.add(manifest.root)
+        self._seen.add(manifest.top)
         leaves = [leaf for leaf in manifest.leaves() if leaf not in self._seen]
         self._seen.update(leaves)
-        for table in self._tables(manifest, leaves):
+        for table in self._tables(leaves):
             for _, extent in _extents(table):
                 frame = Frame(*extent.frame)
                 self._expected[frame.pack][frame] += CHUNK.pack(
@@ -127,21 +129,11 @@ class _Checker:
             if self._waiting_chunks > _CHUNKS_A_ROUND:
                 self._check_packs()
 
-    def _tables(self, manifest: Manifest, leaves: Sequence[PageRef]) -> Iterator[_core.Table]:
-        """Yield each leaf that can be read, and note those that cannot."""
-        while leaves := [leaf for leaf in leaves if leaf not in self._bad_leaves]:
-            done = 0
-            try:
-                for page in manifest.pages(leaves):
-                    add_leaf(table := _core.Table(), *page)
-                    yield table
-                    done += 1
-            except DamagedError as error:
-                frame = error.frame if isinstance(error, FrameError) else None
-                for leaf in [leaf for leaf in leaves if leaf.frame == frame] or [leaves[done]]:
-                    self._bad_leaves[leaf] = str(error)
-                    self._problems.setdefault(leaf.frame.pack, str(error))
-            leaves = leaves[done:]
+    def _tables(self, leaves: Sequence[PageRef]) -> Iterator[_core.Table]:
+        """Yield each leaf that can be read, and note the packs of those that cannot."""
+        yield from (leaf.table for leaf in self._leaves.leaves(leaves))
+        for leaf in filter(self._leaves.lost.__contains__, leaves):
+            self._problems.setdefault(leaf.frame.pack, str(self._leaves.lost[leaf]))
 
     def _check_packs(self) -> None:
         def check(pack: bytes) -> PackReport:
@@ -162,19 +154,19 @@ class _Checker:
 
     def _find_damage(self, located: Located) -> list[Damage]:
         snapshot = located.snapshot
-        manifest = Manifest(self._frames, snapshot.manifest)
+        manifest = Cursor(PageReader(self._frames), snapshot.manifest)
         try:
             leaves = manifest.leaves()
         except DamagedError as error:
             self._problems.setdefault(snapshot.manifest.frame.pack, str(error))
             return [Damage(problem=str(error), snapshot=snapshot.id, paths=(".",))]
         hit: dict[bytes, dict[str, None]] = {pack: {} for pack in snapshot.packs() if pack in self._problems}
-        for table in self._tables(manifest, leaves) if hit else ():
+        for table in self._tables(leaves) if hit else ():
             for index, extent in _extents(table):
                 if extent.frame in self._bad_frames:
                     hit.setdefault(extent.frame[0], {})[paths.path_of(table.key(index))] = None
         for leaf in leaves:
-            if leaf in self._bad_leaves:
+            if leaf in self._leaves.lost:
                 # Its paths are lost with it. Only where it started is known.
                 hit.setdefault(leaf.frame.pack, {})[paths.path_of(leaf.first_key)] = None
         return [

@@ -15,7 +15,7 @@ from vhs import _core
 from vhs.catalog.refs import resolve
 from vhs.format.records import Record
 from vhs.save.save import Content, SaveOptions, save
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.tar.zst"])
@@ -69,7 +69,7 @@ def test_files_that_share_only_a_link_group_keep_their_own_bytes(repo, tmp_path)
         name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
     )
     with repo._call() as call:
-        table, grouped = manifest_of(call, resolve(call.repo, plain.id)).load(), _core.Table()
+        table, grouped = Reader(call, resolve(call.repo, plain.id)).cursor.load(), _core.Table()
         grouped.append(table.entry(0), [])
         for index in (1, 2):
             record = Record(*table.entry(index))._replace(link_group=7, link_count=2)

@@ -11,7 +11,7 @@ from tests.support.trees import noise
 from vhs import _core
 from vhs.catalog.refs import resolve
 from vhs.format.protection import Protection
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 GEAR = struct.unpack("<256Q", Protection.gear)
 BLOCK, LEAST, NORMAL, MOST = 64 << 10, 32 << 10, 64 << 10, 256 << 10
@@ -110,7 +110,7 @@ def test_a_save_cuts_alike_however_the_file_is_laid_out(repo, source, aligned):
                     os.pwrite(file.fileno(), data[at : at + 4096], at)
     saved = repo.pack(parts={path.name: path for path in source.iterdir()}) if aligned else repo.pack(source)
     with repo._call() as call:
-        table = manifest_of(call, resolve(call.repo, saved.id)).load()
+        table = Reader(call, resolve(call.repo, saved.id)).cursor.load()
     assert len(table) == 1 + 2 * len(contents)
     for index in range(1, len(table)):
         data = contents[table.key(index)[1:2].decode()]

@@ -6,16 +6,16 @@ import stat
 import pytest
 
 import vhs
-from tests.support.saves import manifest_root
 from tests.support.tables import table_of
 from tests.support.trees import noise
 from vhs import _core
+from vhs.catalog.refs import resolve
 from vhs.context import Call
 from vhs.format.records import Extent, Record
 from vhs.manifest import writer
 from vhs.mount.backends.images import images_in
 from vhs.mount.views import nodes
-from vhs.packs.fetcher import Fetcher
+from vhs.snapshot.reader import Reader
 
 LONG = 3000  # Extents, which is several leaves.
 FILE = Record(b"", stat.S_IFREG | 0o644, size=LONG, link_group=7, link_count=2)
@@ -35,8 +35,7 @@ def nodes_of(repo, source, monkeypatch):
         drafts = list(writer.draft_leaves(table_of([(Record(b"", stat.S_IFDIR | 0o755), []), *named])))
         monkeypatch.setattr(writer, "draft_leaves", lambda _: drafts)
         repo._repo.store.put(f"packs/{bytes(16).hex()}", [bytes(9)])
-        root = manifest_root(repo, repo.pack(source))
-        return nodes.Nodes(Fetcher(Call(repo._repo)), root)
+        return nodes.Nodes(Reader(Call(repo._repo), resolve(repo._repo, repo.pack(source).id)))
 
     return forge
 
@@ -51,11 +50,11 @@ def test_links_are_one_inode_only_if_they_are_equal(nodes_of, count):
         (FILE._replace(mode=stat.S_IFLNK | 0o777, size=0, target=b"elsewhere"), []),
         (FILE, extents(count)),
     )
-    assert (len(found.manifest.leaves()) > 6) == (count == LONG)
+    assert (len(found.reader.cursor.leaves()) > 6) == (count == LONG)
     numbers = [node.number for node in found.starting_at(1)]
     assert numbers[0] == numbers[-1] and len(set(numbers)) == 5
     assert [os.fsdecode(found.record(number).key[1:]) for number in numbers] == list("012340")
-    whole = found.manifest.load()
+    whole = found.reader.cursor.load()
     assert [nodes.number_of(whole, place) for place in range(1, 7)] == numbers
 
 
@@ -69,4 +68,4 @@ def test_a_number_that_two_files_would_share_is_refused(nodes_of, monkeypatch):
 
 def test_hard_links_are_not_mounted_as_images(nodes_of):
     image = FILE._replace(flags=_core.ENTRY_ALIGNED)
-    assert not images_in(nodes_of((image, []), (image, [])).manifest)
+    assert not images_in(nodes_of((image, []), (image, [])).reader.cursor)

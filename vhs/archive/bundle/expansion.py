@@ -14,7 +14,6 @@ from vhs.format.layout import pack_key
 from vhs.format.records import Extent, Record, inode_of
 from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.graph import PageGraph
-from vhs.packs.chunk_sets import Needs, add_needs
 from vhs.packs.fetcher import Fetcher
 
 
@@ -23,10 +22,7 @@ def check_stored(frames: Fetcher, keys: Container[str], snapshot: SnapshotRecord
     graph, limits = PageGraph(frames), limits.afresh()
     leaves = graph.walk([snapshot.manifest], lambda ref: pack_key(ref.frame.pack) in keys).leaves
     limits.count_metadata(sum(leaf.length for leaf in leaves))
-    needs: Needs = {}
-    for _, _, extents in graph.extents(leaves):
-        add_needs(needs, extents)
-    for frame, chunks in needs.items():
+    for frame, chunks in graph.needs(leaves).items():
         if pack_key(frame.pack) in keys:
             limits.count_unpacked(max(frame.stored, frame.plain, sum(chunk.length for chunk in chunks)))
 

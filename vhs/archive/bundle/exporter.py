@@ -5,37 +5,32 @@ from __future__ import annotations
 from vhs.archive.bundle.stores import AppendingStore, open_beside, put_parent_stub, write_packs
 from vhs.archive.output import Output
 from vhs.catalog.markers import marker_keys
-from vhs.catalog.refs import Located, read_through_moves
 from vhs.catalog.roots import read_root
-from vhs.context import Call
 from vhs.copy.transfer import Transfer
 from vhs.format import bundles, layout
 from vhs.format.control import Control
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
+from vhs.manifest.cursor import Cursor
 from vhs.packs.writer import PackWriter
+from vhs.snapshot.reader import Reader
 
 
-def export_bundle(call: Call, located: Located, base: Located | None, output: Output) -> None:
+def export_bundle(reader: Reader, base: Reader | None, output: Output) -> None:
     """The bundle has the repository's config, and so its IDs and its key."""
-    own_key = layout.snapshot_key(located.snapshot.id)
+    call, own_key = reader.call, layout.snapshot_key(reader.snapshot.id)
     own = read_root(call.repo, own_key).root
     store = AppendingStore("the bundle", output)
     output.write(bundles.HEADER)
     store.put(layout.CONFIG, [call.repo.config.encode()])
     with open_beside(call, store, call.repo.config, call.repo.protection) as bundle:
 
-        def transfer_over(offered: list[SnapshotRecord], packs: PackWriter) -> Transfer:
-            return Transfer(call, bundle, packs, offered, offered_from=call, exhaustive=True)
-
         def send(packs: PackWriter) -> SnapshotRecord:
-            def over(base: Located | None) -> SnapshotRecord:
+            def transfer(_: Cursor) -> SnapshotRecord:
                 offered = [base.snapshot] if base else []
-                return read_through_moves(
-                    call.repo, located, lambda now: transfer_over(offered, packs).run(now.snapshot)
-                )
+                return Transfer(call, bundle, packs, offered, call, exhaustive=True).run(reader.snapshot)
 
-            return read_through_moves(call.repo, base, over) if base else over(None)
+            return reader.read(transfer, *filter(None, [base]))
 
         snapshot = write_packs(bundle, send)
         put_parent_stub(call.repo, bundle.repo, snapshot)

@@ -17,7 +17,7 @@ from vhs.archive.limits import Limits
 from vhs.archive.output import scratch_file
 from vhs.archive.source import Source
 from vhs.archive.streams import RangeReader
-from vhs.catalog.refs import Located, find_by_id, relocate, resolve
+from vhs.catalog.refs import Located, find_by_id, resolve
 from vhs.catalog.roots import StoredRoot
 from vhs.catalog.syntax import check_tags
 from vhs.context import Call
@@ -28,12 +28,13 @@ from vhs.format.bundles import BundleIndex
 from vhs.format.config import Config
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
-from vhs.manifest.cursor import add_leaf, check_tree
+from vhs.manifest.cursor import check_tree
 from vhs.packs.fetcher import Fetcher
 from vhs.results import SavedSnapshot
 from vhs.save.credentials import new_credentials, warn_of_credentials
 from vhs.save.save import SaveOptions
-from vhs.snapshot.entries import describe, manifest_of
+from vhs.snapshot.entries import describe
+from vhs.snapshot.reader import Reader
 from vhs.store.bundle import BundleStore, read_index
 
 
@@ -84,9 +85,10 @@ class BundleImport:
             try:
                 saved = self._copy(bundle, index, base, relatives)
             except DamagedError as error:
-                if not (base := base and relocate(self._call.repo, base)):
+                if not (base and (moved := Reader(self._call, base)).follow()):
                     what = f"{self._source.name} or its base" if index.base else self._source.name
                     raise DamagedError(f"{what} is damaged: {_first_cause(error)}") from error
+                base = moved.located
             else:
                 warn_of_credentials(saved.new_credentials)
                 return saved
@@ -164,16 +166,15 @@ class BundleImport:
         self, bundle: Call, located: Located, base: Located | None, relatives: list[Located]
     ) -> tuple[str, ...]:
         """Refuse a manifest that could not be restored. Return its new credential files."""
-        manifest, table, limits = (manifest_of(bundle, located), _core.Table(), self._limits.afresh())
-        leaves = manifest.leaves()
+        cursor, table, limits = Reader(bundle, located).cursor, _core.Table(), self._limits.afresh()
+        leaves, counted = cursor.leaves(), 0
         limits.count_metadata(sum(leaf.length for leaf in leaves))
-        for page in manifest.pages(leaves):
-            before = len(table)
-            add_leaf(table, *page)
-            limits.count_metadata(sum(len(table.key(index)) for index in range(before, len(table))))
+        for _ in cursor.pages.leaves(leaves, into=table):
+            limits.count_metadata(sum(len(table.key(index)) for index in range(counted, len(table))))
+            counted = len(table)
         check_tree(table, bool(located.snapshot.file_name))
         check_restored(table, base.snapshot if base else None, self._limits)
-        return new_credentials(table, (manifest_of(self._call, other) for other in relatives))
+        return new_credentials(table, (Reader(self._call, other).cursor for other in relatives))
 
     def _name_if_interrupted(self, error: object, index: BundleIndex, move: NameMove) -> None:
         """The name moves in a commit of its own, which Ctrl-C must not cut off from the snapshot's."""

@@ -11,9 +11,10 @@ from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Extent, Frame, Record, inode_of
 from vhs.format.xattrs import decode_xattrs
-from vhs.manifest.cursor import Manifest, check_tree
+from vhs.manifest.cursor import check_tree
 from vhs.runtime.messages import printable
 from vhs.snapshot.files import FileReader, checked_chunk
+from vhs.snapshot.reader import Reader
 
 _KINDS = {file_type: kind for kind, file_type in FILE_TYPES.items()}
 _NAME_SIZE = 100
@@ -26,11 +27,11 @@ Part = bytes | memoryview
 
 
 class TarWriter:
-    def __init__(self, manifest: Manifest, is_file: bool) -> None:
-        self._manifest = manifest
-        self._is_file = is_file
-        self._table = manifest.load()
-        check_tree(self._table, is_file)
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._is_file = bool(reader.snapshot.file_name)
+        self._table = reader.cursor.load()
+        check_tree(self._table, self._is_file)
         self.entries_done = 0
 
     def parts(self) -> Iterator[Part]:
@@ -48,7 +49,7 @@ class TarWriter:
             if record.size and linked_to is None
             for extent in self._extents(index, record)
         )
-        fetched = self._manifest.frames.each(wanted, lambda extent: Frame(*extent.frame))
+        fetched = self._reader.frames.each(wanted, lambda extent: Frame(*extent.frame))
         for index, record, linked_to in self._walk():
             self.entries_done += 1
             path = self._path_of(record)
@@ -91,7 +92,7 @@ class TarWriter:
 
     def _extents(self, index: int, record: Record) -> Iterable[Extent]:
         if record.size > _LARGE_FILE and stat.S_ISREG(record.mode):
-            return FileReader(self._manifest, record).extents(0, record.size)
+            return FileReader(self._reader, record).extents(0, record.size)
         return map(Extent._make, self._table.extents(index))
 
     def _file(
@@ -114,7 +115,7 @@ class TarWriter:
                 while ahead and ahead[0].offset < end:
                     extent, plain = ahead
                     yield from _zeros(extent.offset - at)
-                    chunk = checked_chunk(self._manifest.frames, extent, plain)
+                    chunk = checked_chunk(self._reader.frames, extent, plain)
                     yield chunk[extent.skip : extent.skip + extent.length]
                     at, ahead = extent.offset + extent.length, next(chunks, None)
                 yield from _zeros(end - at)

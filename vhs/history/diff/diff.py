@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from functools import partial
 
 from vhs.arguments.host_paths import host_path
 from vhs.cache.stats import IdRanges
-from vhs.catalog.refs import Located, check_ref, relocate, resolve
-from vhs.catalog.syntax import short
+from vhs.catalog.refs import Located, check_ref, resolve
 from vhs.context import Call, Repo
-from vhs.errors import DamagedError, NotFoundError, UsageError
+from vhs.errors import NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.paths import AnyPath
 from vhs.history.diff.differences import differences
@@ -20,9 +19,10 @@ from vhs.manifest.cursor import KeyRange
 from vhs.restore.selection import chosen_paths
 from vhs.results import Page
 from vhs.results.names import Difference
+from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 from vhs.save.sources.origins import open_sources
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 from vhs.value import Value
 
 
@@ -34,23 +34,18 @@ class DiffOptions(Value):
 
 
 def diff(call: Call, ref: str, other: AnyPath, options: DiffOptions) -> Page[Difference]:
-    def stored(located: Located) -> Side:
-        return StoredSide(manifest_of(call, located), located.snapshot.file_name)
-
-    first = resolve(call.repo, ref)
-    if second := _snapshot_meant_by(call.repo, other):
+    first = Reader(call, resolve(call.repo, ref))
+    if found := _snapshot_meant_by(call.repo, other):
         if options.idmap:
             raise UsageError("--idmap says how IDs are shifted on disk, so it needs a directory to compare")
-        return _compare(call, [first, second], lambda now: (stored(now[0]), stored(now[1])), options, None)
+        second = Reader(call, found)
+        return first.read(lambda _: _compare(call, StoredSide(first), StoredSide(second), options), second)
     other = host_path(other)
     if not os.path.lexists(other):
         raise NotFoundError(f"there is no name, snapshot or directory '{printable(other)}'")
     with open_sources(other, None) as sources:
-
-        def sides(now: Sequence[Located]) -> tuple[Side, Side]:
-            return stored(now[0]), DiskSide(call, sources, options.idmap, options.ignore_files, now[0])
-
-        return _compare(call, [first], sides, options, os.fsencode(other))
+        disk = partial(DiskSide, sources, options.idmap, options.ignore_files, first)
+        return first.read(lambda _: _compare(call, StoredSide(first), disk(), options, os.fsencode(other)))
 
 
 def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:
@@ -71,26 +66,12 @@ def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:
 
 
 def _compare(
-    call: Call,
-    snapshots: Sequence[Located],
-    sides_of: Callable[[Sequence[Located]], tuple[Side, Side]],
-    options: DiffOptions,
-    directory: bytes | None,
+    job: Job, before: Side, after: Side, options: DiffOptions, directory: bytes | None = None
 ) -> Page[Difference]:
-    while True:
-        try:
-            sides = sides_of(snapshots)
-            found = differences(call, sides, _ranges(sides, options.paths, directory), options.content_only)
-            shown = [item for item in found if not f"{item.path}/".startswith(sides[1].own_paths)]
-            return Page(items=tuple(sorted(shown, key=lambda item: paths.split_path(item.path))))
-        except DamagedError as error:
-            moved = [relocate(call.repo, located) for located in snapshots]
-            if not any(moved):
-                suspects = " or ".join(short(located.snapshot.id) for located in snapshots)
-                raise DamagedError(
-                    f"snapshot {suspects} is damaged: {error}; `vhs verify --read-data` lists all that is hit"
-                ) from error
-            snapshots = [now or before for now, before in zip(moved, snapshots, strict=True)]
+    sides = before, after
+    found = differences(job, sides, _ranges(sides, options.paths, directory), options.content_only)
+    shown = [item for item in found if not f"{item.path}/".startswith(after.own_paths)]
+    return Page(items=tuple(sorted(shown, key=lambda item: paths.split_path(item.path))))
 
 
 def _ranges(sides: tuple[Side, Side], given: list[bytes], directory: bytes | None) -> list[KeyRange]:

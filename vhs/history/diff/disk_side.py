@@ -5,23 +5,23 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from vhs import _core
 from vhs.arguments.host_paths import names_below, state_folder
 from vhs.cache.stats import CachedTree, IdRanges, StatCache
-from vhs.catalog.refs import Located, find_by_id
 from vhs.context import Call
-from vhs.errors import DamagedError, SourceError
+from vhs.errors import SourceError
 from vhs.format import paths
 from vhs.format.layout import PACK_ID_SIZE
 from vhs.format.pages import content_id
 from vhs.format.records import Record
 from vhs.history.diff.side import Leaf
+from vhs.manifest.cursor import index_of
 from vhs.runtime.messages import printable
 from vhs.save.sources.merged_view import IGNORE_FILE
 from vhs.save.sources.origins import Sources
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader, load_if_at_hand
 
 _NO_PACK = bytes(PACK_ID_SIZE)
 
@@ -29,20 +29,15 @@ _NO_PACK = bytes(PACK_ID_SIZE)
 class DiskSide:
     """It leaves out what `other`, the snapshot that it is compared with, was told to exclude."""
 
-    def __init__(
-        self,
-        call: Call,
-        sources: Sources,
-        idmap: IdRanges,
-        ignore_files: bool,
-        other: Located,
-    ) -> None:
+    def __init__(self, sources: Sources, idmap: IdRanges, ignore_files: bool, other: Reader) -> None:
+        call = other.call
         self.file_name = sources.file_name
         self._sources = sources
         cached = StatCache(
             call.host.cache, call.repo.scope, call.repo.protection, sources.origins, idmap
         ).load()
-        known = _entries_of(call, cached, other)
+        is_other = cached.content_id == other.snapshot.manifest.content_id
+        known = other.cursor.load() if is_other else load_if_at_hand(call, cached.snapshot_id)
         try:
             walk = _walk(call, sources, CachedTree() if known is None else cached, ignore_files, other)
             self._table = _survey(call, walk, known, idmap)
@@ -73,9 +68,7 @@ class DiskSide:
             yield table
 
     def find(self, key: bytes) -> Record | None:
-        index = self._table.lower_bound(key)
-        found = index < len(self._table) and self._table.key(index) == key
-        return Record(*self._table.entry(index)) if found else None
+        return None if (index := index_of(self._table, key)) is None else Record(*self._table.entry(index))
 
     def read(self, record: Record, start: int, length: int) -> bytes:
         """Nothing is followed, and nothing but a regular file is opened, whatever has been swapped in."""
@@ -100,7 +93,7 @@ class DiskSide:
         return SourceError(f"cannot {verb} {printable(self._sources.host_path(path))}: {os.strerror(code)}")
 
 
-def _walk(call: Call, sources: Sources, cached: CachedTree, ignore_files: bool, other: Located) -> _core.Walk:
+def _walk(call: Call, sources: Sources, cached: CachedTree, ignore_files: bool, other: Reader) -> _core.Walk:
     """Walk as the save of `other` did: if its ignore files excluded nothing, those on disk hide nothing."""
     exclusions = other.snapshot.exclusions
 
@@ -120,8 +113,7 @@ def _walk(call: Call, sources: Sources, cached: CachedTree, ignore_files: bool, 
 
     def were_unheeded(folders: Iterable[bytes]) -> bool:
         """A save records each ignore file that it heeds."""
-        manifest = manifest_of(call, other)
-        files = (manifest.find(paths.key_of([*paths.split_path(path), IGNORE_FILE])) for path in folders)
+        files = (other.cursor.find(paths.key_of([*paths.split_path(path), IGNORE_FILE])) for path in folders)
         return not exclusions.ignore_files and any(file and stat.S_ISREG(file.mode) for file in files)
 
     try:
@@ -154,13 +146,3 @@ def _survey(call: Call, walk: _core.Walk, known: _core.Table | None, idmap: IdRa
     capture.finish()
     edits.shift_ids([(host, saved, count) for saved, host, count in idmap])
     return known.edited(edits, 0, len(edits)) if known is not None and walk.has_cache() else edits
-
-
-def _entries_of(call: Call, cached: CachedTree, other: Located) -> _core.Table | None:
-    """What was on disk when the stat cache was written, if a live snapshot can still say."""
-    if cached.content_id == other.snapshot.manifest.content_id:
-        return manifest_of(call, other).load()
-    with suppress(DamagedError):
-        if cached.snapshot_id and (located := find_by_id(call.repo, cached.snapshot_id)):
-            return manifest_of(call, located).load()
-    return None

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 from vhs import _core
 from vhs.format.records import Record
-from vhs.manifest.cursor import Manifest, add_leaf
 from vhs.snapshot.files import FileReader
+from vhs.snapshot.reader import Reader
 
 
 class Leaf(NamedTuple):
@@ -35,28 +35,25 @@ class Side(Protocol):
 
 
 class StoredSide:
-    def __init__(self, manifest: Manifest, file_name: bytes) -> None:
-        self.file_name = file_name
+    def __init__(self, reader: Reader) -> None:
+        self.file_name = reader.snapshot.file_name
         self.own_paths: tuple[str, ...] = ()
-        self._manifest = manifest
-        self._refs = {Leaf(*ref[:3]): ref for ref in manifest.leaves()}
+        self._reader = reader
+        self._refs = {Leaf(*ref[:3]): ref for ref in reader.cursor.leaves()}
         self._open: tuple[Record, FileReader] | None = None
 
     def leaves(self) -> Sequence[Leaf]:
         return list(self._refs)
 
     def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
-        for page in self._manifest.pages(self._refs[leaf] for leaf in leaves):
-            table = _core.Table()
-            add_leaf(table, *page)
-            yield table
+        return (leaf.table for leaf in self._reader.cursor.pages.leaves(map(self._refs.__getitem__, leaves)))
 
     def find(self, key: bytes) -> Record | None:
-        return self._manifest.find(key)
+        return self._reader.cursor.find(key)
 
     def read(self, record: Record, start: int, length: int) -> bytearray:
         if self._open is None or self._open[0] != record:
-            self._open = record, FileReader(self._manifest, record)
+            self._open = record, FileReader(self._reader, record)
         buffer = bytearray(length)
         self._open[1].read_into(memoryview(buffer), start)
         return buffer

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from vhs import _core
 from vhs.format.records import Record
-from vhs.manifest.cursor import Manifest
+from vhs.manifest.cursor import Cursor
 from vhs.mount.blocks.held_blocks import read_report
 from vhs.mount.blocks.written_blocks import WrittenBlocks
 from vhs.mount.state.folder import MountState
@@ -18,11 +18,11 @@ from vhs.mount.state.record import MountRecord
 _MAX_IMAGES = 64
 
 
-def images_in(manifest: Manifest) -> dict[int, Record]:
+def images_in(cursor: Cursor) -> dict[int, Record]:
     """By node number. Nothing, unless the snapshot is all images: one file, or parts that are files."""
-    if manifest.root.entries > _MAX_IMAGES + 1:
+    if cursor.top.entries > _MAX_IMAGES + 1:
         return {}
-    files = dict(list(enumerate(manifest.records(), 1))[1:])
+    files = dict(list(enumerate(cursor.records(), 1))[1:])
     all_images = all(stat.S_ISREG(file.mode) and file.flags & _core.ENTRY_ALIGNED for file in files.values())
     # A hard link's number is not its place, and no image is saved as one.
     return files if all_images and not any(file.link_group for file in files.values()) else {}

@@ -12,11 +12,12 @@ from typing import NoReturn
 from vhs import errors
 from vhs.cache.folder import CacheFolder
 from vhs.catalog.bootstrap import open_repo
-from vhs.catalog.refs import Located, read_through_moves
+from vhs.catalog.refs import Located
 from vhs.catalog.roots import StoredRoot
 from vhs.context import Host, Repo
 from vhs.errors import VhsError
 from vhs.format.snapshots import SnapshotRecord
+from vhs.manifest.cursor import Cursor
 from vhs.mount import system
 from vhs.mount.daemon.launch import Access, Orders, receive, send
 from vhs.mount.fuse import protocol
@@ -74,7 +75,7 @@ class _Daemon:
         snapshot = SnapshotRecord.decode(orders.identity, orders.placement, repo.protection, "the snapshot")
         located = Located(snapshot=snapshot, holder=StoredRoot(key=orders.holder))
         self._claim = self._state.claim_for_daemon()
-        self._view = read_through_moves(repo, located, self._open_view)
+        self._view = self._open_view(located)
         self._connection = self._mount()
 
     def _open_view(self, located: Located) -> SnapshotView:
@@ -87,9 +88,13 @@ class _Daemon:
         else:
             lower = self._orders.directory if self._orders.kind == "lower" else None
             view = SnapshotView(self._repo, located, self._history, lower)
-        if self._repo.store.remote:
-            view.frames.in_background(lambda: prefetch(self._history.load(), view.nodes, view.frames))
-        view.nodes.get(protocol.ROOT)  # A snapshot that cannot be read at all is refused now.
+
+        def begin(_: Cursor) -> None:
+            if self._repo.store.remote:
+                view.frames.in_background(lambda: prefetch(self._history.load(), view.nodes, view.frames))
+            view.nodes.get(protocol.ROOT)
+
+        view.nodes.reader.read(begin)  # A snapshot that cannot be read at all is refused now.
         return view
 
     def _mount(self) -> Connection:

@@ -8,15 +8,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from vhs import _core
-from vhs.catalog.refs import Located, read_through_moves
+from vhs.catalog.refs import Located
 from vhs.context import Call
 from vhs.format.paths import names_of
+from vhs.manifest.cursor import Cursor, Row
 from vhs.mount import system
 from vhs.mount.overlay import upper
 from vhs.mount.state.folder import MountState
 from vhs.mount.views.nodes import LINKED, number_of
-from vhs.save.sources.stored_tree import Held, StoredTree, below
-from vhs.snapshot.entries import manifest_of
+from vhs.snapshot.reader import Reader
 
 # Gives each key of some nodes of the mounted snapshot, with the node's number. It reads the whole manifest.
 FindNodes = Callable[[Collection[int]], Iterable[tuple[int, bytes]]]
@@ -25,12 +25,9 @@ _NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node nu
 
 
 def find_nodes(call: Call, located: Located, numbers: Collection[int]) -> list[tuple[int, bytes]]:
-    def read(now: Located) -> list[tuple[int, bytes]]:
-        table = manifest_of(call, now).load()
-        others = [(number, table.key(number - 1)) for number in numbers if 0 < number <= len(table)]
-        return [link for link in _links_in(table) if link[0] in numbers] + others
-
-    return read_through_moves(call.repo, located, read)
+    table = Reader(call, located).read(Cursor.load)
+    others = [(number, table.key(number - 1)) for number in numbers if 0 < number <= len(table)]
+    return [link for link in _links_in(table) if link[0] in numbers] + others
 
 
 def _links_in(table: _core.Table) -> list[tuple[int, bytes]]:
@@ -40,22 +37,23 @@ def _links_in(table: _core.Table) -> list[tuple[int, bytes]]:
 class Originals:
     """Finds the entry that a copy was made from, by its handle, which unlike a path no rename changes."""
 
-    def __init__(self, lower: StoredTree) -> None:
+    def __init__(self, lower: Cursor) -> None:
         self._lower = lower
         self._links: dict[int, bytes] | None = None
 
-    def __call__(self, handle: bytes, likely: bytes | None) -> Held | None:
+    def __call__(self, handle: bytes, likely: bytes | None) -> Row | None:
         """Unless a hard link has the `likely` key, finding it takes a look at every page."""
         if len(handle) < _NODE_IN_HANDLE.stop:
             return None
         if not (number := _node_in(handle)) & LINKED:
-            return self._lower.at(number - 1)
-        found = None if likely is None else self._lower.find(likely)
+            entry = next(self._lower.starting_at(number - 1), None) if number else None
+            return entry and self._lower.row(entry[0].key(entry[1]))
+        found = None if likely is None else self._lower.row(likely)
         if found and number_of(*found.data) == number:
             return found
         if self._links is None:
-            self._links = dict(link for table in self._lower.tables(below(b"")) for link in _links_in(table))
-        return self._lower.find(self._links[number]) if number in self._links else None
+            self._links = dict(link for table in self._lower.tables() for link in _links_in(table))
+        return self._lower.row(self._links[number]) if number in self._links else None
 
 
 @contextmanager

@@ -71,11 +71,11 @@ def prefetch(parts: Sequence[Part], nodes: Nodes, frames: MountFetcher) -> None:
     for first in range(0, len(parts), _BATCH):
         batch = parts[first : first + _BATCH]
         spans = [((key, 0), (key, (part + 1) * _PART_SIZE)) for key, part in batch]
-        frames.load({leaf.frame for span in spans for leaf in _ends(nodes.manifest.leaves(*span))})
+        frames.load({leaf.frame for span in spans for leaf in _ends(nodes.reader.cursor.leaves(*span))})
         wanted: list[Frame] = []
         for key, part in batch:
             if node := nodes.find(key):
-                reader = FileReader(nodes.manifest, node.record)
+                reader = FileReader(nodes.reader, node.record)
                 wanted += (
                     Frame(*e.frame) for e in reader.extents(part * _PART_SIZE, (part + 1) * _PART_SIZE)
                 )

@@ -8,7 +8,7 @@ import stat
 import sys
 from collections.abc import Callable
 
-from vhs.catalog.refs import Located, read_through_moves
+from vhs.catalog.refs import Located
 from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import paths
@@ -21,9 +21,11 @@ from vhs.mount.views.nodes import Node, Nodes
 from vhs.mount.views.prefetch import ReadHistory
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
 from vhs.runtime.messages import printable
+from vhs.snapshot.reader import Reader
 
 FOREVER = 1 << 30  # Seconds.
 
+_KEPT_LEAVES = 1024
 _BLOCK = 4096
 _MAX_NAME_FIELD = 1025
 _NO_ENTRY = protocol.ENTRY_OUT.pack(0, FOREVER, 0) + bytes(protocol.ATTR.size)
@@ -70,17 +72,18 @@ class SnapshotView:
     """
 
     def __init__(self, repo: Repo, located: Located, history: ReadHistory, under_overlay: str | None) -> None:
-        self._repo = repo
         self._history = history
         self._under_overlay = under_overlay
         self.frames = MountFetcher(repo)
         self._read_ahead = ReadAhead(self.frames) if repo.store.remote else None
-        self._located = located
         self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.
-        self.nodes = Nodes(self.frames, located.snapshot.manifest)
+        self.nodes = Nodes(Reader(self.frames.call, located, self.frames, _KEPT_LEAVES))
 
     def handlers(self) -> dict[int, Handler]:
-        return {operation: self._through_moves(handler) for operation, handler in self._operations().items()}
+        def following(handler: Handler) -> Handler:
+            return lambda number, request: self.nodes.reader.read(lambda _: handler(number, request))
+
+        return {operation: following(handler) for operation, handler in self._operations().items()}
 
     def finish(self) -> None:
         """Do what is left to do once the file system is unmounted."""
@@ -98,20 +101,6 @@ class SnapshotView:
             protocol.STATFS: self._describe,
             protocol.ACCESS: self._access,
         }
-
-    def _through_moves(self, handler: Handler) -> Callable[[int, memoryview], Reply]:
-        def follow(located: Located, number: int, request: memoryview) -> Reply:
-            if located.snapshot.manifest != self.nodes.manifest.root:
-                self._located, self.nodes = located, self.nodes.moved_to(located.snapshot.manifest)
-            return handler(number, request)
-
-        def handle(number: int, request: memoryview) -> Reply:
-            try:
-                return handler(number, request)
-            except DamagedError:
-                return read_through_moves(self._repo, self._located, lambda now: follow(now, number, request))
-
-        return handle
 
     def attributes(self, node: Node) -> bytes:
         inode, allocated = self.nodes.inode_and_allocation(node)
@@ -166,7 +155,7 @@ class SnapshotView:
         if offset == 1:
             add(self._entry_of_parent(key), b"..", stat.S_IFDIR)
         folder = _folder_key(key)
-        for node in self.nodes.starting_at(self.nodes.place_of(folder) + offset - _DOTS):
+        for node in self.nodes.starting_at(self.nodes.reader.cursor.seek(folder)[0] + offset - _DOTS):
             child = node.record
             if not child.key.startswith(folder):
                 break
@@ -180,7 +169,7 @@ class SnapshotView:
         return buffer[: self.read_saved(number, buffer, offset)]
 
     def read_saved(self, number: int, buffer: memoryview, offset: int) -> int:
-        reader = self.nodes.reader(number)
+        reader = self.nodes.file(number)
         if self._read_ahead:
             self._history.note(self.nodes.record(number).key, offset, len(buffer))
             self._read_ahead.note(reader, offset, len(buffer))
@@ -204,7 +193,7 @@ class SnapshotView:
 
     def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
         """Where data next starts or, if it is not `wanted`, a hole. At `stop` or beyond means nowhere."""
-        for extent in self.nodes.reader(number).extents(offset, stop):
+        for extent in self.nodes.file(number).extents(offset, stop):
             if wanted:
                 return max(offset, extent.offset)
             if extent.offset > offset:
@@ -243,6 +232,6 @@ class SnapshotView:
         return 0
 
     def _describe(self, number: int, request: memoryview) -> Reply:
-        root, free = self.nodes.manifest.root, self.free_bytes() // _BLOCK
+        root, free = self.nodes.reader.cursor.top, self.free_bytes() // _BLOCK
         blocks = (-(-root.file_bytes // _BLOCK) + free, free, free)
         return protocol.STATFS_OUT.pack(*blocks, root.entries, 0, _BLOCK, paths.MAX_NAME, _BLOCK)

@@ -9,15 +9,15 @@ from vhs import _core
 from vhs.format.paths import names_of
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs, encode_xattrs
-from vhs.save.sources.overlay_marks import Dialect, MarkError, Marks, folder_of, lower_key, split_marks
-from vhs.save.sources.stored_tree import Held, StoredTree, below, bounds_in, held_at
+from vhs.manifest.cursor import Cursor, Row, bounds_in, row_at
+from vhs.save.sources.overlay_marks import Dialect, MarkError, Marks, below, folder_of, lower_key, split_marks
 
 IGNORE_FILE = b".vhsignore"
 _WRONG_LOWER = "so --parent does not name this overlay's lower layer"
 _KEPT_BY_COPY_UP = (b"user.", b"trusted.", b"security.", b"system.posix_acl_")
 
 # Given the `origin` mark of a copy and the key that its path suggests, gives its original.
-FindOriginal = Callable[[bytes, bytes | None], Held | None]
+FindOriginal = Callable[[bytes, bytes | None], Row | None]
 
 
 class LayerError(Exception):
@@ -29,33 +29,33 @@ class LayerError(Exception):
 class MergedView:
     """Call `lay`, `exclude`, `regroup_links` and `edits`, in that order."""
 
-    def __init__(self, lower: StoredTree, dialect: Dialect, find_original: FindOriginal | None) -> None:
+    def __init__(self, lower: Cursor, dialect: Dialect, find_original: FindOriginal | None) -> None:
         self._lower = lower
         self._dialect = dialect
         self._find_original = find_original
-        self._upper: dict[bytes, Held] = {}
-        self._moved: dict[bytes, Held] = {}  # Lower entries by their new keys. Records keep the old ones.
+        self._upper: dict[bytes, Row] = {}
+        self._moved: dict[bytes, Row] = {}  # Lower entries by their new keys. Records keep the old ones.
         self._removed: dict[bytes, Record] = {}  # Lower entries that are no longer where they were.
-        self._regrouped: dict[bytes, Held] = {}
+        self._regrouped: dict[bytes, Row] = {}
         self._is_indexed = False
         self.has_marks = False
 
-    def lay(self, upper: Iterable[Held], hidden: Iterable[bytes]) -> None:
+    def lay(self, upper: Iterable[Row], hidden: Iterable[bytes]) -> None:
         """`upper` is in key order. `hidden` are the keys of upper entries that are not to be saved."""
         showing: dict[bytes, bytes | None] = {b"": b""}  # For each upper folder, the lower one under it.
         in_place = {b""}  # The folders where that is itself, all the way from the top.
         covered = set(hidden)
-        for held in upper:
-            record, key = held.record, held.record.key
+        for row in upper:
+            record, key = row.record, row.record.key
             covered.add(key)
             if stat.S_ISCHR(record.mode) and not record.size:  # A whiteout.
                 continue
             outer, _, name = key.rpartition(b"\0")
             try:
-                marks, held = self._unmarked(held)
+                marks, row = self._unmarked(row)
                 under = lower_key(marks, showing[outer], name) if key else key
                 if original := self._original(marks, under):
-                    under, held = original.record.key, _with_foreign_xattrs(held, original.record)
+                    under, row = original.record.key, _with_foreign_xattrs(row, original.record)
                 if not key:
                     self._is_indexed = b"origin" in marks
                 elif stat.S_ISDIR(record.mode):
@@ -64,10 +64,10 @@ class MergedView:
                     if outer in in_place and showing[folder] == folder:
                         in_place.add(folder)
                 elif b"metacopy" in marks and stat.S_ISREG(record.mode):
-                    held = self._with_lower_data(held.record, under)
+                    row = self._with_lower_data(row.record, under)
             except MarkError as error:
                 raise LayerError(key, str(error)) from None
-            self._upper[key] = held
+            self._upper[key] = row
         for key in covered:
             if key.rpartition(b"\0")[0] in in_place and folder_of(key) not in in_place:
                 self._remove(key)
@@ -75,45 +75,45 @@ class MergedView:
             if source is not None and folder not in in_place:
                 self._move(source, folder, covered)
 
-    def _unmarked(self, held: Held) -> tuple[Marks, Held]:
-        if not held.record.xattrs:
-            return {}, held
-        marks, shown = split_marks(decode_xattrs(held.record.xattrs), self._dialect)
+    def _unmarked(self, row: Row) -> tuple[Marks, Row]:
+        if not row.record.xattrs:
+            return {}, row
+        marks, shown = split_marks(decode_xattrs(row.record.xattrs), self._dialect)
         self.has_marks |= bool(marks)
-        return marks, Held(held.record._replace(xattrs=encode_xattrs(shown)), held.data)
+        return marks, Row(row.record._replace(xattrs=encode_xattrs(shown)), row.data)
 
-    def _original(self, marks: Marks, likely: bytes | None) -> Held | None:
+    def _original(self, marks: Marks, likely: bytes | None) -> Row | None:
         is_copy = b"origin" in marks and marks.get(b"opaque") != b"y"
         return self._find_original(marks[b"origin"], likely) if is_copy and self._find_original else None
 
     def _folder_under(self, marks: Marks, key: bytes | None) -> bytes | None:
-        found = None if key is None else self._lower.find(key)
+        found = None if key is None else self._lower.row(key)
         if found and stat.S_ISDIR(found.record.mode):
             return folder_of(found.record.key)
         if key is not None and b"redirect" in marks:
             raise MarkError(f"it was renamed from a directory that the parent lacks, {_WRONG_LOWER}")
         return None
 
-    def _with_lower_data(self, record: Record, key: bytes | None) -> Held:
-        found = None if key is None else self._lower.find(key)
+    def _with_lower_data(self, record: Record, key: bytes | None) -> Row:
+        found = None if key is None else self._lower.row(key)
         if not (found and stat.S_ISREG(found.record.mode) and found.record.size == record.size):
             raise MarkError(f"it is a metacopy of a file that the parent lacks, {_WRONG_LOWER}")
-        return Held(record._replace(flags=found.record.flags), found.data)
+        return Row(record._replace(flags=found.record.flags), found.data)
 
     def _remove(self, key: bytes) -> None:
-        if key not in self._removed and (found := self._lower.find(key)):
+        if key not in self._removed and (found := self._lower.row(key)):
             self._removed[key] = found.record
             if stat.S_ISDIR(found.record.mode):
-                self._removed.update((old.key, old) for old, _ in self._lower.entries(below(folder_of(key))))
+                self._removed.update((old.key, old) for old, _ in self._lower.rows(below(folder_of(key))))
 
     def _move(self, source: bytes, folder: bytes, covered: set[bytes]) -> None:
         """Show in `folder` those of the lower `source`'s children that the upper does not cover."""
-        for child in self._lower.entries((source + b"\0", source + b"\1")):
+        for child in self._lower.rows((source + b"\0", source + b"\1")):
             if folder + child.record.key[len(source) :] not in covered:
                 is_directory = stat.S_ISDIR(child.record.mode)
-                inside = self._lower.entries(below(folder_of(child.record.key))) if is_directory else ()
-                for held in (child, *inside):
-                    self._moved[folder + held.record.key[len(source) :]] = held
+                inside = self._lower.rows(below(folder_of(child.record.key))) if is_directory else ()
+                for row in (child, *inside):
+                    self._moved[folder + row.record.key[len(source) :]] = row
 
     def lower_ignore_files(self, stored: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """Of the lower's ignore files, by folder, those that show, by the folder that they show in."""
@@ -122,8 +122,8 @@ class MergedView:
             for folder, text in stored.items()
             if folder + b"\0" + IGNORE_FILE not in self._removed
         }
-        for key, held in self._moved.items() if stored else ():
-            outer, _, name = held.record.key.rpartition(b"\0")
+        for key, row in self._moved.items() if stored else ():
+            outer, _, name = row.record.key.rpartition(b"\0")
             if name == IGNORE_FILE and outer in stored:
                 shown[key.rpartition(b"\0")[0]] = stored[outer]
         return shown
@@ -158,16 +158,16 @@ class MergedView:
         for record in self._removed.values():
             if record.link_count:
                 gone.setdefault(record.link_group, []).append(record)
-        members: dict[int, dict[bytes, Held]] = {group: {} for group in gone}
-        for key, held in self._moved.items():
-            if held.record.link_count:
-                members.setdefault(held.record.link_group, {})[key] = held
+        members: dict[int, dict[bytes, Row]] = {group: {} for group in gone}
+        for key, row in self._moved.items():
+            if row.record.link_count:
+                members.setdefault(row.record.link_group, {})[key] = row
         # Nothing leads from one link to the others, so those still in place take a look at every page.
         if any(group not in gone or len(gone[group]) < gone[group][0].link_count for group in members):
-            for table in self._lower.tables(below(b"")):
-                for held in (held_at(table, index) for index in _core.linked_entries(table)):
-                    if held.record.link_group in members and held.record.key not in self._removed:
-                        members[held.record.link_group][held.record.key] = held
+            for table in self._lower.tables():
+                for row in (row_at(table, index) for index in _core.linked_entries(table)):
+                    if row.record.link_group in members and row.record.key not in self._removed:
+                        members[row.record.link_group][row.record.key] = row
         for group in filter(None, members.values()):
             first, count = min(group), len(group)
             if self._is_indexed and not aliases_linked and count < group[first].record.link_count:
@@ -177,31 +177,29 @@ class MergedView:
                     "outside the upper directory; mount with index=off, or save the merged directory",
                 )
             name, count = _core.link_group(first, count), count if count > 1 else 0
-            for key, held in group.items():
-                self._regrouped[key] = Held(
-                    held.record._replace(link_group=name, link_count=count), held.data
-                )
+            for key, row in group.items():
+                self._regrouped[key] = Row(row.record._replace(link_group=name, link_count=count), row.data)
 
     def edits(self) -> _core.Table:
         shown = self._moved | self._regrouped | self._upper
         edits = _core.Table()
         for key in sorted(shown.keys() | self._removed.keys()):
-            if held := shown.get(key):
-                edits.append((key, *held.record[1:]), [])
-                if held.record.size and stat.S_ISREG(held.record.mode):
-                    _core.take_extents(edits, held.data)
+            if row := shown.get(key):
+                edits.append((key, *row.record[1:]), [])
+                if row.record.size and stat.S_ISREG(row.record.mode):
+                    _core.take_extents(edits, row.data)
             else:
                 edits.append(Record(key, 0, flags=_core.ENTRY_DELETE), [])
         return edits
 
 
-def _with_foreign_xattrs(copy: Held, original: Record) -> Held:
+def _with_foreign_xattrs(copy: Row, original: Record) -> Row:
     """Give a copy back the xattrs that no Linux file system takes, such as those of macOS."""
     had = decode_xattrs(original.xattrs) if original.xattrs else {}
     if not (foreign := {name: had[name] for name in had if not name.startswith(_KEPT_BY_COPY_UP)}):
         return copy
     xattrs = encode_xattrs(foreign | decode_xattrs(copy.record.xattrs))
-    return Held(copy.record._replace(xattrs=xattrs), copy.data)
+    return Row(copy.record._replace(xattrs=xattrs), copy.data)
 
 
 def _ignored(table: _core.Table, rules: list[tuple[bytes, bytes]]) -> list[int]:

@@ -13,6 +13,7 @@ from vhs.catalog.syntax import short
 from vhs.errors import DamagedError, SourceError, UsageError
 from vhs.format.paths import key_of, names_of
 from vhs.format.snapshots import Exclusions
+from vhs.manifest.cursor import Cursor, Row, row_at
 from vhs.runtime.messages import printable, warn
 from vhs.save.save import Attempt, Content
 from vhs.save.sources import overlay_marks
@@ -26,8 +27,8 @@ from vhs.save.sources.overlay_marks import (
     split_marks,
 )
 from vhs.save.sources.scan import Scan, excluded_in, live_snapshot_like, store_changes
-from vhs.save.sources.stored_tree import Held, StoredTree, held_at
 from vhs.snapshot.files import FileReader
+from vhs.snapshot.reader import Reader
 from vhs.value import Value
 
 _MAX_IGNORE_FILE = 1 << 20
@@ -38,7 +39,7 @@ class Overlay(Value):
     scan: Scan  # Of the upper directory.
     lower: Callable[[Attempt], Located] | None = None  # By default, the save's parent.
     # Given for vhs's own mounts, whose marks are the kernel's, and whose upper has every name of a hard link.
-    originals: Callable[[StoredTree], FindOriginal] | None = None
+    originals: Callable[[Cursor], FindOriginal] | None = None
 
     def produce(self, attempt: Attempt) -> Content:
         lower = self.lower(attempt) if self.lower else attempt.fixed_parent()
@@ -65,7 +66,7 @@ class _OverlayScan:
     def __init__(self, overlay: Overlay, attempt: Attempt, lower: Located) -> None:
         self._overlay, self._attempt, self._lower = overlay, attempt, lower
         self._scan = scan = overlay.scan
-        self._tree = StoredTree(attempt.reuse.build_on(lower))
+        self._tree = Cursor(attempt.reuse.build_on(lower).pages, lower.snapshot.manifest, kept_leaves=None)
         top = scan.sources.origins[0][1]
         self._dialect = (
             overlay_marks.OWN_MOUNTS if overlay.originals else overlay_marks.dialect_of(read_xattrs(top))
@@ -95,7 +96,7 @@ class _OverlayScan:
         )
         captured = _core.Table()
         capture = _core.Capture(walk, captured, repo.protection.hasher, repo.protection.gear)
-        self._tree.fetch(captured.key(index) for index in range(len(captured)))
+        self._tree.prefetch(captured.key(index) for index in range(len(captured)))
         self._offer_originals(captured, capture.counts()[2])
         oldest_stamp = store_changes(attempt, capture, unread=0)
         scan.shift_ids(captured)
@@ -136,17 +137,17 @@ class _OverlayScan:
             return
         originals = _core.Table()
         for index in range(len(captured)):
-            record = held_at(captured, index).record
-            found = None if record.flags else self._tree.find(record.key)
+            record = row_at(captured, index).record
+            found = None if record.flags else self._tree.row(record.key)
             if found and found.record.size:
                 table, at = found.data
                 originals.extend(table, at, at + 1)
         self._attempt.reuse.index_entries(originals)
 
-    def _entries(self, captured: _core.Table, earlier: Located | None) -> Iterator[Held]:
+    def _entries(self, captured: _core.Table, earlier: Located | None) -> Iterator[Row]:
         """The upper's entries. A file that is unchanged since the `earlier` save has its data there."""
-        entries = [held_at(captured, index) for index in range(len(captured))]
-        known = [held.record.key for held in entries if held.record.flags & _core.ENTRY_SAME_DATA]
+        entries = [row_at(captured, index) for index in range(len(captured))]
+        known = [row.record.key for row in entries if row.record.flags & _core.ENTRY_SAME_DATA]
         stored = self._find_all(earlier, known) if earlier and known else {}
         if (
             stored
@@ -158,17 +159,17 @@ class _OverlayScan:
                 f"the parent {short(earlier.snapshot.id)} is an earlier save of this upper directory; "
                 "--parent must name the overlay's lower layer, or deleted files may come back"
             )
-        for held in entries:
-            if found := stored.get(held.record.key):
-                yield Held(held.record._replace(flags=found.record.flags), found.data)
-            elif not held.record.flags & _core.ENTRY_DELETE:
-                yield held
+        for row in entries:
+            if found := stored.get(row.record.key):
+                yield Row(row.record._replace(flags=found.record.flags), found.data)
+            elif not row.record.flags & _core.ENTRY_DELETE:
+                yield row
 
-    def _find_all(self, located: Located, keys: list[bytes]) -> dict[bytes, Held]:
+    def _find_all(self, located: Located, keys: list[bytes]) -> dict[bytes, Row]:
         try:
-            tree = StoredTree(self._attempt.reuse.build_on(located))
-            tree.fetch(keys)
-            found = {key: held for key in keys if (held := tree.find(key))}
+            tree = self._attempt.reuse.build_on(located)
+            tree.prefetch(keys)
+            found = {key: row for key in keys if (row := tree.row(key))}
             if len(found) < len(keys):
                 raise DamagedError("it lacks files that were saved in it")
         except DamagedError as error:
@@ -177,9 +178,9 @@ class _OverlayScan:
 
     def _load_stored_rules(self) -> None:
         recorded = {_folder(path): text for path, text in self._lower.snapshot.exclusions.ignore_files}
-        self._tree.fetch(folder + b"\0" + IGNORE_FILE for folder in recorded)
+        self._tree.prefetch(folder + b"\0" + IGNORE_FILE for folder in recorded)
         for folder, text in recorded.items():
-            found = self._tree.find(folder + b"\0" + IGNORE_FILE)
+            found = self._tree.row(folder + b"\0" + IGNORE_FILE)
             if found and stat.S_ISREG(found.record.mode):
                 self._stored_rules[folder] = text
 
@@ -203,11 +204,11 @@ class _OverlayScan:
         return split_marks(read_xattrs(directory, child), self._dialect)[0]
 
     def _read_lower(self, key: bytes) -> bytes | None:
-        record = self._tree.manifest.find(key)
+        record = self._tree.find(key)
         if record is None or not stat.S_ISREG(record.mode) or record.size > _MAX_IGNORE_FILE:
             return None
         text = bytearray(record.size)
-        FileReader(self._tree.manifest, record).read_into(memoryview(text), 0)
+        FileReader(Reader(self._attempt.call, self._lower), record).read_into(memoryview(text), 0)
         return bytes(text)
 
     def _exclude(self, view: MergedView, walk: _core.Walk) -> Exclusions:

@@ -85,6 +85,11 @@ def folder_of(key: bytes) -> bytes:
     return outer + name + b"\0" if key else b""
 
 
+def below(folder: bytes) -> tuple[bytes, bytes | None]:
+    """Give the range of the keys of everything inside a folder."""
+    return folder + b"\0", folder[:-1] + b"\1" if folder else None
+
+
 def read_xattrs(directory: int, child: bytes = b".") -> dict[bytes, bytes]:
     """Of an open directory, even one held by O_PATH, or its child. The capture reports any failure later."""
     path, xattrs = b"/proc/self/fd/%d/%b" % (directory, child), {}
