@@ -9,6 +9,7 @@ import vhs
 from tests.support.file_systems import xfs
 from tests.support.needs import need_program
 from tests.support.trees import write_tree
+from vhs.save import edits
 
 
 @pytest.fixture
@@ -84,20 +85,18 @@ def test_an_immutable_hard_link_is_saved_under_all_its_names(mounts, repo, shown
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_directories_may_change_places_during_a_save(mounts, repo, shown, monkeypatch, strict):
-    from vhs.save.sources import overlay
-
     for side in "ab":
         (shown / side / "inner/file").chmod(0o600 if side == "a" else 0o640)
     (shown / "a/only in a/file").rename(shown / "a/only in a/renamed")
-    store_changes = overlay.store_changes
+    run_capture = edits.run_capture
 
     def after_the_walk(*arguments, **options):
         for old, new in ("ac", "ba", "cb"):
             (shown / old).rename(shown / new)
-        return store_changes(*arguments, **options)
+        return run_capture(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(overlay, "store_changes", after_the_walk)
+        patch.setattr(edits, "run_capture", after_the_walk)
         if strict:
             with pytest.raises(vhs.SourceChangedError):
                 repo.pack(shown, strict=True)

@@ -4,10 +4,15 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import vhs
 from tests.support.trees import assert_same_tree
 from vhs.catalog.refs import resolve
+from vhs.save.edits import Edits
+from vhs.save.options import SaveOptions
+from vhs.save.producer import Content
+from vhs.save.save import save
 
 
 def at_phase(phase, action):
@@ -56,3 +61,15 @@ def rewrite(path, content, offset=0):
 
 def allocated(path):
     return os.stat(path).st_blocks * 512
+
+
+def save_table(repo, table):
+    """Save entries as they are, whatever is wrong with them."""
+
+    def produce(attempt):
+        edits = Edits(attempt)
+        edits.put_back(table, 0, len(table))
+        return Content(edits=edits)
+
+    with repo._call() as call:
+        return save(call, SaveOptions.check(), SimpleNamespace(produce=produce))

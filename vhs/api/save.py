@@ -21,7 +21,9 @@ from vhs.results import SavedSnapshot, Snapshot
 from vhs.runtime.job import Job, OnProgress
 
 if TYPE_CHECKING:
-    from vhs.save.save import SaveOptions
+    from vhs.save.options import SaveOptions
+    from vhs.save.producer import Producer
+    from vhs.save.sources.scan import Scan
 
 
 def save_options(
@@ -36,7 +38,7 @@ def save_options(
     on_source_read: Callable[[], object] | None = None,
 ) -> SaveOptions:
     """The arguments that `pack` and `import_` share, checked."""
-    from vhs.save.save import SaveOptions
+    from vhs.save.options import SaveOptions
 
     return SaveOptions.check(
         name=name,
@@ -116,7 +118,7 @@ class SaveMethods(RepositoryBase):
             if freeze is not None:
                 from vhs.save.freeze import frozen
 
-                also_written = [("the mount's state", mounted.folder)] if mounted else []
+                also_written = [("the mount's state", mounted.state.folder)] if mounted else []
                 still = stack.enter_context(frozen(call.repo, os.fsencode(host_path(freeze)), also_written))
                 options, still_device = still.thawing_once_read(options), still.device
             sources.warn_if_mounted(still_device)
@@ -129,14 +131,17 @@ class SaveMethods(RepositoryBase):
                 strict=strict,
             )
             if mounted and mounted.belongs_to(call.repo):
-                return mounted.run(call, options, scan, still_device)
-            produce = scan.produce
-            if overlay:
-                from vhs.save.sources.overlay import Overlay
+                return mounted.save(call, options, scan, still_device)
+            return save(call, options, _producer(scan, overlay, sparse_diffs))
 
-                produce = Overlay(scan=scan).produce
-            elif sparse_diffs:
-                from vhs.save.sources.patches import patches_of_diffs
 
-                produce = scan.replace(patches=patches_of_diffs(sources, sparse_diffs)).produce
-            return save(call, options, produce)
+def _producer(scan: Scan, overlay: bool, diffs: Mapping[str, AnyPath] | None) -> Producer:
+    if overlay:
+        from vhs.save.sources.overlay import Overlay
+
+        return Overlay(scan=scan)
+    if diffs:
+        from vhs.save.sources.patches import sparse_diffs
+
+        return sparse_diffs(scan, diffs)
+    return scan

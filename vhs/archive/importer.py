@@ -6,7 +6,6 @@ from typing import Literal
 
 from vhs.archive.compression import decoder_of
 from vhs.archive.extraction import Extraction
-from vhs.archive.ingest import Ingest
 from vhs.archive.limits import Limits
 from vhs.archive.oci import index, layouts
 from vhs.archive.oci.choice import choose
@@ -21,9 +20,14 @@ from vhs.context import Call
 from vhs.errors import SourceError, StoreUnavailableError, UsageError
 from vhs.format import bundles
 from vhs.results import SavedSnapshot
-from vhs.runtime.job import Job, Tasks
+from vhs.runtime.job import Job
+from vhs.save.attempt import Attempt
+from vhs.save.edits import Edits
+from vhs.save.intake import Intake
+from vhs.save.options import SaveOptions
+from vhs.save.producer import Content
 from vhs.save.reuse import LEARNING_THRESHOLD
-from vhs.save.save import Attempt, Content, SaveOptions, save
+from vhs.save.save import save
 from vhs.value import Value
 
 _USUAL_COMPRESSION = 4
@@ -44,7 +48,7 @@ class Import(Value):
                 from vhs.archive.bundle.importer import BundleImport
 
                 return BundleImport(call, source, options, self._limits(call), key).run()
-            return save(call, options, self._produce)
+            return save(call, options, self)
         except BadArchiveError as error:
             raise SourceError(f"cannot import {source.name}: {error}") from None
         except OSError as error:  # Stores raise only their own errors.
@@ -53,7 +57,7 @@ class Import(Value):
     def _limits(self, job: Job) -> Limits:
         return Limits(job, self.source, self.max_entries, self.max_size)
 
-    def _produce(self, attempt: Attempt) -> Content:
+    def produce(self, attempt: Attempt) -> Content:
         source, job = self.source, attempt.call
         if source.is_stream and source.reader().position:
             raise StoreUnavailableError(
@@ -65,19 +69,18 @@ class Import(Value):
         if not source.is_stream:
             source.bytes_read = 0
         job.phase("read", "bytes", lambda: (source.bytes_read, None if source.file is None else source.size))
-        with Tasks(job) as tasks:
-            ingest = Ingest(attempt, tasks, only_live=source.is_stream)
-            tree = self._read(ingest, self._limits(job))
-            intake, oldest_stamp = ingest.finish()
-        return Content(
-            edits=tree.table(intake), base=None, bytes_read=source.bytes_read, oldest_stamp=oldest_stamp
-        )
+        edits = Edits(attempt)
+        with edits.intake(only_live=source.is_stream) as intake:
+            tree = self._read(intake, self._limits(job))
+        tree.write(edits)
+        edits.bytes_read = source.bytes_read
+        return Content(edits=edits)
 
-    def _read(self, ingest: Ingest, limits: Limits) -> Tree:
+    def _read(self, intake: Intake, limits: Limits) -> Tree:
         source = self.source
         layout: layouts.Layout
         if source.folder is not None:
-            layout = layouts.FolderLayout(source, ingest, limits)
+            layout = layouts.FolderLayout(source, intake, limits)
             if self.format == "tar" or not index.holds_images(layout):
                 raise UsageError(f"{source.name} is a folder but not an OCI layout; save it with `vhs pack`")
             return self._read_image(layout, limits)
@@ -86,12 +89,12 @@ class Import(Value):
         reader, compressed = self._decompressed(outer)
         asked = self.format == "image"
         if not asked and (self.format == "tar" or not layouts.starts_like_image(reader, limits.afresh())):
-            return _read_tar(reader, ingest, outer)
+            return _read_tar(reader, intake, outer)
         if compressed or source.is_stream:
-            layout = layouts.StreamLayout(TarReader(reader, outer), ingest, limits)
+            layout = layouts.StreamLayout(TarReader(reader, outer), intake, limits)
         else:
             source.bytes_read = 0
-            layout = layouts.TarLayout(source, ingest, limits)
+            layout = layouts.TarLayout(source, intake, limits)
         if index.holds_images(layout):
             return self._read_image(layout, limits)
         if asked or source.is_stream:
@@ -99,7 +102,7 @@ class Import(Value):
                 "it has no image's index; to import its files as they are, use --format tar"
             )
         outer = limits.afresh()
-        return _read_tar(self._decompressed(outer)[0], ingest, outer)
+        return _read_tar(self._decompressed(outer)[0], intake, outer)
 
     def _decompressed(self, limits: Limits) -> tuple[Reader, bool]:
         raw = self.source.reader()
@@ -117,13 +120,13 @@ def _is_bundle(source: Source) -> bool:
     return head.startswith(bundles.SIGNATURE) and not is_header(head)
 
 
-def _read_tar(reader: Reader, ingest: Ingest, limits: Limits) -> Tree:
+def _read_tar(reader: Reader, intake: Intake, limits: Limits) -> Tree:
     tar, tree, mac_metadata = TarReader(reader, limits), Tree(limits), MacMetadata()
     extraction = Extraction(tree)
     for member in tar:
         mac_metadata.inspect(member, tar)
         if member.has_data:
-            member.extents = ingest.store(tar, limits)
+            member.extents = tar.store_data(intake, limits)
         extraction.add(member)
     mac_metadata.report()
     return tree

@@ -10,6 +10,7 @@ from vhs import _core
 from vhs.archive.limits import Limits
 from vhs.archive.member import Member, shown
 from vhs.archive.streams import BadArchiveError
+from vhs.save.edits import Edits
 
 IMPLIED = Member(b"", stat.S_IFDIR | 0o755)
 
@@ -92,19 +93,18 @@ class Tree:
                     below.append((folder + name + b"\0", child))
             waiting += reversed(below)
 
-    def table(self, intake: _core.Intake) -> _core.Table:
+    def write(self, edits: Edits) -> None:
+        """Put every entry into `edits`, whose intake has had the members' data."""
         counts = Counter(m for _, m in self.entries() if m in self.linked) if self.linked else Counter()
         groups: dict[Member, int] = {}
-        table = _core.Table()
         for key, member in self.entries():
             self.limits.count_metadata(len(key))
             if (count := counts.get(member, 0)) > 1:
-                table.append(
-                    member.record(key, groups.setdefault(member, _core.link_group(key, count)), count), []
-                )
+                record = member.record(key, groups.setdefault(member, _core.link_group(key, count)), count)
             else:
-                table.append(member.record(key), [])
+                record = member.record(key)
             if member.has_data:
                 assert member.extents
-                intake.attach(table, *member.extents)
-        return table
+                edits.put_new(record, member.extents)
+            else:
+                edits.put(record)

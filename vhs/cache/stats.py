@@ -17,6 +17,7 @@ from vhs.cache.folder import CacheFolder
 from vhs.errors import DamagedError
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
+from vhs.runtime.mount_table import mount_id_of, mount_of, read_whole
 from vhs.value import Value
 
 _HEADER = struct.Struct("<32s32sQQ")  # Its size keeps the nodes after it aligned.
@@ -42,35 +43,18 @@ def trust_of(directory: int) -> int:
     return _core.TRUST_NEVER
 
 
-def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
-
-
-def _mount_line(directory: int) -> bytes:
-    """Find a directory's line in the mount table. In a chroot it may have none, and gets its ID alone."""
-    mount = _read(f"/proc/self/fdinfo/{directory}").partition(b"mnt_id:")[2].split()[0] + b" "
-    return next(
-        (line for line in _read("/proc/self/mountinfo").splitlines() if line.startswith(mount)), mount
-    )
-
-
-def _mount_identity(directory: int) -> int | bytes:
+def _mount_identity(directory: int) -> object:
     """Tell a mount from a later one in its place, which may have its device, inode numbers and times."""
-    return _core.unique_mount_id(directory) or _mount_line(directory)
+    return _core.unique_mount_id(directory) or mount_of(directory) or mount_id_of(directory)
 
 
 def _overlay_flushes(directory: int) -> bool:
-    try:
-        listed = _mount_line(directory).rsplit(b" ", 1)[1]
-    except (OSError, IndexError):
-        return False
-    options = dict(option.partition(b"=")[::2] for option in listed.split(b","))
-    if not listed or b"volatile" in options or options.get(b"fsync") == b"volatile":
+    mount = mount_of(directory)
+    if not mount or b"volatile" in mount.options or mount.options.get(b"fsync") == b"volatile":
         return False
     try:
-        upper = os.open(options[b"upperdir"].decode("unicode_escape").encode("latin-1"), os.O_PATH)
-    except (KeyError, OSError, UnicodeError):
+        upper = os.open(mount.upper or b"", os.O_PATH)
+    except OSError:
         return True  # Read-only, or inside a container, whose runtime keeps its layers on disk.
     try:
         return _core.file_system_type(upper) in _DEPENDABLE
@@ -105,7 +89,7 @@ class StatCache:
         self._name = None
         if any(trust for _, _, trust in origins):
             try:
-                identity = [_read("/proc/sys/kernel/random/boot_id")]
+                identity = [read_whole(b"/proc/sys/kernel/random/boot_id")]
                 for name, directory, trust in origins:
                     status = os.fstat(directory)
                     place = (_mount_identity(directory), status.st_dev, status.st_ino) if trust else ()

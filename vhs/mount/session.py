@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 
 from vhs.arguments.host_paths import state_folder
 from vhs.catalog import pins
@@ -14,25 +14,15 @@ from vhs.catalog.syntax import looks_like_id, short
 from vhs.context import Call
 from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, VhsError
 from vhs.format import layout
-from vhs.format.control import Control
+from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import system
-from vhs.mount.backends import images, trees
-from vhs.mount.blocks.written_blocks import WrittenBlocks
+from vhs.mount.backends import BACKENDS
 from vhs.mount.daemon.launch import Launch, Orders
-from vhs.mount.overlay import originals
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, locked_folder
 from vhs.mount.state.places import folders_at, mounts_folder, new_folder
-from vhs.mount.state.record import VERSION, MountRecord, is_of
-from vhs.mount.unmount import (
-    Reopen,
-    await_end,
-    describe,
-    has_unsaved,
-    is_served,
-    release,
-    warn_of_excluded,
-)
+from vhs.mount.state.record import VERSION, Kind, MountRecord, is_of
+from vhs.mount.unmount import Reopen, describe, release, warn_of_excluded
 from vhs.results.mounts import Mount
 from vhs.runtime.messages import note, printable
 from vhs.snapshot.reader import Reader
@@ -101,18 +91,21 @@ class MountSession:
         if earlier is None:
             state.remove()
             return None
+        backend = BACKENDS[earlier.kind]
         if state.is_mounted():
-            if is_served(state, earlier):
+            if backend.is_served(state, earlier):
                 raise TargetError(f"{self._where} is a vhs mount already; run `vhs unmount` on it first")
             if not state.is_visible():
                 raise TargetError(f"something else is mounted over {self._where}; unmount that first")
             # A dead FUSE mount is of no use to anyone, but an overlay still takes writes.
-            system.unmount(state.directory, even_if_busy=earlier.kind != "tree")
-        if not await_end(state, earlier, _EXIT_SECONDS if earlier.writable or not earlier.pid else 0):
+            system.unmount(state.directory, even_if_busy=not backend.outlives_daemon)
+        if not backend.await_end(state, _EXIT_SECONDS if earlier.writable or not earlier.pid else 0):
             if earlier.writable:
                 raise TargetError(f"the last mount on {self._where} is still in use; stop what uses it")
             return None  # It lives on elsewhere, with its pin, and its daemon will release it.
-        if has_unsaved(state, earlier) or (earlier.excluded and self._is_meant(earlier, earlier.saved)):
+        if backend.has_unsaved(state, earlier) or (
+            earlier.excluded and self._is_meant(earlier, earlier.saved)
+        ):
             return earlier
         release(state, earlier, self._reopen)
         warn_of_excluded(earlier)
@@ -122,15 +115,13 @@ class MountSession:
         repo, options = self._call.repo, self._options
         record, made = None, False
         try:
-            control = recent_control(repo) if options.pin else None
-            located = resolve(repo, options.ref)
-            files = Reader(self._call, located).read(images.images_in) if options.writable else {}
+            stamp = recent_control(repo).epoch if options.pin else None
+            reader = Reader(self._call, resolve(repo, options.ref))
+            backend = next(each for each in BACKENDS.values() if each.suits(reader, options.writable))
             made = self._make_directory()
-            for number, file in files.items():
-                WrittenBlocks.create(state.image(number), file)
-            record = self._new_record(located, list(files))
+            record = backend.create(state, self._new_record(reader.snapshot, backend.kind), reader)
             state.write(record)  # Before the pin, so that a crash never leaves one that nobody knows of.
-            return describe(state, self._attach(state, record, located, control))
+            return describe(state, self._attach(state, record, reader.located, stamp))
         except BaseException:
             with suppress(VhsError, OSError):
                 if state.is_visible():
@@ -143,21 +134,19 @@ class MountSession:
                     os.rmdir(state.directory)
             raise
 
-    def _new_record(self, located: Located, image_numbers: list[int]) -> MountRecord:
-        repo, options, snapshot = self._call.repo, self._options, located.snapshot
+    def _new_record(self, snapshot: SnapshotRecord, kind: Kind) -> MountRecord:
+        repo, options = self._call.repo, self._options
         file_name = os.fsdecode(snapshot.file_name)
         return MountRecord(
             directory=options.directory,
-            kind="images" if image_numbers else "tree" if options.writable else "read-only",
+            kind=kind,
             repository=repo.store.location,
             scope=repo.scope,
             snapshot=snapshot.id,
             version=VERSION,
             namespace=system.mount_namespace(),
             pin=pins.new_pin_id() if options.pin else None,
-            unused=options.writable and not image_numbers,
             names={self._name: snapshot.id} if self._name else None,
-            images=image_numbers,
             only_image=os.path.join(options.directory, file_name) if file_name else None,
         )
 
@@ -169,21 +158,21 @@ class MountSession:
                 f"{short(record.snapshot)} {self._where} --writable --repo {printable(record.repository)}`, "
                 "or drop them with `vhs unmount --discard`"
             )
-        control = recent_control(repo) if options.pin else None
+        stamp = recent_control(repo).epoch if options.pin else None
         located = pins.pinned(repo, record.pin) if record.pin else None
         if located:
-            control = None
+            stamp = None
         else:
             located = resolve(repo, record.snapshot)
             record = record.replace(pin=pins.new_pin_id() if options.pin else None)
         namespace = system.mount_namespace()
-        if record.kind == "tree" and (record.version, record.namespace) != (VERSION, namespace):
-            trees.release_lower(state, record)
+        if (record.version, record.namespace) != (VERSION, namespace):
+            BACKENDS[record.kind].release(state, record)
         reserve.release()
         try:
             state.write(record := record.replace(recovered=True, version=VERSION, namespace=namespace))
             self._make_directory()
-            mounted = describe(state, self._attach(state, record, located, control))
+            mounted = describe(state, self._attach(state, record, located, stamp))
         except BaseException:
             reserve.build()
             raise
@@ -214,35 +203,27 @@ class MountSession:
         return False
 
     def _attach(
-        self, state: MountState, record: MountRecord, located: Located, stamp: Control | None
+        self, state: MountState, record: MountRecord, located: Located, stamp: int | None
     ) -> MountRecord:
         """Pin, serve and mount. With a `stamp`, the pin has yet to be made."""
+        call, options = self._call, self._options
         if record.pin and stamp is not None:
-            located = pins.pin(
-                self._call, record.pin, located, stamp.epoch, record.directory, [*(record.names or ())]
+            located = pins.pin(call, record.pin, located, stamp, record.directory, list(record.names or ()))
+        snapshot, names = located.snapshot, [key_of_name(call.repo, self._name)] if self._name else []
+
+        def serve(state: MountState, images: Sequence[int] = (), under_overlay: bool = False) -> int:
+            orders = Orders(
+                directory=state.directory,
+                folder=state.folder,
+                holder=located.holder.key,
+                identity=snapshot.identity,
+                placement=snapshot.placement(),
+                resumed_from=[*names, layout.snapshot_key(snapshot.id)],
+                may_write_to_store=options.pin,
+                allow_other=options.allow_other and not under_overlay,
+                under_overlay=under_overlay,
+                images=list(images),
             )
+            return self._launch.serve(orders, call.check)
 
-        def serve(state: MountState, served: MountRecord) -> int:
-            return self._launch.serve(self._orders(state, served, located), self._call.check)
-
-        if record.kind == "tree":
-            find = partial(originals.find_nodes, self._call, located)
-            return trees.attach(state, record, serve, find, self._call.check)
-        state.write(record := record.replace(pid=serve(state, record)))
-        return record
-
-    def _orders(self, state: MountState, record: MountRecord, located: Located) -> Orders:
-        options, snapshot = self._options, located.snapshot
-        names = [key_of_name(self._call.repo, self._name)] if self._name else []
-        return Orders(
-            directory=state.directory,
-            folder=state.folder,
-            kind=record.kind,
-            holder=located.holder.key,
-            identity=snapshot.identity,
-            placement=snapshot.placement(),
-            resumed_from=[*names, layout.snapshot_key(snapshot.id)],
-            may_write_to_store=options.pin,
-            allow_other=options.allow_other and record.kind != "lower",
-            images=record.images or [],
-        )
+        return BACKENDS[record.kind].attach(state, record, Reader(call, located), serve)

@@ -6,10 +6,11 @@ import ctypes
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from vhs.errors import TargetError, UnsupportedError, VhsError
 from vhs.runtime.messages import printable
+from vhs.runtime.mount_table import mount_table
 
 PUNCH_HOLE, KEEP_SIZE, ZERO_RANGE = 2, 1, 16
 
@@ -18,6 +19,7 @@ _DETACH, _NO_FOLLOW = 2, 8
 _AT_CWD, _AT_NO_FOLLOW = -100, 0x100
 _TIME_NOW, _TIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 _LONGEST_PATH = 4095 - 256  # Which leaves room for one more name.
+_LIFTED_DEPTH = 100
 _DEVICE = "/dev/fuse"
 _HELPER = "fusermount3"
 
@@ -109,38 +111,41 @@ def mount_namespace() -> int:
     return os.stat("/proc/self/ns/mnt").st_ino
 
 
-def _table_lines(having: bytes) -> list[list[bytes]]:
-    with open("/proc/self/mountinfo", "rb") as file:
-        return [line.split(b" ") for line in file if having in line]
-
-
-def _unescaped(path: bytes) -> str:
-    return os.fsdecode(path.decode("unicode_escape").encode("latin-1"))
-
-
-def _mounts_from(directory: str) -> list[tuple[bytes, bytes]]:
-    """For each mount whose real path starts so, the rest of that path and its source, both still escaped."""
-    escaped = os.fsencode(directory)
-    for special in b"\\ \t\n":
-        escaped = escaped.replace(bytes([special]), b"\\%03o" % special)
-    lines = _table_lines(escaped)
-    return [(fields[4][len(escaped) :], fields[-2]) for fields in lines if fields[4].startswith(escaped)]
-
-
 def sources_at(directory: str) -> list[str]:
-    """What is mounted on a real path, the visible one last. This never waits for a daemon."""
-    return [os.fsdecode(source) for rest, source in _mounts_from(directory) if not rest]
+    """List what is mounted on a real path, the visible one last."""
+    path = os.fsencode(directory)
+    return [os.fsdecode(mount.source) for mount in mount_table(path) if mount.point == path]
 
 
 def mounts_inside(directory: str) -> list[str]:
-    """The paths, relative to a real one, on which something else is mounted."""
-    return sorted({_unescaped(rest) for rest, _ in _mounts_from(directory + "/")})
+    """List the paths, relative to a real one, on which something else is mounted."""
+    top = os.fsencode(directory + "/")
+    return sorted(
+        {os.fsdecode(mount.point[len(top) :]) for mount in mount_table(top) if mount.point.startswith(top)}
+    )
 
 
 def places_of(source: str) -> list[str]:
     """List the real paths on which the whole of a file system is mounted."""
-    lines = _table_lines(wanted := os.fsencode(source))
-    return [_unescaped(fields[4]) for fields in lines if (fields[3], fields[-2]) == (b"/", wanted)]
+    mounts = mount_table(wanted := os.fsencode(source))
+    return [os.fsdecode(mount.point) for mount in mounts if (mount.root, mount.source) == (b"/", wanted)]
+
+
+def remove_tree(folder: str) -> None:
+    """Delete what can be deleted of a folder of any depth, following no symlink that a sandbox swaps in."""
+    import shutil
+
+    lifted = True
+    while lifted:
+        lifted = False
+        with suppress(RecursionError):
+            shutil.rmtree(folder, ignore_errors=True)
+        # That takes a stack frame and a descriptor for each level, so what lies too deep moves to the top.
+        with suppress(OSError):
+            for path, folders, _, directory in os.fwalk(folder):
+                while folders and path.count("/", len(folder)) == _LIFTED_DEPTH:
+                    os.rename(folders.pop(), f"{folder}/{os.urandom(8).hex()}", src_dir_fd=directory)
+                    lifted = True
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from vhs.catalog import pins
 from vhs.context import Repo
 from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
 from vhs.mount import system
-from vhs.mount.backends import images, trees
+from vhs.mount.backends import BACKENDS
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.record import MountRecord
@@ -33,25 +33,9 @@ def describe(state: MountState, record: MountRecord) -> Mount:
     )
 
 
-def is_served(state: MountState, record: MountRecord) -> bool:
-    return trees.is_served(record) if record.kind == "tree" else state.has_daemon()
-
-
-def await_end(state: MountState, record: MountRecord, seconds: float) -> bool:
-    """Whether a mount that is off its directory can no longer be used from anywhere else."""
-    return (
-        trees.await_overlay_end(state, seconds) if record.kind == "tree" else state.await_daemon_exit(seconds)
-    )
-
-
-def has_unsaved(state: MountState, record: MountRecord) -> bool:
-    return trees.has_unsaved(state, record) if record.kind == "tree" else images.has_unsaved(state, record)
-
-
 def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
     """Drop all that a mount held, once it is off its directory."""
-    if record.kind == "tree":
-        trees.release_lower(state, record)
+    BACKENDS[record.kind].release(state, record)
     if record.pin:
         try:
             with reopen(record.repository) as repo:
@@ -101,20 +85,20 @@ def _record_of(state: MountState, discard: bool) -> MountRecord | None:
 
 def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
     """Take a mount off its directory, and raise unless its writes may then be dropped."""
-    where = printable(state.directory)
+    backend, where = BACKENDS[record.kind], printable(state.directory)
 
     def refuse_to_lose(remedy: str) -> None:
-        if not discard and has_unsaved(state, record):
+        if not discard and backend.has_unsaved(state, record):
             raise ConflictError(f"{where} has unsaved writes; {remedy}, or drop them with --discard")
 
     mount_again = f"mount {record.snapshot[:12]} there again with --writable and save them"
     if state.is_mounted():
-        served = is_served(state, record)
+        served = backend.is_served(state, record)
         refuse_to_lose("save them with `vhs pack`" if served else mount_again)
         if not state.is_visible():
             raise VhsError(f"something else is mounted over {where}; unmount that first")
-        system.unmount(state.directory, even_if_busy=not served and record.kind != "tree")
-    if await_end(state, record, _EXIT_SECONDS):
+        system.unmount(state.directory, even_if_busy=not (served or backend.outlives_daemon))
+    if backend.await_end(state, _EXIT_SECONDS):
         refuse_to_lose(mount_again)  # Something may have been written since the first look.
     elif record.writable and not discard:
         places = system.places_of(state.source)

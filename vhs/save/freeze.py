@@ -14,9 +14,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from vhs.context import Repo
 from vhs.errors import NotFoundError, SourceError, UsageError
 from vhs.runtime.messages import printable
+from vhs.runtime.mount_table import MountedFileSystem
 from vhs.save import freeze_keeper
-from vhs.save.save import SaveOptions
-from vhs.save.sources.mounted_images import MountedFileSystem, backing_file, mount_holding, unescaped
+from vhs.save.options import SaveOptions
+from vhs.save.sources.mounted_images import backing_file, mount_holding
 
 _MAX_STACKING = 8
 _REASONS = {
@@ -97,8 +98,7 @@ def _depends_on(mount: MountedFileSystem | None, device: bytes) -> bool:
     for _ in range(_MAX_STACKING):
         if mount is None or mount.device == device:
             break
-        uppers = (unescaped(text[9:]) for text in mount.options if text.startswith(b"upperdir="))
-        beneath = next(uppers, None) or backing_file(mount.device)
+        beneath = mount.upper or backing_file(mount.device)
         mount = mount_holding(beneath) if beneath else None
     return mount is not None and mount.device == device
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from vhs import _core
@@ -16,10 +16,12 @@ from vhs.catalog.syntax import short
 from vhs.context import Call
 from vhs.errors import DamagedError, NotFoundError
 from vhs.format.control import Control
+from vhs.format.packs import DATA
 from vhs.manifest.cursor import Cursor
 from vhs.manifest.pages import PageReader
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.fetcher import Fetcher
+from vhs.packs.writer import PackWriter
 from vhs.runtime.messages import warn
 from vhs.snapshot.reader import Reader
 
@@ -31,8 +33,6 @@ _ALWAYS_INDEXED_PAGE_BYTES = 128 << 10
 _LEARNED_SNAPSHOTS = 16
 _LEARNED_PAGE_BYTES = 32 << 20
 _NO_HINTS = (1 << 63) - 1  # A horizon that every stamp is older than.
-
-Claim = Callable[[_core.Batch], list[tuple[int, memoryview]]]
 
 
 class Reuse:
@@ -73,7 +73,7 @@ class Reuse:
                     self._writer.offer(manifest)
             except DamagedError as error:
                 if whole:
-                    raise self.lost(located, error) from error
+                    raise self._lost(located, error) from error
             self._sources[snapshot.id] = located, manifest
             if not self._index.covers(snapshot.manifest):
                 self._unindexed[snapshot.id] = located, manifest
@@ -82,15 +82,18 @@ class Reuse:
             self._admitted[snapshot.id] = manifest if whole else None
         return self._admitted[snapshot.id]
 
-    def build_on(self, located: Located) -> Cursor:
-        """Admit a snapshot that the save cannot do without, because its source holds only the changes."""
-        manifest = self.admit(located)
-        if manifest is None:
+    @contextmanager
+    def building_on(self, located: Located) -> Iterator[Cursor]:
+        """Admit and read a snapshot that the save cannot do without, since its source holds only changes."""
+        if (manifest := self.admit(located)) is None:
             raise DamagedError(
                 f"snapshot {short(located.snapshot.id)} is damaged, so changes cannot be saved over it; "
                 "see `vhs verify`, or save the whole file or tree"
             )
-        return manifest
+        try:
+            yield manifest
+        except DamagedError as error:
+            raise self._lost(located, error) from error
 
     def index_admitted(self, bytes_to_read: int | None = None) -> bool:
         """Make the admitted snapshots' chunks findable, and say whether all are.
@@ -108,7 +111,7 @@ class Reuse:
                     self._index.add(manifest.load(), self._control.epoch, [manifest.top], self.banned)
             except DamagedError as error:
                 if self._admitted[located.snapshot.id]:
-                    raise self.lost(located, error) from error
+                    raise self._lost(located, error) from error
             del self._unindexed[located.snapshot.id]
         return not self._unindexed
 
@@ -120,7 +123,7 @@ class Reuse:
     def has_indexed_all(self) -> bool:
         return not self._unindexed
 
-    def lost(self, located: Located, error: DamagedError) -> PacksLostError:
+    def _lost(self, located: Located, error: DamagedError) -> PacksLostError:
         """How to start again after an admitted snapshot could not be read."""
         try:
             if Reader(self._call, located).follow():
@@ -137,11 +140,11 @@ class Reuse:
         budget = _LEARNED_PAGE_BYTES
         seen: set[bytes] = set()
         newest = islice(newest_first(self._call, batch=_LEARNED_SNAPSHOTS), _LEARNED_SNAPSHOTS)
-        strangers = [found.snapshot for found in newest if found.snapshot.id not in self._admitted]
+        unrelated = [found.snapshot for found in newest if found.snapshot.id not in self._admitted]
         frames = Fetcher(self._call)
         with suppress(DamagedError):
-            frames.load(snapshot.manifest.frame for snapshot in strangers)  # All in one round trip.
-        for snapshot in strangers:
+            frames.load(snapshot.manifest.frame for snapshot in unrelated)  # All in one round trip.
+        for snapshot in unrelated:
             manifest = Cursor(PageReader(frames), snapshot.manifest)
             packs = snapshot.packs().keys()
             if not self.banned.isdisjoint(packs):
@@ -159,19 +162,20 @@ class Reuse:
                 continue
             self.live |= packs
 
-    def claimer(
+    def storer(
         self,
-        claimant: _core.Capture | _core.Intake,
+        chunks: _core.Capture | _core.Intake,
+        packs: PackWriter,
         bytes_to_read: int | None = None,
         only_live: bool = False,
-    ) -> Claim:
-        """`claimant.claim`, for any threads but those of the I/O pool.
+    ) -> Callable[[_core.Batch], None]:
+        """Make the function that adds a batch's new chunks to `packs`, for any threads but the I/O pool's.
 
         `bytes_to_read` is as for `index_admitted`. With `only_live`, hints into other packs are ignored.
         """
         self.index_admitted(bytes_to_read)
         # Relatives' packs are preferred, or an older copy of a chunk would scatter a gathered snapshot again.
-        live, banned = (b"".join(sorted(packs)) for packs in (self.related or self.live, self.banned))
+        live, banned = (b"".join(sorted(each)) for each in (self.related or self.live, self.banned))
         horizon = _NO_HINTS if only_live or self.only_related else self._control.horizon
         first = current = self._index.segments()
         repairing = threading.Lock()
@@ -181,7 +185,7 @@ class Reuse:
             while True:
                 segments = current
                 try:
-                    return claimant.claim(batch, segments, live, banned, horizon)
+                    return chunks.claim(batch, segments, live, banned, horizon)
                 except _core.Failure as failure:
                     if failure.args[0] != _core.FAILURE_MALFORMED:
                         raise
@@ -190,7 +194,11 @@ class Reuse:
                     if current is segments:
                         current = self._rebuild_index(bytes_to_read) if segments is first else []
 
-        return claim
+        def store(batch: _core.Batch) -> None:
+            for index, plain in claim(batch):
+                chunks.place_frame(index, *packs.add(plain, DATA)[:3])
+
+        return store
 
     def _rebuild_index(self, bytes_to_read: int | None) -> list[tuple[int, int]]:
         self._index.reset()

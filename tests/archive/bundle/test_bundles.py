@@ -9,12 +9,12 @@ import pytest
 import vhs
 from tests.support.archives import MIB, Pipe, files_of, member, tar_of
 from tests.support.keys import write_key
+from tests.support.saves import save_table
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
 from vhs.catalog.names import names
 from vhs.catalog.removal import forget_snapshots
 from vhs.format.records import Record
-from vhs.save.save import Content, SaveOptions, save
 
 MARKER = b"planted-marker"
 
@@ -124,11 +124,7 @@ def test_a_manifest_with_a_child_under_a_symlink_is_refused(other, refused):
     table.append(Record(b"", stat.S_IFDIR | 0o755), [])
     table.append(Record(b"\0link", stat.S_IFLNK | 0o777, target=b"elsewhere"), [])
     table.append(Record(b"link\0\0child", stat.S_IFREG | 0o644), [])
-    options = SaveOptions.check(
-        name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
-    )
-    with other._call() as call:
-        bad = save(call, options, lambda _: Content(edits=table, base=None, bytes_read=0))
+    bad = save_table(other, table)
     refused(Pipe(bundle_of(other, bad)), vhs.DamagedError, "malformed.*link/child")
     with pytest.raises(vhs.DamagedError, match="malformed"):
         other.export(bad, io.BytesIO())
@@ -277,9 +273,9 @@ def test_a_name_delete_that_ends_after_an_import_spares_what_that_kept(repo, oth
     at_step(monkeypatch, repo, 5, lambda: repo.name_delete("agent"))
     with pytest.raises(vhs.ConflictError, match=f"kept as {packed.id}"):
         repo.import_(Pipe(bundle_of(other, packed)), name="agent")
-    ((context, job, history),) = forget_later
+    ((call, history),) = forget_later
     assert {own.root.snapshot.id for own in history} == {first.id, packed.id}
-    assert forget_snapshots(context, job, history) == [first.id]
+    assert forget_snapshots(call, history) == [first.id]
     assert repo.cat(packed.id, "file") == b"wanted"
 
 

@@ -10,11 +10,11 @@ import pytest
 import vhs
 from tests.support.archives import FAITHFUL, MIB, Pipe, member, run, tar_of, untar, write_sparse
 from tests.support.needs import need, need_program, need_root
+from tests.support.saves import save_table
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
 from vhs.catalog.refs import resolve
 from vhs.format.records import Record
-from vhs.save.save import Content, SaveOptions, save
 from vhs.snapshot.reader import Reader
 
 
@@ -65,16 +65,13 @@ def test_hard_links_among_fifos(repo, source, tmp_path):
 
 def test_files_that_share_only_a_link_group_keep_their_own_bytes(repo, tmp_path):
     plain = repo.import_(Pipe(tar_of(member("a", b"1"), member("b", b"2"))))
-    options = SaveOptions.check(
-        name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
-    )
     with repo._call() as call:
         table, grouped = Reader(call, resolve(call.repo, plain.id)).cursor.load(), _core.Table()
         grouped.append(table.entry(0), [])
         for index in (1, 2):
             record = Record(*table.entry(index))._replace(link_group=7, link_count=2)
             grouped.append(record, table.extents(index))
-        saved = save(call, options, lambda _: Content(edits=grouped, base=None, bytes_read=0))
+    saved = save_table(repo, grouped)
     repo.restore(saved, tmp_path / "restored")
     repo.export(saved, tmp_path / "a.tar")
     assert_same_tree(tmp_path / "restored", untar(tmp_path / "a.tar", tmp_path / "out"))

@@ -12,9 +12,10 @@ from tests.support.file_systems import mounted, overlay, tmpfs, xfs
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
 from vhs.format.records import Record
-from vhs.save.save import SaveOptions, save
+from vhs.save.options import SaveOptions
+from vhs.save.save import save
 from vhs.save.sources.origins import open_sources
-from vhs.save.sources.patches import Patch, pack_ranges
+from vhs.save.sources.patches import Patch, Patches, pack_ranges
 from vhs.save.sources.scan import Scan
 
 PAGE, SIZE = 4096, 2 << 20
@@ -140,18 +141,17 @@ def test_explicit_ranges(repo, memory, tmp_path, length):
     expected, written = (memory + bytes(length))[:length], path.read_bytes()
     for start, end in ranges:
         expected[start:end] = written[start:end]
-    options = SaveOptions.check(
-        name=None, parent=None, bases=(), tags=None, if_current=None, level=1, on_source_read=None
-    )
     with open_sources(None, {"memory": path}) as sources, repo._call() as call:
         patch = Patch(
             ranges=pack_ranges(ranges),
-            under=lambda: resolve(call.repo, "vm"),
+            under=resolve(call.repo, "vm"),
             metadata=Record(b"", 0o100640, mtime=7),
             resizes=True,
         )
         scan = Scan(sources=sources, excludes=b"", idmap=[], rehash=False, strict=True)
-        saved = save(call, options, scan.replace(patches={b"memory": patch}, keeps_rest=True).produce)
+        saved = save(
+            call, SaveOptions.check(), Patches(scan=scan, patches={b"memory": patch}, keeps_rest=True)
+        )
     assert saved.bytes_read < 200_000  # Holes in a range are zeros, unread.
     repo.restore(saved, tmp_path / "out")
     assert (tmp_path / "out/memory").read_bytes() == expected

@@ -32,7 +32,7 @@ from vhs.manifest.cursor import check_tree
 from vhs.packs.fetcher import Fetcher
 from vhs.results import SavedSnapshot
 from vhs.save.credentials import new_credentials, warn_of_credentials
-from vhs.save.save import SaveOptions
+from vhs.save.options import SaveOptions
 from vhs.snapshot.entries import describe
 from vhs.snapshot.reader import Reader
 from vhs.store.bundle import BundleStore, read_index

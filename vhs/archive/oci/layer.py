@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from vhs.archive.compression import decoder_of
-from vhs.archive.ingest import Ingest
 from vhs.archive.limits import Limits
 from vhs.archive.member import Member
 from vhs.archive.oci.changeset import OPAQUE, WHITEOUT
 from vhs.archive.streams import Reader
 from vhs.archive.tar.reader import TarReader
+from vhs.save.intake import Intake
 
 _MAX_DEPTH = 64  # Looking further would let very deep paths take quadratic time.
 
@@ -39,7 +39,7 @@ class _Digest:
 
 
 def read_layer(
-    blocks: Iterable[bytes], algorithms: tuple[str, str], wanted: Wanted, ingest: Ingest, limits: Limits
+    blocks: Iterable[bytes], algorithms: tuple[str, str], wanted: Wanted, intake: Intake, limits: Limits
 ) -> Layer:
     """Read a layer, storing the data of `wanted` paths. `algorithms` are the digest's and the diff ID's."""
     digest, diff_id = map(_Digest, algorithms)
@@ -53,7 +53,7 @@ def read_layer(
     members = []
     for member in tar:
         if member.has_data and wanted(member.path):
-            member.extents = ingest.store(tar, limits)
+            member.extents = tar.store_data(intake, limits)
         members.append(member)
     return Layer(members, str(digest), str(diff_id))
 

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Protocol
 
-from vhs.archive.ingest import Ingest
 from vhs.archive.limits import Limits
 from vhs.archive.member import Member, shown
 from vhs.archive.oci.layer import Layer, Wanted, read_layer
@@ -18,6 +17,7 @@ from vhs.archive.streams import BadArchiveError, RangeReader, Reader
 from vhs.archive.tar.header import BLOCK, is_header
 from vhs.archive.tar.macos import is_finder_file
 from vhs.archive.tar.reader import TarReader
+from vhs.save.intake import Intake
 
 MAX_DOCUMENT = 4 << 20
 
@@ -53,9 +53,9 @@ class Layout(Protocol):
 
 
 class _Seekable(ABC):
-    def __init__(self, source: Source, ingest: Ingest, limits: Limits) -> None:
+    def __init__(self, source: Source, intake: Intake, limits: Limits) -> None:
         self._source = source
-        self._ingest = ingest
+        self._intake = intake
         self._limits = limits
 
     @abstractmethod
@@ -66,12 +66,12 @@ class _Seekable(ABC):
 
     def layer(self, path: bytes, algorithms: tuple[str, str], wanted: Wanted) -> Layer:
         blocks = self._source.counted(self._blocks(path))
-        return read_layer(blocks, algorithms, wanted, self._ingest, self._limits)
+        return read_layer(blocks, algorithms, wanted, self._intake, self._limits)
 
 
 class FolderLayout(_Seekable):
-    def __init__(self, source: Source, ingest: Ingest, limits: Limits) -> None:
-        super().__init__(source, ingest, limits)
+    def __init__(self, source: Source, intake: Intake, limits: Limits) -> None:
+        super().__init__(source, intake, limits)
         self._top = os.path.realpath(source.folder or b".")
         self._read: set[bytes] = set()
         source.size = 0
@@ -117,8 +117,8 @@ class _Links(dict[bytes, bytes]):
 class TarLayout(_Seekable):
     """An uncompressed tar file."""
 
-    def __init__(self, source: Source, ingest: Ingest, limits: Limits) -> None:
-        super().__init__(source, ingest, limits)
+    def __init__(self, source: Source, intake: Intake, limits: Limits) -> None:
+        super().__init__(source, intake, limits)
         assert source.file is not None
         self._file = source.file
         self._links = _Links()
@@ -139,7 +139,7 @@ class TarLayout(_Seekable):
 class StreamLayout:
     """A tar that is read once. Its index may come last, so all that could be a layer is stored."""
 
-    def __init__(self, tar: TarReader, ingest: Ingest, limits: Limits) -> None:
+    def __init__(self, tar: TarReader, intake: Intake, limits: Limits) -> None:
         self._links = _Links()
         self._sizes: dict[bytes, int] = {}
         self._documents: dict[bytes, bytes] = {}
@@ -158,7 +158,7 @@ class StreamLayout:
             outer_faults: list[BadArchiveError] = []
             try:
                 blocks = _noting_faults(tar.reader.blocks(size), outer_faults)
-                self._layers[path] = read_layer(blocks, algorithms, lambda _: True, ingest, limits)
+                self._layers[path] = read_layer(blocks, algorithms, lambda _: True, intake, limits)
             except BadArchiveError as error:
                 if outer_faults:
                     raise

@@ -23,6 +23,7 @@ from vhs.archive.tar.header import (
     text,
 )
 from vhs.format.xattrs import encode_xattrs
+from vhs.save.intake import Intake
 
 MAX_EXTENDED_HEADER = 16 << 20
 
@@ -65,6 +66,11 @@ class TarReader:
             raise BadArchiveError(
                 "it goes on after its end marker, so a header was wiped or several archives were joined"
             )
+
+    def store_data(self, intake: Intake, limits: Limits) -> tuple[int, int]:
+        """Read the current member's data into a save, and return the range of its extents."""
+        size = self.holes.size if self.holes else self.stored
+        return intake.store(self.reader.read, size, self.holes, limits.count_unpacked)
 
     def _next_member(self) -> Member | None:
         records: dict[bytes, bytes] = {}

@@ -19,6 +19,7 @@ from vhs.format.records import Record
 from vhs.history.diff.side import Leaf
 from vhs.manifest.cursor import index_of
 from vhs.runtime.messages import printable
+from vhs.save.edits import run_capture
 from vhs.save.sources.merged_view import IGNORE_FILE
 from vhs.save.sources.origins import Sources
 from vhs.snapshot.reader import Reader, load_if_at_hand
@@ -132,17 +133,10 @@ def _survey(call: Call, walk: _core.Walk, known: _core.Table | None, idmap: IdRa
     edits = _core.Table()
     capture = _core.Capture(walk, edits, call.repo.protection.hasher, call.repo.protection.gear)
 
-    def hash_some() -> bool:
-        batch = call.host.batch()
-        more = capture.fill(batch)
+    def discard(batch: _core.Batch) -> None:
         for index, plain in capture.claim(batch, [], b"", b"", 0):
             capture.place_frame(index, _NO_PACK, index, len(plain))
-        return more
 
-    call.phase("read", "bytes", lambda: capture.counts()[1:])
-    call.repeat_cpu(hash_some)
-    while capture.next_round():
-        call.repeat_cpu(hash_some)
-    capture.finish()
+    run_capture(call, capture, discard)
     edits.shift_ids([(host, saved, count) for saved, host, count in idmap])
     return known.edited(edits, 0, len(edits)) if known is not None and walk.has_cache() else edits

@@ -1,19 +1,27 @@
-"""Writable images, as the commands around the daemon see them."""
+"""A writable mount of images, which is saved as patches."""
 
 from __future__ import annotations
 
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from vhs import _core
 from vhs.format.records import Record
 from vhs.manifest.cursor import Cursor
-from vhs.mount.blocks.held_blocks import read_report
-from vhs.mount.blocks.written_blocks import WrittenBlocks
+from vhs.mount.backends.read_only import ReadOnly
+from vhs.mount.blocks.held_blocks import ranges_in, read_report
+from vhs.mount.blocks.written_blocks import UNSAVED, WRITTEN, WrittenBlocks
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
+from vhs.results import SavedSnapshot
+from vhs.snapshot.reader import Reader
+
+if TYPE_CHECKING:
+    from vhs.mount.save import MountSave
+    from vhs.save.attempt import Attempt
 
 _MAX_IMAGES = 64
 
@@ -29,7 +37,7 @@ def images_in(cursor: Cursor) -> dict[int, Record]:
 
 
 @contextmanager
-def opened(state: MountState, record: MountRecord) -> Iterator[dict[int, WrittenBlocks]]:
+def _opened(state: MountState, record: MountRecord) -> Iterator[dict[int, WrittenBlocks]]:
     with ExitStack() as stack:
         yield {
             number: stack.enter_context(closing(WrittenBlocks(state.image(number))))
@@ -37,17 +45,88 @@ def opened(state: MountState, record: MountRecord) -> Iterator[dict[int, Written
         }
 
 
-def has_unsaved(state: MountState, record: MountRecord) -> bool:
-    with opened(state, record) as images:
-        if any(image.has_unsaved() for image in images.values()):
-            return True
-    if not (record.images and state.is_visible() and state.has_daemon()):
-        return False
-    # A disk that fails may not even have taken the note that something was written.
-    held = survey(read_report(f"{state.directory}/{name}") for name in os.listdir(state.directory))
-    return held is not None and held != record.clean
+class Images(ReadOnly):
+    """The same daemon as for a read-only mount, which here keeps the written blocks of each image."""
+
+    kind = "images"
+
+    def suits(self, reader: Reader, writable: bool) -> bool:
+        return writable and bool(reader.read(images_in))
+
+    def create(self, state: MountState, record: MountRecord, reader: Reader) -> MountRecord:
+        for number, file in (files := reader.read(images_in)).items():
+            WrittenBlocks.create(state.image(number), file)
+        return record.replace(images=list(files))
+
+    def has_unsaved(self, state: MountState, record: MountRecord) -> bool:
+        with _opened(state, record) as images:
+            if any(image.has_unsaved() for image in images.values()):
+                return True
+        if not (record.images and state.is_visible() and state.has_daemon()):
+            return False
+        # A disk that fails may not even have taken the note that something was written.
+        held = _fingerprint(read_report(f"{state.directory}/{name}") for name in os.listdir(state.directory))
+        return held is not None and held != record.clean
+
+    def save(self, saving: MountSave) -> SavedSnapshot:
+        with _opened(saving.state, saving.record) as written:
+            return _save(saving, written)
 
 
-def survey(reports: Iterable[bytes]) -> str | None:
+def _save(saving: MountSave, written: dict[int, WrittenBlocks]) -> SavedSnapshot:
+    from vhs.save.sources.origins import open_sources
+    from vhs.save.sources.patches import Patch, Patches, pack_ranges
+
+    state, scan = saving.state, saving.scan
+    files = saving.reader().read(images_in)
+    names = {number: os.fsdecode(file.key[1:]) for number, file in files.items()}
+    shown = {name: f"{state.directory}/{name}" for name in names.values()}
+    with open_sources(None, shown) as sources:
+        if not scan.sources.file_name:  # Or the caller has already.
+            sources.warn_if_mounted(saving.frozen_device)
+        held = {os.fsdecode(name): _flush(file) for name, file, _ in sources.origins}
+
+    def choose(attempt: Attempt) -> Patches:
+        # A power failure may have kept a block and lost its state, or the other way round.
+        earlier = None if scan.rehash or saving.record.recovered else saving.last_saved(attempt)
+        usable = earlier is not None and attempt.reuse.admit(earlier) is not None
+        under = earlier if earlier and usable else saving.mounted(attempt)
+        patches = {}
+        for number, image in written.items():
+            with suppress(OSError):  # The blocks that it does not reach stay dirty.
+                image.begin_save()
+            ranges = ranges_in(held[names[number]])
+            patches[os.fsencode(names[number])] = Patch(
+                ranges=pack_ranges([*image.ranges(UNSAVED if usable else WRITTEN), *ranges]),
+                under=under,
+                metadata=image.describe(files[number]),
+                resizes=True,
+            )
+        return Patches(scan=scan.replace(sources=sources), patches=patches, keeps_rest=True)
+
+    stored = {name: f"{state.image(number)}.data" for number, name in names.items() if not held[name]}
+    with open_sources(None, shown | stored) as sources:
+        saved = saving.run(choose)
+    saving.count_as_saved(
+        saved, [image.finish_save for image in written.values()], clean=_fingerprint(held.values())
+    )
+    return saved
+
+
+def _fingerprint(reports: Iterable[bytes]) -> str | None:
     """Sum up what a daemon holds, in a text that changes with each write that it fails to store."""
     return " ".join(sorted(report.split()[0].decode() for report in reports if report)) or None
+
+
+def _flush(image: int) -> bytes:
+    """Send the daemon what was written through a mapping. Return its report of what it could not store."""
+    try:
+        os.fsync(image)
+    except OSError:
+        with suppress(OSError):
+            os.fsync(image)  # The first may only have told of an earlier failure.
+            return read_report(image)
+        if not (report := read_report(image)):
+            raise
+        return report
+    return read_report(image)

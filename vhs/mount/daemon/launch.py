@@ -41,14 +41,14 @@ class Orders(Value):
 
     directory: str
     folder: str
-    kind: str
     holder: str  # The key of a root that holds the snapshot.
     identity: bytes
     placement: bytes
     resumed_from: list[str]  # The keys of roots, for the history of reads.
     may_write_to_store: bool
     allow_other: bool
-    images: list[int]
+    under_overlay: bool
+    images: list[int]  # The nodes that can be written to.
 
 
 def send(pipe: int, message: object) -> None:

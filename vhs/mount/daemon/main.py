@@ -79,14 +79,14 @@ class _Daemon:
         self._connection = self._mount()
 
     def _open_view(self, located: Located) -> SnapshotView:
-        if self._orders.kind == "images":
+        if self._orders.images:
             from vhs.mount.blocks.held_blocks import HeldBlocks
             from vhs.mount.views.image_view import ImageView
 
             images = {number: HeldBlocks(self._state.image(number)) for number in self._orders.images}
             view: SnapshotView = ImageView(self._repo, located, self._history, images)
         else:
-            lower = self._orders.directory if self._orders.kind == "lower" else None
+            lower = self._orders.directory if self._orders.under_overlay else None
             view = SnapshotView(self._repo, located, self._history, lower)
 
         def begin(_: Cursor) -> None:
@@ -102,10 +102,10 @@ class _Daemon:
         # A user's private mount shows all of the snapshot, as a restore by that user would.
         enforce = orders.allow_other or os.geteuid() == 0
         options = ["default_permissions"] * enforce + ["allow_other"] * orders.allow_other
-        device = system.mount_fuse(self._state.source, orders.directory, options, orders.kind != "images")
+        device = system.mount_fuse(self._state.source, orders.directory, options, not orders.images)
         connection = Connection(device, self._view.handlers(), _log)
         self._view.drop_cached = connection.drop_cached
-        features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * (orders.kind == "lower")
+        features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * orders.under_overlay
         connection.start(_REMOTE_THREADS if self._repo.store.remote else _LOCAL_THREADS, features)
         return connection
 
@@ -123,7 +123,7 @@ class _Daemon:
                 self._history.store()
         with suppress(OSError, VhsError):
             self._view.finish()
-        if self._orders.kind == "read-only":
+        if not (self._orders.images or self._orders.under_overlay):
             self._tidy_up()
 
     def _tidy_up(self) -> None:

@@ -1,1 +1,1 @@
-"""The overlayfs upper layer of a writable tree."""
+"""The overlayfs mount of a writable tree, and its layers."""

@@ -8,8 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from vhs import _core
-from vhs.catalog.refs import Located
-from vhs.context import Call
 from vhs.format.paths import names_of
 from vhs.manifest.cursor import Cursor, Row
 from vhs.mount import system
@@ -24,8 +22,8 @@ FindNodes = Callable[[Collection[int]], Iterable[tuple[int, bytes]]]
 _NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
 
 
-def find_nodes(call: Call, located: Located, numbers: Collection[int]) -> list[tuple[int, bytes]]:
-    table = Reader(call, located).read(Cursor.load)
+def find_nodes(reader: Reader, numbers: Collection[int]) -> list[tuple[int, bytes]]:
+    table = reader.read(Cursor.load)
     others = [(number, table.key(number - 1)) for number in numbers if 0 < number <= len(table)]
     return [link for link in _links_in(table) if link[0] in numbers] + others
 

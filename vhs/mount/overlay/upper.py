@@ -61,7 +61,7 @@ def statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
                     folders.append(path)
 
 
-def survey(state: MountState, record: MountRecord, earlier: str | None = None) -> str | None:
+def fingerprint(state: MountState, record: MountRecord, earlier: str | None = None) -> str | None:
     """Give a digest of all entries, then the newest file's ctime; or None if the layer would not hold still.
 
     Given an `earlier` one, it also makes sure that any write from now on will change the result.
@@ -69,7 +69,7 @@ def survey(state: MountState, record: MountRecord, earlier: str | None = None) -
     digest = newest = 0
     since = int(earlier.partition("-")[2]) if earlier else 0
     recent = []
-    # tmpfs moves no time for a write through a mapping. The surveys of vhs 1.0 must still match.
+    # tmpfs moves no time for a write through a mapping. The fingerprints of vhs 1.0 must still match.
     with_data = record.version > 1 and _is_on_tmpfs(state.upper)
     try:
         copies = ((copy, os.lstat(copy)) for copy in partly_copied_links(state))

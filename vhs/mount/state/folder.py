@@ -6,7 +6,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from vhs.errors import DamagedError
 from vhs.mount import system
@@ -32,11 +32,9 @@ class MountState:
     def image(self, number: int) -> str:
         return f"{self.folder}/image-{number}"
 
-    @contextmanager
-    def locked(self, check: Callable[[], None], create: bool = False) -> Iterator[bool]:
-        """Lock the folder, and yield whether it exists: whoever held the lock before may have removed it."""
-        with locked_folder(self.folder, check, create) as exists:
-            yield exists
+    def locked(self, check: Callable[[], None], create: bool = False) -> AbstractContextManager[bool]:
+        """Lock the folder, and give whether it exists: whoever held the lock before may have removed it."""
+        return locked_folder(self.folder, check, create)
 
     def read(self) -> MountRecord | None:
         try:
@@ -52,11 +50,8 @@ class MountState:
 
     def remove(self) -> None:
         """Delete the folder, the record first, so that what a kill leaves is never taken for a mount."""
-        import subprocess
-
         remove_record(self.folder)
-        # Unlike `shutil.rmtree`, this manages any depth.
-        subprocess.run(["rm", "-rf", "--", self.folder], check=False, stderr=subprocess.DEVNULL)
+        system.remove_tree(self.folder)
 
     def is_mounted(self) -> bool:
         return self.source in system.sources_at(self.directory)

@@ -48,7 +48,7 @@ class MountRecord(Value):
     recovered: bool = False  # Since the last save.
     images: list[int] | None = None  # Their node numbers.
     only_image: str | None = None  # Its path, if the snapshot is one file.
-    clean: str | None = None  # The survey of what was written, when it last had nothing to save.
+    clean: str | None = None  # The fingerprint of what was written, when it last had nothing to save.
     excluded: str | None = None  # Says which written files the last save left out.
 
     @property

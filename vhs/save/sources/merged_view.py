@@ -10,6 +10,7 @@ from vhs.format.paths import names_of
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs, encode_xattrs
 from vhs.manifest.cursor import Cursor, Row, bounds_in, row_at
+from vhs.save.edits import Edits
 from vhs.save.sources.overlay_marks import Dialect, MarkError, Marks, below, folder_of, lower_key, split_marks
 
 IGNORE_FILE = b".vhsignore"
@@ -27,7 +28,7 @@ class LayerError(Exception):
 
 
 class MergedView:
-    """Call `lay`, `exclude`, `regroup_links` and `edits`, in that order."""
+    """An upper layer over a snapshot. Call `lay`, `exclude`, `regroup_links` and `write`, in that order."""
 
     def __init__(self, lower: Cursor, dialect: Dialect, find_original: FindOriginal | None) -> None:
         self._lower = lower
@@ -180,17 +181,14 @@ class MergedView:
             for key, row in group.items():
                 self._regrouped[key] = Row(row.record._replace(link_group=name, link_count=count), row.data)
 
-    def edits(self) -> _core.Table:
+    def write(self, edits: Edits) -> None:
         shown = self._moved | self._regrouped | self._upper
-        edits = _core.Table()
         for key in sorted(shown.keys() | self._removed.keys()):
             if row := shown.get(key):
-                edits.append((key, *row.record[1:]), [])
-                if row.record.size and stat.S_ISREG(row.record.mode):
-                    _core.take_extents(edits, row.data)
+                has_data = row.record.size and stat.S_ISREG(row.record.mode)
+                edits.put(Record(key, *row.record[1:]), row.data if has_data else None)
             else:
-                edits.append(Record(key, 0, flags=_core.ENTRY_DELETE), [])
-        return edits
+                edits.remove(key)
 
 
 def _with_foreign_xattrs(copy: Row, original: Record) -> Row:

@@ -1,4 +1,4 @@
-"""What this process can see mounted, and whether an image is among it."""
+"""Whether an image is mounted, and what a mount lies on."""
 
 from __future__ import annotations
 
@@ -6,44 +6,18 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from vhs.runtime.messages import printable, warn
-
-
-class MountedFileSystem(NamedTuple):
-    mount_id: bytes
-    device: bytes  # As major:minor. Every mount of one file system has the same.
-    point: bytes
-    source: bytes
-    options: list[bytes]  # Of the file system, rather than of this mount of it.
-
-
-def _read(path: bytes) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
-
-
-def unescaped(field: bytes) -> bytes:
-    return field.decode("unicode_escape").encode("latin-1")
-
-
-def mount_table() -> list[MountedFileSystem]:
-    rows = (line.split(b" ") for line in _read(b"/proc/self/mountinfo").splitlines())
-    return [
-        MountedFileSystem(row[0], row[2], unescaped(row[4]), unescaped(row[-2]), row[-1].split(b","))
-        for row in rows
-    ]
+from vhs.runtime.mount_table import MountedFileSystem, mount_of, mount_table, read_whole
 
 
 def mount_holding(path: str | bytes | int) -> MountedFileSystem | None:
     with suppress(OSError):
         file = os.dup(path) if isinstance(path, int) else os.open(path, os.O_PATH)
         try:
-            mount_id = _read(b"/proc/self/fdinfo/%d" % file).partition(b"mnt_id:")[2].split()[0]
+            return mount_of(file)
         finally:
             os.close(file)
-        return next((mount for mount in mount_table() if mount.mount_id == mount_id), None)
     return None
 
 
@@ -51,7 +25,7 @@ def backing_file(device: bytes) -> bytes | None:
     """The file behind a loop device or a partition of one, given as major:minor."""
     for loop in (b"loop", b"../loop"):
         with suppress(OSError):
-            return _read(b"/sys/dev/block/%b/%b/backing_file" % (device, loop)).removesuffix(b"\n")
+            return read_whole(b"/sys/dev/block/%b/%b/backing_file" % (device, loop)).removesuffix(b"\n")
     return None
 
 
@@ -67,7 +41,7 @@ def warn_if_mounted(image: os.stat_result, path: bytes, frozen_device: bytes | N
 
 
 def _mounts_of(image: os.stat_result) -> Iterator[MountedFileSystem]:
-    for mount in mount_table():
+    for mount in mount_table(b"/dev/"):
         if b"rw" in mount.options and mount.source.startswith(b"/dev/"):
             device = mount.device
             if device.startswith(b"0:"):  # Btrfs makes up a number of its own.
@@ -89,5 +63,5 @@ def _lies_on(device: bytes, image: os.stat_result) -> bool:
                 return True
         if stat.S_ISBLK(image.st_mode):
             wanted = _spelled(image.st_rdev)
-            return device == wanted or _read(b"/sys/dev/block/%b/../dev" % device).strip() == wanted
+            return device == wanted or read_whole(b"/sys/dev/block/%b/../dev" % device).strip() == wanted
     return False

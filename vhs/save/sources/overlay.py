@@ -5,9 +5,9 @@ from __future__ import annotations
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from vhs import _core
-from vhs.cache.stats import CachedTree, StatCache
 from vhs.catalog.refs import Located
 from vhs.catalog.syntax import short
 from vhs.errors import DamagedError, SourceError, UsageError
@@ -15,7 +15,9 @@ from vhs.format.paths import key_of, names_of
 from vhs.format.snapshots import Exclusions
 from vhs.manifest.cursor import Cursor, Row, row_at
 from vhs.runtime.messages import printable, warn
-from vhs.save.save import Attempt, Content
+from vhs.save.attempt import Attempt
+from vhs.save.edits import Edits
+from vhs.save.producer import Content
 from vhs.save.sources import overlay_marks
 from vhs.save.sources.merged_view import IGNORE_FILE, FindOriginal, LayerError, MergedView, path_of_folder
 from vhs.save.sources.overlay_marks import (
@@ -26,7 +28,7 @@ from vhs.save.sources.overlay_marks import (
     read_xattrs,
     split_marks,
 )
-from vhs.save.sources.scan import Scan, excluded_in, live_snapshot_like, store_changes
+from vhs.save.sources.scan import Scan
 from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
 from vhs.value import Value
@@ -36,13 +38,15 @@ _NOT_SAVED = _core.NODE_EXCLUDED | _core.NODE_OWN | _core.NODE_SOCKET | _core.NO
 
 
 class Overlay(Value):
+    """The producer for an overlayfs upper directory."""
+
     scan: Scan  # Of the upper directory.
-    lower: Callable[[Attempt], Located] | None = None  # By default, the save's parent.
+    lower: Located | None = None  # By default, the save's parent.
     # Given for vhs's own mounts, whose marks are the kernel's, and whose upper has every name of a hard link.
     originals: Callable[[Cursor], FindOriginal] | None = None
 
     def produce(self, attempt: Attempt) -> Content:
-        lower = self.lower(attempt) if self.lower else attempt.fixed_parent()
+        lower = self.lower or attempt.fixed_parent()
         upper = printable(self.scan.sources.host_path(b""))
         if b"" not in self.scan.sources.paths:
             raise UsageError("--overlay saves one directory: the overlay's upperdir")
@@ -51,9 +55,8 @@ class Overlay(Value):
                 f"{upper} needs a tree to lie on; give the snapshot of its lower layer as --parent"
             )
         try:
-            return _OverlayScan(self, attempt, lower).run()
-        except _core.Failure as failure:
-            raise self.scan.explain(failure) from None
+            with self.scan.explaining(), attempt.reuse.building_on(lower) as cursor:
+                return _OverlayScan(self, attempt, lower, cursor).run()
         except LayerError as error:
             key, reason = error.args
             path = self.scan.sources.host_path(b"/".join(names_of(key)))
@@ -63,10 +66,10 @@ class Overlay(Value):
 class _OverlayScan:
     """One attempt. The upper is captured as any directory is, and only then are its marks followed."""
 
-    def __init__(self, overlay: Overlay, attempt: Attempt, lower: Located) -> None:
+    def __init__(self, overlay: Overlay, attempt: Attempt, lower: Located, cursor: Cursor) -> None:
         self._overlay, self._attempt, self._lower = overlay, attempt, lower
         self._scan = scan = overlay.scan
-        self._tree = Cursor(attempt.reuse.build_on(lower).pages, lower.snapshot.manifest, kept_leaves=None)
+        self._tree = Cursor(cursor.pages, cursor.top, kept_leaves=None)
         top = scan.sources.origins[0][1]
         self._dialect = (
             overlay_marks.OWN_MOUNTS if overlay.originals else overlay_marks.dialect_of(read_xattrs(top))
@@ -75,32 +78,17 @@ class _OverlayScan:
         self._showing: dict[bytes, bytes | None] = {}  # The lower folder under each upper path.
 
     def run(self) -> Content:
-        try:
-            return self._run()
-        except DamagedError as error:
-            raise self._attempt.reuse.lost(self._lower, error) from error
-
-    def _run(self) -> Content:
-        scan, attempt, repo = self._scan, self._attempt, self._attempt.call.repo
+        scan, attempt = self._scan, self._attempt
         # Apart from a plain save's, since here the upper is only a part of the snapshot that it names.
-        stats = StatCache(
-            repo.host.cache, repo.scope + "/upper", repo.protection, scan.sources.origins, scan.idmap
-        )
-        cached = CachedTree() if scan.rehash else stats.load()
-        earlier = live_snapshot_like(attempt, cached)
+        stats, cached, earlier = scan.load_stats(attempt, "/upper")
         if scan.ignore_files:
             self._load_stored_rules()
         # The marks are in no snapshot, so every entry's metadata is read again; only data is taken as known.
-        walk = scan.walk(
-            attempt, cached.replace(same_ids=False) if earlier else CachedTree(), self._lower_rules
-        )
-        captured = _core.Table()
-        capture = _core.Capture(walk, captured, repo.protection.hasher, repo.protection.gear)
-        self._tree.prefetch(captured.key(index) for index in range(len(captured)))
-        self._offer_originals(captured, capture.counts()[2])
-        oldest_stamp = store_changes(attempt, capture, unread=0)
-        scan.shift_ids(captured)
-        changed, left_out = scan.report(walk)
+        walk = scan.walk(attempt, cached.replace(same_ids=False), self._lower_rules)
+        edits = Edits(attempt)
+        edits.capture(walk, skipped=0, prepare=partial(self._offer_originals, edits.table))
+        content = scan.conclude(edits, walk, stats)
+        captured = edits.restart(self._lower)
 
         originals = self._overlay.originals
         view = MergedView(self._tree, self._dialect, originals(self._tree) if originals else None)
@@ -108,7 +96,7 @@ class _OverlayScan:
         try:
             view.lay(self._entries(captured, earlier), hidden)
         except LayerError as error:
-            if not changed:
+            if not content.changed:
                 raise
             reason = "the upper directory changed during the save; pause its writer, and save again"
             raise LayerError(error.args[0], reason) from None
@@ -118,21 +106,12 @@ class _OverlayScan:
             )
         exclusions = self._exclude(view, walk)
         view.regroup_links(aliases_linked=bool(originals))
-        return Content(
-            edits=view.edits(),
-            base=self._lower,
-            newly_read=captured,
-            bytes_read=capture.counts()[0],
-            exclusions=exclusions,
-            oldest_stamp=oldest_stamp,
-            changed=changed,
-            left_out=left_out,
-            excluded=lambda: excluded_in(walk),
-            remember=lambda snapshot: stats.store(snapshot, walk.listing()),
-        )
+        view.write(edits)
+        return content.replace(exclusions=exclusions)
 
     def _offer_originals(self, captured: _core.Table, bytes_to_read: int) -> None:
-        """A file that was copied up shares most chunks with the lower one, even if no others are indexed."""
+        """Index the lower files that were copied up, whose chunks their copies share, if no others are."""
+        self._tree.prefetch(map(captured.key, range(len(captured))))
         if self._attempt.reuse.index_admitted(bytes_to_read):
             return
         originals = _core.Table()
@@ -166,14 +145,11 @@ class _OverlayScan:
                 yield row
 
     def _find_all(self, located: Located, keys: list[bytes]) -> dict[bytes, Row]:
-        try:
-            tree = self._attempt.reuse.build_on(located)
+        with self._attempt.reuse.building_on(located) as tree:
             tree.prefetch(keys)
             found = {key: row for key in keys if (row := tree.row(key))}
             if len(found) < len(keys):
                 raise DamagedError("it lacks files that were saved in it")
-        except DamagedError as error:
-            raise self._attempt.reuse.lost(located, error) from error
         return found
 
     def _load_stored_rules(self) -> None:

@@ -6,17 +6,21 @@ import fcntl
 import os
 import stat
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from vhs import _core
 from vhs.catalog.refs import Located
 from vhs.catalog.syntax import short
-from vhs.errors import DamagedError, SourceChangedError, SourceError
-from vhs.format.paths import key_of, own_range
+from vhs.errors import SourceChangedError, SourceError
+from vhs.format.paths import key_of
 from vhs.format.records import Record
+from vhs.format.redaction import merged
+from vhs.manifest.cursor import Row
 from vhs.runtime.messages import printable
-from vhs.save.save import Attempt, Content
-from vhs.save.sources.origins import Sources
+from vhs.save.attempt import Attempt
+from vhs.save.edits import Edits
+from vhs.save.producer import Content
+from vhs.save.sources.scan import Scan
 from vhs.value import Value
 
 _RANGE = struct.Struct("=QQ")  # `struct range` in cext/save/patch.h.
@@ -32,12 +36,9 @@ class Patch(Value):
     """What was written to one part. Everything else is as in the file of that name in `under`."""
 
     ranges: bytes  # From `pack_ranges` or a sparse diff.
-    under: Callable[[], Located] | None = None  # Asked once an attempt. By default, the save's parent.
+    under: Located | None = None  # By default, the save's parent.
     metadata: Record | None = None  # Mode, owner, time and xattrs to save in place of the file's own.
     resizes: bool = False  # The length may differ. Whatever was cut off and grown again must be in `ranges`.
-
-    def written(self) -> int:
-        return _length(self.ranges)
 
 
 def _length(ranges: bytes) -> int:
@@ -47,21 +48,16 @@ def _length(ranges: bytes) -> int:
 
 def pack_ranges(ranges: Iterable[tuple[int, int]]) -> bytes:
     """Half-open ranges of bytes, which may overlap and come in any order."""
-    joined: list[list[int]] = []
-    for start, end in sorted(ranges):
-        if joined and start <= joined[-1][1]:
-            joined[-1][1] = max(joined[-1][1], end)
-        elif start < end:
-            joined.append([start, end])
-    return b"".join(_RANGE.pack(*bounds) for bounds in joined)
+    return b"".join(_RANGE.pack(start, end) for start, end in merged(ranges) if start < end)
 
 
-def patches_of_diffs(sources: Sources, names: Iterable[str]) -> dict[bytes, Patch]:
-    files = {name: file for name, file, _ in sources.origins}
-    return {
-        name: Patch(ranges=_written_ranges(files[name], sources.paths[name]))
-        for name in map(os.fsencode, names)
+def sparse_diffs(scan: Scan, names: Iterable[str]) -> Patches:
+    """Make the producer for parts of which those with `names` are sparse diffs."""
+    files, paths = {name: file for name, file, _ in scan.sources.origins}, scan.sources.paths
+    patches = {
+        name: Patch(ranges=_written_ranges(files[name], paths[name])) for name in map(os.fsencode, names)
     }
+    return Patches(scan=scan, patches=patches)
 
 
 def _written_ranges(file: int, path: bytes) -> bytes:
@@ -99,81 +95,64 @@ def _keeps_holes(file: int, status: os.stat_result) -> bool:
     return os.fstatvfs(file).f_bsize <= _PAGE
 
 
-class PatchedFiles:
-    """One attempt's patches, each with the stored file that it lies on. Making one checks that they fit."""
+class Patches(Value):
+    """The producer for parts of which some are patches. It checks that they fit before it reads any."""
 
-    def __init__(self, attempt: Attempt, patches: Mapping[bytes, Patch], sizes: Mapping[bytes, int]) -> None:
-        self._files: dict[bytes, tuple[Patch, _core.Table]] = {}
-        self.unread = 0
-        self._file_name = b""  # Set if the only part lies on a snapshot of one file, and so makes another.
-        for name, patch in sorted(patches.items()):
-            under = patch.under() if patch.under else attempt.fixed_parent()
-            if under is None:
+    scan: Scan
+    patches: Mapping[bytes, Patch]
+    keeps_rest: bool = False  # All parts are patches to one snapshot, whose other entries stay as they are.
+
+    def produce(self, attempt: Attempt) -> Content:
+        sizes = {name: os.fstat(file).st_size for name, file, _ in self.scan.sources.origins}
+        stored: dict[bytes, Row] = {}
+        for name, patch in sorted(self.patches.items()):
+            if (under := patch.under or attempt.fixed_parent()) is None:
                 raise SourceError(
                     f"the sparse diff {printable(name)} has no parent to lie on; "
                     "give --parent, or save the whole file with --part first"
                 )
-            self._files[key_of([name])] = patch, _stored_file(attempt, under, name, patch, sizes[name])
-            self._under = under
-            self.unread += sizes[name] - patch.written()
-            if len(sizes) == 1:
-                self._file_name = under.snapshot.file_name
+            stored[name] = _stored_file(attempt, under, name, patch, sizes[name])
+        assert under
+        content = self.scan.replace(
+            written={name: patch.ranges for name, patch in self.patches.items()},
+            skipped=sum(sizes[name] - _length(patch.ranges) for name, patch in self.patches.items()),
+        ).produce(attempt)
+        with self.scan.explaining():
+            self._lay(content.edits, under, stored)
+        # The only part, if it lies on a snapshot of one file, makes another.
+        content = content.replace(file_name=under.snapshot.file_name if len(sizes) == 1 else b"")
+        return content.replace(exclusions=under.snapshot.exclusions) if self.keeps_rest else content
 
-    def complete(self, content: Content, keeps_rest: bool) -> Content:
-        """From the written ranges alone to whole files."""
-        content = content.replace(
-            edits=self._lay(content.edits, first=keeps_rest),  # The first is the made-up top directory.
-            newly_read=content.edits,
-            file_name=self._file_name,
-        )
-        if keeps_rest:
-            return content.replace(base=self._under, exclusions=self._under.snapshot.exclusions)
-        return content
-
-    def _lay(self, captured: _core.Table, first: int) -> _core.Table:
-        """The entries of `captured` from `first` on, with each patched file made whole."""
-        edits, done = _core.Table(), first
-        for key, (patch, under) in self._files.items():
-            index = captured.lower_bound(key)
-            _copy_edits(edits, captured, done, index)
+    def _lay(self, edits: Edits, under: Located, stored: Mapping[bytes, Row]) -> None:
+        """Make each patched file whole, of which only the written ranges were captured."""
+        captured = edits.restart(under if self.keeps_rest else edits.base)
+        done = int(self.keeps_rest)  # The first is the made-up top directory.
+        for name, (old, data) in stored.items():
+            patch, index = self.patches[name], captured.lower_bound(old.key)
+            edits.put_back(captured, done, index)
             record = Record(*captured.entry(index))
-            if record.size != Record(*under.entry(0)).size and not patch.resizes:
+            if record.size != old.size and not patch.resizes:
                 raise SourceChangedError(
-                    f"{printable(key[1:])} changed its length during the save, so nothing was saved"
+                    f"{printable(name)} changed its length during the save, so nothing was saved"
                 )
             if patch.metadata:
-                record = patch.metadata._replace(key=key, size=record.size, flags=record.flags)
-            edits.append(record, [])
-            _core.take_extents(edits, (under, 0), (captured, index), patch.ranges)
+                record = patch.metadata._replace(key=old.key, size=record.size, flags=record.flags)
+            edits.put_patched(record, data, (captured, index), patch.ranges)
             done = index + 1
-        _copy_edits(edits, captured, done, len(captured))
-        return edits
+        edits.put_back(captured, done, len(captured))
 
 
-def _copy_edits(edits: _core.Table, captured: _core.Table, start: int, stop: int) -> None:
-    for index in range(start, stop):
-        record = Record(*captured.entry(index))
-        if record.flags & _core.ENTRY_SAME_DATA:
-            edits.append(record, [])  # `extend` would drop the flag.
-        else:
-            edits.extend(captured, index, index + 1)
-
-
-def _stored_file(attempt: Attempt, under: Located, name: bytes, patch: Patch, size: int) -> _core.Table:
-    manifest = attempt.reuse.build_on(under)
-    try:
-        table = manifest.select([own_range(key_of([name]))])
-    except DamagedError as error:
-        raise attempt.reuse.lost(under, error) from error
+def _stored_file(attempt: Attempt, under: Located, name: bytes, patch: Patch, size: int) -> Row:
+    with attempt.reuse.building_on(under) as cursor:
+        row = cursor.row(key_of([name]))
     shown, parent = printable(name), short(under.snapshot.id)
-    record = Record(*table.entry(0)) if len(table) else None
-    if record is None or not stat.S_ISREG(record.mode):
+    if row is None or not stat.S_ISREG(row.record.mode):
         raise SourceError(
             f"snapshot {parent} has no file {shown} for the sparse diff to lie on; see `vhs ls {parent}`"
         )
-    if record.size != size and not patch.resizes:
+    if row.record.size != size and not patch.resizes:
         raise SourceError(
             f"the sparse diff {shown} is {size} bytes long, and the file in snapshot {parent} is "
-            f"{record.size}; a diff must have its parent's length, so check --parent"
+            f"{row.record.size}; a diff must have its parent's length, so check --parent"
         )
-    return table
+    return row

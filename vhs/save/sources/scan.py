@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from vhs import _core
 from vhs.cache.stats import CachedTree, IdRanges, StatCache
 from vhs.catalog.refs import Located, find_by_id
-from vhs.errors import DamagedError, SourceChangedError, SourceError, UsageError, VhsError
-from vhs.format.packs import DATA
+from vhs.errors import DamagedError, SourceChangedError, SourceError, UsageError
 from vhs.format.snapshots import Exclusions
 from vhs.runtime.messages import note, printable, some_of, warn
-from vhs.save.reuse import LEARNING_THRESHOLD
-from vhs.save.save import Attempt, Content
+from vhs.save.attempt import Attempt
+from vhs.save.edits import Edits
+from vhs.save.producer import Content
 from vhs.save.sources.origins import Sources
 from vhs.value import Value
 
-if TYPE_CHECKING:
-    from vhs.save.sources.patches import Patch, PatchedFiles
-
+_REMEDIES = {
+    errno.EACCES: "; fix its permissions, or leave it out with --exclude",
+    errno.EMFILE: "; raise `ulimit -n`, or lower --threads",
+}
 _LEFT_OUT = (
     (_core.NODE_MOUNT, warn, "did not enter other mounts"),
     (_core.NODE_OWN, note, "left out vhs's own repository or cache, or its state folder or key file"),
@@ -30,56 +31,35 @@ _LEFT_OUT = (
 
 
 class Scan(Value):
+    """The producer for directories, files and block devices."""
+
     sources: Sources
     excludes: bytes
     idmap: IdRanges
     rehash: bool
     strict: bool
     ignore_files: bool = True  # Whether `.vhsignore` files exclude anything.
-    patches: Mapping[bytes, Patch] = {}  # For parts of which only some ranges are to be read.
     also_own: Sequence[tuple[int, int]] = ()  # Inodes of vhs's own folders, as the source has them.
-    keeps_rest: bool = False  # All parts are patches to one snapshot, whose other entries stay as they are.
+    written: Mapping[bytes, bytes] = {}  # By name, the only ranges to read of some parts.
+    skipped: int | None = None  # The bytes outside those ranges.
 
     def produce(self, attempt: Attempt) -> Content:
-        try:
-            return self._produce(attempt)
-        except _core.Failure as failure:
-            raise self.explain(failure) from None
+        with self.explaining():
+            stats, cached, base = self.load_stats(attempt)
+            walk = self.walk(attempt, cached)
+            edits = Edits(attempt, base if walk.has_cache() else None)
+            edits.capture(walk, self.skipped)
+            return self.conclude(edits, walk, stats)
 
-    def _produce(self, attempt: Attempt) -> Content:
+    def load_stats(self, attempt: Attempt, purpose: str = "") -> tuple[StatCache, CachedTree, Located | None]:
+        """Give the stat cache, what it knows, and the live snapshot without which that is of no use."""
         repo = attempt.call.repo
-        stats = StatCache(repo.host.cache, repo.scope, repo.protection, self.sources.origins, self.idmap)
-        cached = CachedTree() if self.rehash else stats.load()
-        base = live_snapshot_like(attempt, cached)
-        patched = self._check_patches(attempt)
-        walk = self.walk(attempt, cached if base else CachedTree())
-
-        edits = _core.Table()
-        capture = _core.Capture(walk, edits, repo.protection.hasher, repo.protection.gear)
-        oldest_stamp = store_changes(attempt, capture, patched.unread if patched else None)
-        self.shift_ids(edits)
-        changed, left_out = self.report(walk)
-        content = Content(
-            edits=edits,
-            base=base if walk.has_cache() else None,
-            bytes_read=capture.counts()[0],
-            file_name=self.sources.file_name,
-            exclusions=Exclusions(patterns=self.excludes, ignore_files=tuple(walk.ignore_files())),
-            oldest_stamp=oldest_stamp,
-            changed=changed,
-            left_out=left_out,
-            excluded=lambda: excluded_in(walk),
-            remember=lambda snapshot: stats.store(snapshot, walk.listing()),
+        stats = StatCache(
+            repo.host.cache, repo.scope + purpose, repo.protection, self.sources.origins, self.idmap
         )
-        return patched.complete(content, self.keeps_rest) if patched else content
-
-    def _check_patches(self, attempt: Attempt) -> PatchedFiles | None:
-        if not self.patches:
-            return None
-        from vhs.save.sources.patches import PatchedFiles
-
-        sizes = {name: os.fstat(file).st_size for name, file, _ in self.sources.origins}
-        return PatchedFiles(attempt, self.patches, sizes)
+        cached = CachedTree() if self.rehash else stats.load()
+        live = _live_snapshot_like(attempt, cached)
+        return stats, cached if live else CachedTree(), live
 
     def walk(
         self,
@@ -96,16 +76,13 @@ class Scan(Value):
             cached.same_ids,
             own,
             self.excludes,
-            written={name: patch.ranges for name, patch in self.patches.items()},
+            written=dict(self.written),
             find_rules=find_rules,
             skip_ignore_files=not self.ignore_files,
         )
         attempt.call.phase("scan", "entries", lambda: (walk.count(), None))
         attempt.call.repeat_cpu(walk.step)
         return walk
-
-    def shift_ids(self, edits: _core.Table) -> None:
-        edits.shift_ids([(host, saved, count) for saved, host, count in self.idmap])
 
     def _refuse_own_folders(self, own: list[tuple[int, int]]) -> None:
         for name, file, _ in self.sources.origins:
@@ -117,8 +94,9 @@ class Scan(Value):
                     "and is never saved"
                 )
 
-    def report(self, walk: _core.Walk) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Say and return what changed during the save, and what was left out."""
+    def conclude(self, edits: Edits, walk: _core.Walk, stats: StatCache) -> Content:
+        """Make the content of captured edits, and say what changed during the save and what was left out."""
+        edits.table.shift_ids([(host, saved, count) for saved, host, count in self.idmap])
         notes = walk.notes()
 
         def having(wanted: int) -> tuple[str, ...]:
@@ -135,22 +113,31 @@ class Scan(Value):
             if paths := having(flag):
                 say(f"{what}: {some_of(paths)}")
         _warn_of_unusable(self.sources, walk.ignore_files())
-        return changed, having(~_core.NODE_DISTURBED)
+        return Content(
+            edits=edits,
+            file_name=self.sources.file_name,
+            exclusions=Exclusions(patterns=self.excludes, ignore_files=tuple(walk.ignore_files())),
+            changed=changed,
+            left_out=having(~_core.NODE_DISTURBED),
+            excluded=lambda: [path for path, _ in walk.notes(_core.NODE_EXCLUDED | _core.NODE_OWN)],
+            remember=lambda snapshot: stats.store(snapshot, walk.listing()),
+        )
 
-    def explain(self, failure: _core.Failure) -> VhsError:
-        code, verb, path = failure.args
-        remedies = {
-            errno.EACCES: "; fix its permissions, or leave it out with --exclude",
-            errno.EMFILE: "; raise `ulimit -n`, or lower --threads",
-        }
-        where = printable(self.sources.host_path(path))
-        if code == _core.FAILURE_REFUSED:
-            return SourceError(f"cannot save {where}: {verb}; remove some, or save with --no-ignore-files")
-        return SourceError(f"cannot {verb} {where}: {os.strerror(code)}{remedies.get(code, '')}")
-
-
-def excluded_in(walk: _core.Walk) -> list[bytes]:
-    return [path for path, _ in walk.notes(_core.NODE_EXCLUDED | _core.NODE_OWN)]
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn the core's failures into errors that name the host's path and a remedy."""
+        try:
+            yield
+        except _core.Failure as failure:
+            code, verb, path = failure.args
+            where = printable(self.sources.host_path(path))
+            if code == _core.FAILURE_REFUSED:
+                raise SourceError(
+                    f"cannot save {where}: {verb}; remove some, or save with --no-ignore-files"
+                ) from None
+            raise SourceError(
+                f"cannot {verb} {where}: {os.strerror(code)}{_REMEDIES.get(code, '')}"
+            ) from None
 
 
 def _warn_of_unusable(sources: Sources, ignore_files: list[tuple[bytes, bytes]]) -> None:
@@ -164,7 +151,7 @@ def _warn_of_unusable(sources: Sources, ignore_files: list[tuple[bytes, bytes]])
             warn(f"{path} counts from its own directory, so these are not the host's paths: {some_of(lines)}")
 
 
-def live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
+def _live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
     """A live, whole snapshot with the content that the stat cache describes."""
     if not cached.snapshot_id:
         return None
@@ -176,29 +163,3 @@ def live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
     except DamagedError:
         return None
     return found if found and attempt.reuse.admit(found) else None
-
-
-def store_changes(attempt: Attempt, capture: _core.Capture, unread: int | None = None) -> int:
-    """Read, hash, deduplicate and compress on every thread. Return the oldest stamp relied on.
-
-    A save whose cost must not follow its parent's size gives `unread`: the bytes that its patches skip.
-    """
-    repo, bytes_to_read = attempt.call.repo, capture.counts()[2] - (unread or 0)
-    # Patches are mostly scattered pages, which no stranger has as chunks.
-    if bytes_to_read >= LEARNING_THRESHOLD * (8 if unread else 1):
-        attempt.reuse.learn_from_newest()
-    claim = attempt.reuse.claimer(capture, None if unread is None else bytes_to_read)
-
-    def step() -> bool:
-        batch = repo.host.batch()
-        more = capture.fill(batch)
-        for index, plain in claim(batch):
-            pack, offset, stored, _ = attempt.packs.add(plain, DATA)
-            capture.place_frame(index, pack, offset, stored)
-        return more
-
-    attempt.call.phase("read", "bytes", lambda: capture.counts()[1:])
-    attempt.call.repeat(repo.host.cpu, step)
-    while capture.next_round():
-        attempt.call.repeat(repo.host.cpu, step)
-    return capture.finish()

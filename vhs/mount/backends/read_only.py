@@ -1,0 +1,44 @@
+"""A mount that one FUSE daemon serves by itself, and that nothing can change."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from vhs.mount.backends.protocol import Backend, Serve
+from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import Kind, MountRecord
+from vhs.results import SavedSnapshot
+from vhs.snapshot.reader import Reader
+
+if TYPE_CHECKING:
+    from vhs.mount.save import MountSave
+
+
+class ReadOnly(Backend):
+    kind: ClassVar[Kind] = "read-only"
+    outlives_daemon = False
+
+    def suits(self, reader: Reader, writable: bool) -> bool:
+        return not writable
+
+    def create(self, state: MountState, record: MountRecord, reader: Reader) -> MountRecord:
+        return record
+
+    def attach(self, state: MountState, record: MountRecord, reader: Reader, serve: Serve) -> MountRecord:
+        state.write(record := record.replace(pid=serve(state, record.images or ())))
+        return record
+
+    def is_served(self, state: MountState, record: MountRecord) -> bool:
+        return state.has_daemon()
+
+    def await_end(self, state: MountState, seconds: float) -> bool:
+        return state.await_daemon_exit(seconds)
+
+    def has_unsaved(self, state: MountState, record: MountRecord) -> bool:
+        return False
+
+    def save(self, saving: MountSave) -> SavedSnapshot:
+        raise AssertionError("a read-only mount is saved like any directory")
+
+    def release(self, state: MountState, record: MountRecord) -> None:
+        pass

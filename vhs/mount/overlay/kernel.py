@@ -1,0 +1,74 @@
+"""The overlayfs mount itself: making it, and asking the kernel whether it is still in use."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+
+from vhs.errors import TargetError, UnsupportedError
+from vhs.mount import system
+from vhs.mount.state.folder import MountState
+from vhs.runtime.messages import printable
+
+# Directories can be renamed, hard links stay linked, a change of attributes copies no data, and all
+# entries have one device number.
+_FEATURES = "redirect_dir=on,index=on,metacopy=on,xino=on"
+_POLL_SECONDS = 0.1
+
+
+def _layers(lower: str, top: str, work: str) -> str:
+    layers = {"lowerdir": lower, "upperdir": top, "workdir": work}
+    escapes = str.maketrans({special: f"\\{special}" for special in "\\,:"})
+    return ",".join(f"{name}={path.translate(escapes)}" for name, path in layers.items())
+
+
+def mount_overlay(state: MountState, lower: str) -> None:
+    options = _layers(lower, state.upper, state.work)
+    try:
+        system.mount(state.source, state.directory, "overlay", f"{options},{_FEATURES}")
+    except OSError as error:
+        where = printable(state.directory)
+        if error.errno == errno.EBUSY:
+            raise TargetError(f"the last mount on {where} is still in use; stop what uses it") from None
+        if error.errno not in (errno.EPERM, errno.ENODEV, errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES):
+            raise
+        remedy = {
+            errno.EPERM: "a writable tree needs root (CAP_SYS_ADMIN)",
+            errno.ENODEV: "load the overlay module",
+        }.get(error.errno or 0, "set VHS_STATE_DIR to a folder on ext4, XFS or btrfs")
+        raise UnsupportedError(
+            f"cannot mount an overlay on {where}: {error.strerror}; {remedy}, or use `vhs restore`"
+        ) from None
+    # With no room for its work directory, overlayfs carries on read-only.
+    if os.statvfs(state.directory).f_flag & os.ST_RDONLY:
+        system.unmount(state.directory, even_if_busy=True)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), state.work)
+
+
+def await_overlay_end(state: MountState, seconds: float) -> bool:
+    """An overlay outlives its mount point in a bind mount, in another namespace, or after `umount --lazy`."""
+    deadline = time.monotonic() + seconds
+    while _is_upper_in_use(state):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
+
+
+def _is_upper_in_use(state: MountState) -> bool:
+    """Ask the kernel, which alone knows, by trying to mount the upper layer again.
+
+    If it is free, the trial fails at its next step, for a work directory that is the upper one. So it writes
+    nothing, and works on a full disk.
+    """
+    if not system.status_of(state.upper):
+        return False
+    try:
+        options = _layers(state.work, state.upper, state.upper)
+        system.mount("vhs", state.folder, "overlay", f"{options},index=on")
+    except OSError as error:
+        if error.errno not in (errno.EBUSY, errno.EINVAL, errno.ENODEV):
+            raise
+        return error.errno == errno.EBUSY
+    raise AssertionError("overlayfs took an upper directory as its own work directory")
