@@ -17,7 +17,7 @@ from vhs.manifest.cursor import index_of
 from vhs.packs.fetcher import ranges
 from vhs.restore.damaged_manifest import DamagedManifest, Gap, signs_of_loss
 from vhs.results import Missing
-from vhs.snapshot.entries import no_such_path
+from vhs.snapshot.lookup import no_such_path
 from vhs.snapshot.reader import Reader
 
 SUFFIX = b".vhs-damaged"

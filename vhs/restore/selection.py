@@ -12,7 +12,7 @@ from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
 from vhs.manifest.cursor import KeyRange, index_of
-from vhs.snapshot.entries import no_such_path
+from vhs.snapshot.lookup import no_such_path
 from vhs.snapshot.reader import Reader
 
 

@@ -1,24 +1,39 @@
-"""Reading any range of one file in a snapshot, fetching only the pages and frames that it lies in."""
+"""The readers of one file in a snapshot, which fetch only the pages and frames that a range lies in."""
 
 from __future__ import annotations
 
+import io
+import os
+import stat
 from bisect import bisect_right
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO
 
-from vhs.errors import DamagedError
+from vhs.catalog.refs import Located
+from vhs.context import Call, Repo
+from vhs.errors import DamagedError, UsageError
+from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import covers, readable_ranges
-from vhs.manifest.cursor import index_of
+from vhs.manifest.cursor import Cursor, index_of
 from vhs.packs.fetcher import Fetcher
+from vhs.results import ENTRY_TYPES
+from vhs.runtime.job import Job
+from vhs.runtime.messages import printable
+from vhs.snapshot.lookup import look_up
 from vhs.snapshot.reader import Reader
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
 _KEPT_LEAVES = 8
+_BUFFER_SIZE = 64 << 10
 
 
 def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) -> memoryview:
-    """The chunk of an extent, out of its decoded frame. Outside the extent it may have been redacted."""
+    """Cut an extent's chunk from its frame, and check it. Outside the extent it may have been redacted."""
     chunk = memoryview(plain)[extent.frame_offset : extent.frame_offset + extent.chunk_length]
     protection = frames.call.repo.protection
     readable = readable_ranges(protection, plain, extent.frame_offset, extent.chunk_length, extent.chunk_id)
@@ -43,9 +58,8 @@ class FileReader:
             return
         for leaf in self._reader.cursor.leaves((self._key, start), (self._key, stop)):
             extents = self._extents_in(leaf)
-            for index in range(
-                max(0, bisect_right(extents, start, key=lambda e: e.offset) - 1), len(extents)
-            ):
+            first = max(0, bisect_right(extents, start, key=lambda extent: extent.offset) - 1)
+            for index in range(first, len(extents)):
                 extent = extents[index]
                 if extent.offset >= stop:
                     return
@@ -78,3 +92,50 @@ class FileReader:
                 self._extents_by_leaf = {}
             self._extents_by_leaf[leaf] = extents
         return extents
+
+
+class _SnapshotFile(io.RawIOBase):
+    def __init__(self, reader: Reader, names: list[bytes]) -> None:
+        self._reader = reader
+        self._position = 0
+        record = reader.read(lambda cursor: look_up(cursor, reader.snapshot.id, names, follow_last=True))
+        if not stat.S_ISREG(record.mode):
+            path, kind = paths.path_of(record.key), ENTRY_TYPES[stat.S_IFMT(record.mode)]
+            raise UsageError(f"{printable(path)} is a {kind}; name a file in the snapshot")
+        self._file = FileReader(reader, record)
+        self.name = os.fsdecode(b"/".join(names))
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        starts = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}
+        if whence not in starts or starts[whence] + offset < 0:
+            raise UsageError(f"cannot seek to {offset} with whence {whence}")
+        self._position = starts[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        def read(_: Cursor) -> int:
+            try:
+                return self._file.read_into(memoryview(buffer).cast("B"), self._position)
+            except DamagedError as error:
+                raise DamagedError(f"{printable(self.name)}: {error}") from error
+
+        Job().check()
+        count = self._reader.read(read)
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        buffer = bytearray(max(0, self._file.size - self._position))
+        self.readinto(buffer)
+        return bytes(buffer)
+
+
+def open_file(repo: Repo, located: Located, path: paths.AnyPath | None) -> BinaryIO:
+    names = paths.split_path(located.snapshot.file_name if path is None else path)
+    return io.BufferedReader(_SnapshotFile(Reader(Call(repo, detached=True), located), names), _BUFFER_SIZE)
