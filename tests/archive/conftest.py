@@ -6,7 +6,7 @@ from tests.support.needs import need_program, need_root
 
 @pytest.fixture(scope="session")
 def awkward(tmp_path_factory):
-    """Shared, so never changed."""
+    """A tree that is hard to archive. It is shared, so never changed."""
     need_root()
     need_program("tar", "setfacl")
     return awkward_tree(tmp_path_factory.mktemp("awkward"))
@@ -14,7 +14,7 @@ def awkward(tmp_path_factory):
 
 @pytest.fixture
 def refused(repo):
-    """Checks that an import fails with one line that matches, and commits nothing."""
+    """A function that checks that an import fails with one line that matches, and commits nothing."""
 
     def check(archive, error, message, **options):
         before = repo.list()

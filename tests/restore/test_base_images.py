@@ -1,4 +1,4 @@
-"""Restoring images by reflink from the host cache."""
+"""The restore of images by reflink from the host cache."""
 
 import os
 import shutil

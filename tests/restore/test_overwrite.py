@@ -1,4 +1,4 @@
-"""Making a target that is in use equal to a snapshot."""
+"""Restores that make a target in use equal to a snapshot."""
 
 import itertools
 import os
@@ -27,7 +27,7 @@ MAKERS = {
 
 @pytest.fixture(params=["warm", "cold"])
 def roll_back(request, repo):
-    """On the host that has a stat cache for the target, and on one that has none."""
+    """A function that rolls back, on the host that has a stat cache for the target or on one with none."""
     with cold(repo) as other:
         host = repo if request.param == "warm" else other
         yield lambda saved, target, **options: host.restore(saved, target, overwrite=True, **options)

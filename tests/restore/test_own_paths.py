@@ -23,7 +23,7 @@ def home(tmp_path):
 
 @pytest.fixture(params=["directly", "by a symlink", "by a bind mount"])
 def alias(request, tmp_path):
-    """Gives a path that leads to a folder."""
+    """A function that gives a path that leads to a folder."""
     with ExitStack() as stack:
 
         def make(folder):

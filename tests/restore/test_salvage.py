@@ -1,4 +1,4 @@
-"""Restoring what damage has spared."""
+"""The restore of what damage has spared."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def flip(path, at):
 
 
 def spoil(repo, some_bytes):
-    """Noise is stored as it is, so it can be found."""
+    """Flip a byte where some noise is stored. That does not compress, so it can be found."""
     for pack in Path(repo.location).glob("packs/[!.]*"):
         if (at := pack.read_bytes().find(some_bytes)) >= 0:
             return flip(pack, at)
@@ -40,7 +40,7 @@ def pages(repo, snapshot):
 
 
 def flip_page(repo, page):
-    """Only for a snapshot that was saved at level 0."""
+    """Flip a byte in a page of a snapshot that was saved at level 0."""
     pack = Path(repo.location) / pack_key(page.frame.pack)
     flip(pack, page.frame.offset + page.frame_offset + page.length // 2)
 

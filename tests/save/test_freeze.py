@@ -1,4 +1,4 @@
-"""Saving an image whose file system is mounted."""
+"""Saves of an image whose file system is mounted."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Choosing the format of an export, and writing a tar."""
+"""The export of a snapshot: the choice of format, and the writing of a tar."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import zstandard
 from vhs.archive.output import Output, open_output
 from vhs.archive.streams import BLOCK_SIZE
 from vhs.archive.tar.writer import Part, TarWriter
-from vhs.context import Repo
+from vhs.context.own_paths import OwnPaths
 from vhs.errors import UsageError
 from vhs.manifest.cursor import Cursor
 from vhs.results.archives import ExportFormat
@@ -35,16 +35,12 @@ def choose_format(given: ExportFormat | None, path: str | None, thin: bool) -> E
 
 
 def export(
-    reader: Reader,
-    base: Reader | None,
-    target: str | BinaryIO,
-    format: ExportFormat,
-    level: int,
+    reader: Reader, base: Reader | None, target: str | BinaryIO, format: ExportFormat, level: int
 ) -> int:
-    """Return the bytes written."""
+    """Write a snapshot as an archive, and return the bytes written."""
     reader.call.check()
     if isinstance(target, str):
-        _spare_own_files(reader.call.repo, target)
+        _refuse_own_files(reader.call.repo.own, target)
     with open_output(target) as output:
         if format == "vhs":
             from vhs.archive.bundle.exporter import export_bundle
@@ -55,16 +51,16 @@ def export(
     return output.size
 
 
-def _spare_own_files(repo: Repo, path: str) -> None:
-    """An earlier export may be replaced wherever it is."""
+def _refuse_own_files(own: OwnPaths, path: str) -> None:
+    """Refuse to replace one of vhs's own files. An earlier export may be replaced wherever it is."""
     if os.path.isfile(path):
         is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
-        if repo.own.is_key_file(path) or (not is_archive and repo.own.covers(path)):
+        if own.is_key_file(path) or (not is_archive and own.covers(path)):
             raise UsageError(f"{printable(path)} is one of vhs's own files; export somewhere else")
 
 
 def _export_tar(reader: Reader, output: Output, level: int | None) -> None:
-    """With a `level`, the tar is compressed."""
+    """Write a snapshot as a tar, compressed if a `level` is given."""
     call, compressor = reader.call, None
     if level is not None:
         settings = zstandard.ZstdCompressor(level=level, write_checksum=True, threads=call.host.cpu.size)

@@ -1,4 +1,4 @@
-"""Telling what an archive is, and producing a save's content from a tar or an image."""
+"""The import of an archive: the detection of its format, and the producer for tars and images."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Import(Value):
         return Limits(job, self.source, self.max_entries, self.max_size)
 
     def produce(self, attempt: Attempt) -> Content:
-        source, job = self.source, attempt.call
+        source, call = self.source, attempt.call
         if source.is_stream and source.reader().position:
             raise StoreUnavailableError(
                 "gc deleted data that this import needed before it could commit, and a stream cannot be "
@@ -68,10 +68,10 @@ class Import(Value):
             attempt.reuse.learn_from_newest()
         if not source.is_stream:
             source.bytes_read = 0
-        job.phase("read", "bytes", lambda: (source.bytes_read, None if source.file is None else source.size))
+        call.phase("read", "bytes", lambda: (source.bytes_read, None if source.file is None else source.size))
         edits = Edits(attempt)
         with edits.intake(only_live=source.is_stream) as intake:
-            tree = self._read(intake, self._limits(job))
+            tree = self._read(intake, self._limits(call))
         tree.write(edits)
         edits.bytes_read = source.bytes_read
         return Content(edits=edits)

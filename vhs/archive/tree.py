@@ -77,7 +77,7 @@ class Tree:
         return directory.children.get(name) if directory else None
 
     def entries(self) -> Iterator[tuple[bytes, Member]]:
-        """In the order of their manifest keys."""
+        """Yield each entry with its manifest key, in the order of those."""
         yield b"", self.top.member
         waiting = [(b"", self.top)]
         while waiting:

@@ -47,7 +47,7 @@ class Interior(NamedTuple):
     places: tuple[int, ...]  # For each child, the count of the entries under those before it.
 
     def footprint(self) -> int:
-        """About how much memory it takes."""
+        """Estimate the memory that it takes."""
         return sum(_REF_FOOTPRINT + len(child.first_key) + len(child.usage) for child in self.children)
 
 
@@ -85,7 +85,7 @@ def unwrap_page(ref: PageRef, frame: bytes | memoryview, protection: Protection)
 
 
 def encode_refs(refs: Iterable[PageRef]) -> tuple[bytes, bytes]:
-    """The content and the placement of a list of pages."""
+    """Encode a list of pages as its content and its placement."""
     content: list[bytes] = []
     placement: list[bytes] = []
     for key, offset, identity, entries, file_bytes, frame, at, length, checksum, usage in refs:
@@ -123,7 +123,7 @@ def decode_refs(content: bytes, placement: bytes, what: str) -> list[PageRef]:
 
 
 def pack_usage(refs: Iterable[PageRef]) -> dict[bytes, int]:
-    """The packs that these pages and all under them need. Bytes that are used twice count twice."""
+    """Count, by pack, the bytes that these pages and all under them use. Those used twice count twice."""
     usage: dict[bytes, int] = {}
     for ref in refs:
         pack, _, stored, plain = ref.frame

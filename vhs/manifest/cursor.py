@@ -60,7 +60,7 @@ def check_tree(table: _core.Table, is_file: bool) -> None:
 class Cursor:
     """The entries of one placement of a manifest. An entry's *place* is the number of those before it.
 
-    It keeps so many of the leaves that lookups decode, or all for None. Threads may share it as `pages`.
+    Lookups keep `kept_leaves` decoded leaves, or all for None. It is as thread-safe as `pages`.
     """
 
     def __init__(self, pages: PageReader, top: PageRef, kept_leaves: int | None = KEPT_LEAVES) -> None:

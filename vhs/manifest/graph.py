@@ -15,7 +15,7 @@ from vhs.packs.chunk_sets import Needs, add_needs
 
 
 class Pages(NamedTuple):
-    """What a walk came to, each page once."""
+    """The pages that a walk reached, each once."""
 
     leaves: list[PageRef]
     interior: list[PageRef]

@@ -1,4 +1,4 @@
-"""What some snapshots use of some packs, and moving that out so that they no longer need those packs."""
+"""What some snapshots use of some packs, and the move of that into new packs."""
 
 from __future__ import annotations
 
@@ -19,9 +19,10 @@ from vhs.packs.writer import PackWriter
 
 
 class Occupancy:
-    """For one thread, and not one of the pools. `packs` come best first: that copy of a chunk is kept.
+    """The chunks and pages that some manifests have in `packs`. For one thread, and not one of the pools.
 
-    Damage is noted in `damaged`, by pack, and whatever it hits stays where it is.
+    `packs` come best first: that copy of a chunk is kept. Damage is noted in `damaged`, by pack, and
+    whatever it hits stays where it is.
     """
 
     def __init__(self, call: Call, tops: Iterable[PageRef], packs: Iterable[bytes]) -> None:
@@ -33,23 +34,21 @@ class Occupancy:
         needs = self._graph.needs(self._pages.leaves, rank)
         self.needs = {frame: needs[frame] for frame in sorted(needs, key=lambda f: (rank[f.pack], f))}
         self.pages = [ref for refs in self._pages for ref in refs if ref.frame.pack in rank]
-        self.damaged: dict[bytes, VhsError] = {
-            ref.frame.pack: error for ref, error in self._graph.lost.items()
-        }
+        self.damaged = {ref.frame.pack: error for ref, error in self._graph.lost.items()}
 
     def stuck_packs(self) -> set[bytes]:
-        """Those of the snapshots that cannot be given a new placement, because a page is unreadable."""
+        """Find the packs of the snapshots that cannot get a new placement, because a page is unreadable."""
         unreadable = self._graph.lost.keys()
         stuck: set[bytes] = set()
-        surveyed = {ref for refs in self._pages for ref in refs}
+        walked = {ref for refs in self._pages for ref in refs}
         for top in self._tops if unreadable else ():
-            reached = self._graph.walk([top], surveyed.__contains__)
+            reached = self._graph.walk([top], walked.__contains__)
             if not all(map(unreadable.isdisjoint, reached)):
                 stuck.update(pack_usage([top]))
         return stuck
 
     def page_bytes(self, leaving: Set[bytes] = frozenset()) -> Counter[bytes]:
-        """By pack, the stored bytes of the pages that would still be used if the packs `leaving` went."""
+        """Count, by pack, the stored bytes of the pages that stay in use if the packs `leaving` go."""
         used: Counter[bytes] = Counter()
         staying = {
             (ref.frame, ref.frame_offset, ref.length) for ref in self.pages if not _touches(ref, leaving)
@@ -59,13 +58,13 @@ class Occupancy:
         return used
 
     def packs_with_pages_over(self, leaving: Set[bytes]) -> set[bytes]:
-        """The packs that hold a page which has to be rewritten if the packs `leaving` go."""
+        """Find the packs that hold a page which has to be rewritten if the packs `leaving` go."""
         return {ref.frame.pack for ref in self.pages if _touches(ref, leaving)}
 
     def evacuate(
         self, leaving: Set[bytes], packs: PackWriter, redact: bool = False
     ) -> dict[PageRef, PageRef]:
-        """Return what each page that had to change has become. No pack in `leaving` may be stuck."""
+        """Move all out of `leaving`, of which none may be stuck. Return what each changed page has become."""
         source = Fetcher(self._call, cached=False)
         moving = {frame: chunks for frame, chunks in self.needs.items() if frame.pack in leaving}
         holdings = self._copies_that_stay(source, moving)
@@ -82,11 +81,10 @@ class Occupancy:
             return moved or (Frame(*extent.frame), extent.frame_offset)
 
         stale = Pages(*([ref for ref in refs if _touches(ref, leaving)] for refs in self._pages))
-        pages = ManifestWriter(self._call, packs)
-        return self._graph.rewrite(stale, locate, lambda ref: ref, pages)
+        return self._graph.rewrite(stale, locate, lambda ref: ref, ManifestWriter(self._call, packs))
 
     def _copies_that_stay(self, source: Fetcher, moving: Needs) -> Holdings:
-        """Each is read and checked, since it is about to become the only copy."""
+        """Find other copies of the `moving` chunks. Each is checked, as it will be the only one."""
         wanted = {chunk.id for chunks in moving.values() for chunk in chunks}
         copies = {
             frame: {chunk: ranges for chunk, ranges in chunks.items() if chunk.id in wanted}

@@ -1,4 +1,4 @@
-"""Writing a manifest as edits to an earlier one, so that only the pages around a change are stored."""
+"""The writer of a manifest as edits to an earlier one, which stores only the pages around a change."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NOWHERE = Frame(b"", 0, 0, 0)
 
 
 class ManifestWriter:
-    """For one thread. Pages that an offered manifest already has are pointed to rather than stored."""
+    """A writer that points to an offered manifest's pages rather than store them again. For one thread."""
 
     def __init__(self, call: Call, packs: PackWriter) -> None:
         self._call = call
@@ -34,11 +34,11 @@ class ManifestWriter:
         self._interior: dict[tuple[PageRef, ...], PageRef] = {}
         self.written_leaves: Sequence[PageRef] = ()  # Of the last manifest.
 
-    def offer(self, manifest: Cursor) -> list[PageRef]:
+    def offer(self, cursor: Cursor) -> list[PageRef]:
         """Allow reuse of a live, undamaged manifest's pages. Return its leaves."""
-        leaves = manifest.leaves()
+        leaves = cursor.leaves()
         self._leaves.update((leaf.content_id, leaf) for leaf in leaves)
-        self._interior.update((page.children, ref) for ref, page in manifest.pages.interior.items())
+        self._interior.update((page.children, ref) for ref, page in cursor.pages.interior.items())
         return leaves
 
     def write(self, edits: _core.Table, base: Cursor | None = None) -> PageRef:
@@ -74,16 +74,17 @@ class ManifestWriter:
 
     def place(self, pages: Iterable[PageRef | Draft]) -> list[PageRef]:
         """Store the pages that are drafts, and nothing above them."""
+        repo = self._call.repo
         refs: list[PageRef] = []
         frame = bytearray()
         waiting: list[int] = []
 
         def flush() -> None:
-            if len(frame) > _core.MAX_FRAME - self._call.repo.protection.overhead:
+            if len(frame) > _core.MAX_FRAME - repo.protection.overhead:
                 raise limits.too_large_to_save(f"a manifest page of over {_core.MAX_FRAME:,} bytes")
             plain = bytes(frame)
             placed = self._packs.add(plain, METADATA)
-            self._call.host.frames.add((self._call.repo.scope, placed), plain)
+            repo.host.frames.add((repo.scope, placed), plain)
             for index in waiting:
                 refs[index] = refs[index]._replace(frame=placed)
             frame.clear()
@@ -94,7 +95,7 @@ class ManifestWriter:
             if isinstance(page, PageRef):
                 refs.append(page)
                 continue
-            identity = content_id(page.level, page.content, self._call.repo.protection)
+            identity = content_id(page.level, page.content, repo.protection)
             if known := self._leaves.get(identity):
                 # A page in the middle of a file says neither which file nor where.
                 refs.append(known._replace(first_key=page.first_key, first_offset=page.first_offset))
@@ -104,9 +105,8 @@ class ManifestWriter:
             data = wrap_page(page)
             waiting.append(len(refs))
             content = (page.first_key, page.first_offset, identity, page.entries, page.file_bytes)
-            refs.append(
-                PageRef(*content, _NOWHERE, len(frame), len(data), wire.checksum_of(data), page.usage)
-            )
+            placement = (_NOWHERE, len(frame), len(data), wire.checksum_of(data), page.usage)
+            refs.append(PageRef(*content, *placement))
             frame += data
             if len(frame) >= _FRAME_SIZE:
                 flush()

@@ -1,4 +1,4 @@
-"""Reading chunks, checking each against its ID, and storing them again in new packs."""
+"""The reader and the writer that move chunks to new packs, checking each against its ID."""
 
 from __future__ import annotations
 
@@ -45,52 +45,51 @@ class CheckedFrame(NamedTuple):
 
 
 class ChunkReader:
-    """For one thread, and not one of the pools. Given `damaged`, it notes bad packs there and goes on.
+    """A reader that checks chunks. For one thread, and not one of the pools.
 
-    With `redact`, a chunk that is used only in part loses its other bytes.
+    Given `damaged`, it notes bad packs there and goes on. With `redact`, a chunk loses its unused bytes.
     """
 
     def __init__(
         self, source: Fetcher, redact: bool = False, damaged: dict[bytes, VhsError] | None = None
     ) -> None:
         self._source = source
+        self._call = source.call
+        self._protection = source.call.repo.protection
         self._redact = redact
         self._damaged = damaged
         self.bytes_done = 0
 
     def read(self, needs: Needs, compress: bool = True) -> Iterator[CheckedFrame]:
         """Yield the frames in order of pack and offset, so that what lay together stays together."""
-        call = self._source.call
 
         def check(item: tuple[Frame, bytes | memoryview]) -> CheckedFrame | None:
             frame, stored = item
-            return self._tolerating(frame, partial(self._check, frame, stored, needs[frame], compress))
+            return self._unless_damaged(frame, partial(self._check, frame, stored, needs[frame], compress))
 
         for fetched in self._fetch(sorted(needs)):
             for group in _windows(fetched.items(), lambda item: item[0].plain, _DECODED_BYTES):
-                for checked in filter(None, call.map(call.host.cpu, check, group)):
+                for checked in filter(None, self._call.map(self._call.host.cpu, check, group)):
                     self.bytes_done += checked.frame.stored
                     yield checked
 
     def _fetch(self, wanted: list[Frame]) -> Iterator[Stored]:
-        """Each window is fetched while the one before it is worked on."""
+        """Yield windows of stored frames, fetching each while the one before it is worked on."""
         runs = ranges(wanted, _REQUEST_BYTES)
         ready: Stored = {}
         for window in _windows(runs, lambda run: sum(frame.stored for frame in run), _FETCHED_BYTES):
-            with Tasks(self._source.call) as tasks:
-                fetches = [
-                    tasks.start(self._source.call.repo.io, partial(self._fetch_run, run)) for run in window
-                ]
+            with Tasks(self._call) as tasks:
+                fetches = [tasks.start(self._call.repo.io, partial(self._fetch_run, run)) for run in window]
                 yield ready
             ready = {frame: stored for fetch in fetches for frame, stored in fetch.value.items()}
         yield ready
 
     def _fetch_run(self, run: list[Frame]) -> Stored:
-        return self._tolerating(run[0], partial(self._source.fetch, run)) or {}
+        return self._unless_damaged(run[0], partial(self._source.fetch, run)) or {}
 
-    def _tolerating(self, frame: Frame, call: Callable[[], Item]) -> Item | None:
+    def _unless_damaged(self, frame: Frame, work: Callable[[], Item]) -> Item | None:
         try:
-            return call()
+            return work()
         except DamagedError as error:
             if self._damaged is None:
                 raise
@@ -106,12 +105,11 @@ class ChunkReader:
         unchanged = ends == [*(piece.chunk.at for piece in pieces), frame.plain] and all(
             isinstance(piece.data, memoryview) for piece in pieces
         )
-        protection = self._source.call.repo.protection
-        length = frame.stored - protection.overhead
+        length = frame.stored - self._protection.overhead
         own_frame = compress and sum(len(piece.data) for piece in pieces) >= _OWN_FRAME
         compressed, level = None, frames.DEFAULT_LEVEL
         if own_frame and unchanged and length < frame.plain:
-            compressed = bytes(protection.unseal(stored, pack_key(frame.pack), frame.offset))
+            compressed = bytes(self._protection.unseal(stored, pack_key(frame.pack), frame.offset))
         elif compress:
             level = frames.matching_level(plain, length)
             if own_frame:
@@ -119,22 +117,21 @@ class ChunkReader:
         return CheckedFrame(frame, pieces, unchanged, compressed, level)
 
     def _piece(self, frame: Frame, plain: memoryview, chunk: Chunk, used: Ranges) -> Piece:
-        """Its data is a view of the frame, unless it has just been redacted."""
-        protection = self._source.call.repo.protection
-        readable = redaction.readable_ranges(protection, plain, *chunk)
+        """Check a chunk. The piece's data is a view of the frame, unless it has just been redacted."""
+        readable = redaction.readable_ranges(self._protection, plain, *chunk)
         if not all(redaction.covers(readable, *item) for item in used):
             self._source.evict(frame)
             raise DamagedError(f"a chunk in {pack_key(frame.pack)} does not match its ID")
         data = plain[chunk.at : chunk.at + chunk.length]
         intact = is_whole(chunk, readable)
         if self._redact and used != readable and not (intact and redaction.blanked(data, used) == data):
-            return Piece(chunk, redaction.redact(protection, chunk.id, data, used), used)
+            return Piece(chunk, redaction.redact(self._protection, chunk.id, data, used), used)
         length = chunk.length if intact else redaction.redacted_length(chunk.length, readable)
         return Piece(chunk, plain[chunk.at : chunk.at + length], readable)
 
 
 class ChunkWriter:
-    """Lays pieces out in frames. `on_frame` is told of each frame with its pieces, at their new places."""
+    """A writer of pieces into frames. `on_frame` is told of each, with its pieces at their new places."""
 
     def __init__(
         self,

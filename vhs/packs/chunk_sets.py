@@ -33,7 +33,7 @@ def is_whole(chunk: Chunk, ranges: Ranges) -> bool:
 
 
 def stored_share(frame: Frame, chunks: Iterable[Chunk]) -> int:
-    """About how many of a frame's stored bytes these chunks take."""
+    """Estimate how many of a frame's stored bytes these chunks take."""
     return min(frame.stored, -(-sum(chunk.length for chunk in chunks) * frame.stored // frame.plain))
 
 
@@ -51,7 +51,7 @@ def without_duplicates(needs: Needs) -> Needs:
 
 
 class Holdings:
-    """Where chunks are. One that is known only by slices may be redacted, so it serves only those ranges."""
+    """The places of chunks, by ID. One known only by slices may be redacted, so serves only those ranges."""
 
     def __init__(self) -> None:
         self._whole: dict[bytes, Spot] = {}

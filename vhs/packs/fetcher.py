@@ -1,4 +1,4 @@
-"""Fetching frames: near ones in one request, many requests at once, and through the host's caches."""
+"""The fetcher of frames: near ones in one request, many requests at once, and through the host's caches."""
 
 from __future__ import annotations
 
@@ -62,13 +62,14 @@ def read_index(repo: Repo, pack: bytes) -> list[IndexedFrame]:
 
 
 class Fetcher:
-    """What it gives out is decoded but not yet checked against IDs. Whoever finds it wrong calls `evict`.
+    """A source of decoded frames, not yet checked against IDs. Whoever finds one wrong calls `evict`.
 
     With `cached` off, everything comes from the store itself.
     """
 
     def __init__(self, call: Call, cached: bool = True) -> None:
         self.call = call
+        self._repo = call.repo
         self.cached = cached
         self._limit = _REMOTE_RANGE if call.repo.store.remote else _LOCAL_RANGE
 
@@ -98,7 +99,7 @@ class Fetcher:
 
     def load(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
         """Return a few frames, all in memory at once. Not for threads of the I/O pool."""
-        recent, scope = self.call.host.frames, self.call.repo.scope
+        recent, scope = self._repo.host.frames, self._repo.scope
         found = {frame: recent.get((scope, frame)) if self.cached else None for frame in wanted}
         plains = {frame: plain for frame, plain in found.items() if plain is not None}
         runs = list(ranges(sorted(found.keys() - plains.keys()), self._limit))
@@ -118,7 +119,7 @@ class Fetcher:
                 first += len(run)
 
     def _start_range(self, tasks: Tasks, run: list[Frame], first: int, consume: Consumer) -> None:
-        repo = self.call.repo
+        repo = self._repo
         size = run[-1].offset + run[-1].stored - run[0].offset
         handed_on = False
 
@@ -148,16 +149,16 @@ class Fetcher:
             tasks.start(repo.host.cpu, lambda: consume_all(self.fetch(run)), give_back)
 
     def fetch(self, run: Sequence[Frame]) -> Stored:
-        """The stored bytes of some sorted frames, on this thread."""
-        if self.cached and self.call.repo.frame_cache:
-            return self.call.repo.frame_cache.get(run, self._fetch_from_store, self.call.check)
+        """Fetch the stored bytes of some sorted frames, on this thread."""
+        if self.cached and self._repo.frame_cache:
+            return self._repo.frame_cache.get(run, self._fetch_from_store, self.call.check)
         return self._fetch_from_store(run)
 
     def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
         fetched: Stored = {}
         for run in ranges(wanted, self._limit):
             key, start = pack_key(run[0].pack), run[0].offset
-            data = self.call.repo.store.read_range(key, start, run[-1].offset + run[-1].stored - start)
+            data = self._repo.store.read_range(key, start, run[-1].offset + run[-1].stored - start)
             if data is None:
                 raise FrameError(f"{key} is missing", run[0])
             for frame in run:
@@ -169,7 +170,7 @@ class Fetcher:
     def decode(self, frame: Frame, stored: bytes | memoryview) -> bytes | memoryview:
         key = pack_key(frame.pack)
         try:
-            data = self.call.repo.protection.unseal(stored, key, frame.offset)
+            data = self._repo.protection.unseal(stored, key, frame.offset)
             return frames.decompress(data, frame.plain, f"the frame at {frame.offset} in {key}")
         except DamagedError as error:
             self.evict(frame)
@@ -177,6 +178,6 @@ class Fetcher:
 
     def evict(self, frame: Frame) -> None:
         """Forget a bad frame, so that a repaired store is believed over the caches."""
-        self.call.host.frames.evict((self.call.repo.scope, frame))
-        if self.call.repo.frame_cache:
-            self.call.repo.frame_cache.evict(frame)
+        self._repo.host.frames.evict((self._repo.scope, frame))
+        if self._repo.frame_cache:
+            self._repo.frame_cache.evict(frame)

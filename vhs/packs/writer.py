@@ -1,4 +1,4 @@
-"""Gathering frames into packs, and uploading each pack while the next one fills."""
+"""The writer of packs, which uploads each while the next one fills."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _Filling = list[tuple[Frame, int, bytes]]
 
 
 class PackWriter:
-    """Any thread but those of the I/O pool may add frames. Packs are durable once `uploads` is waited for."""
+    """A sink for frames from any thread but the I/O pool's. They are durable once `uploads` is waited for."""
 
     def __init__(
         self,
@@ -27,8 +27,7 @@ class PackWriter:
         level: int,
         before_full_pack: Callable[[], None] | None = None,
     ) -> None:
-        """`before_full_pack` runs on the I/O pool, before each upload of a pack that has filled up."""
-        self._before_full_pack = before_full_pack
+        self._before_full_pack = before_full_pack  # Runs on the I/O pool, before a full pack's upload.
         self._repo = repo
         self._uploads = uploads
         self._writer = writer
@@ -79,7 +78,5 @@ class PackWriter:
         self._repo.store.put(pack_key(filling[0][0].pack), parts)
         with self._lock:
             self.bytes_stored += sum(map(len, parts))
-        if self._repo.frame_cache:
-            self._repo.frame_cache.add(
-                (frame, part) for (frame, _, _), part in zip(filling, parts, strict=False)
-            )
+        if cache := self._repo.frame_cache:
+            cache.add((frame, part) for (frame, _, _), part in zip(filling, parts, strict=False))

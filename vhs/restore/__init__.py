@@ -1,1 +1,1 @@
-"""Restoring: plan, fetch and materialise."""
+"""The restore of a snapshot: plan, fetch and materialise."""

@@ -1,4 +1,4 @@
-"""Restoring an image as a reflink of a cached relative, plus the chunks that differ."""
+"""The restore of an image as a reflink of a cached relative, plus the chunks that differ."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class _Image(NamedTuple):
 
 
 class BaseImages:
-    """Make one between `Target.reconcile` and `Target.compare`. It keeps files open in `stack`."""
+    """Cached images for a target to clone, open in `stack`. Make it between `reconcile` and `compare`."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class BaseImages:
             self._images.append(_Image(entry, name, sketch, b"" if donor is None else base, likeness))
 
     def remember(self) -> None:
-        """Once the restore is complete, cache the images that the cache served badly."""
+        """Cache the images that the cache served badly. Call it once the restore is complete."""
         for image in self._images:
             present, total = self._target.present_bytes(image.entry)
             if present >= total * _GOOD_ENOUGH:

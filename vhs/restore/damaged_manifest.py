@@ -23,7 +23,7 @@ class Gap(NamedTuple):
     stop: Position | None
 
 
-class Survivor(NamedTuple):
+class SalvagedEntry(NamedTuple):
     """An entry. If its record is partial, the page with its metadata and length is lost."""
 
     record: Record
@@ -31,19 +31,19 @@ class Survivor(NamedTuple):
     lost: list[tuple[int, int]]  # Half-open ranges of bytes that lost pages described.
 
 
-def signs_of_loss(frames: Fetcher) -> tuple[type[VhsError], ...]:
-    """A disk that cannot read a sector has lost it. A bucket that does not answer has not."""
+def loss_errors(frames: Fetcher) -> tuple[type[VhsError], ...]:
+    """The errors that mean lost data: a disk's unreadable sector is lost, a silent bucket's data is not."""
     return (DamagedError,) if frames.call.repo.store.remote else (DamagedError, StoreUnavailableError)
 
 
 class DamagedManifest:
-    """`gaps` is complete once `entries` has been exhausted."""
+    """The readable entries of a manifest. `gaps` is complete once `entries` has been exhausted."""
 
-    def __init__(self, frames: Fetcher, root: PageRef) -> None:
-        self._cursor = Cursor(PageReader(frames, signs_of_loss(frames)), root)
+    def __init__(self, frames: Fetcher, top: PageRef) -> None:
+        self._cursor = Cursor(PageReader(frames, loss_errors(frames)), top)
         self.gaps: list[Gap] = []
 
-    def entries(self) -> Iterator[Survivor]:
+    def entries(self) -> Iterator[SalvagedEntry]:
         current = None
         gap = None  # The one just before the page in hand.
         for page in self._pages():
@@ -54,31 +54,24 @@ class DamagedManifest:
                 record, extents = Record(*page.entry(index)), [Extent(*item) for item in page.extents(index)]
                 is_continued = current is not None and current.record.key == record.key
                 if current and gap:
-                    self._note(gap, current)
+                    _note_loss(gap, current)
                 if current and is_continued:
                     current.extents.extend(extents)
                 else:
                     if current:
                         yield _completed(current)
-                    current = Survivor(record, extents, [])
+                    current = SalvagedEntry(record, extents, [])
                     if record.flags & _core.ENTRY_PARTIAL:
                         current.lost.append((0, extents[0].offset))
                 if gap and not _lies_in_one_file(gap):
                     self.gaps.append(gap)
                 gap = None
         if current and gap:
-            self._note(gap, current)
+            _note_loss(gap, current)
         if gap:
             self.gaps.append(gap)
         if current:
             yield _completed(current)
-
-    @staticmethod
-    def _note(gap: Gap, before: Survivor) -> None:
-        key, offset = gap.start
-        if key == before.record.key:
-            end = gap.stop[1] if gap.stop and gap.stop[0] == key else before.record.size
-            before.lost.append((offset, end))
 
     def _pages(self) -> Iterator[_core.Table | Gap]:
         pages, leaves = self._cursor.pages, self._cursor.leaves()
@@ -92,14 +85,21 @@ class DamagedManifest:
             yield Gap(starts[due], None)
 
 
+def _note_loss(gap: Gap, before: SalvagedEntry) -> None:
+    key, offset = gap.start
+    if key == before.record.key:
+        end = gap.stop[1] if gap.stop and gap.stop[0] == key else before.record.size
+        before.lost.append((offset, end))
+
+
 def _lies_in_one_file(gap: Gap) -> bool:
     return gap.stop is not None and gap.start[0] == gap.stop[0]
 
 
-def _completed(survivor: Survivor) -> Survivor:
-    record, extents, lost = survivor
+def _completed(entry: SalvagedEntry) -> SalvagedEntry:
+    record, extents, lost = entry
     if not record.flags & _core.ENTRY_PARTIAL:
-        return survivor
+        return entry
     size = extents[-1].offset + extents[-1].length
     known = [(start, min(stop, size)) for start, stop in lost if start < size]
-    return Survivor(record._replace(mode=stat.S_IFREG | 0o600, size=size), extents, known)
+    return SalvagedEntry(record._replace(mode=stat.S_IFREG | 0o600, size=size), extents, known)

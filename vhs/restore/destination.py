@@ -1,4 +1,4 @@
-"""Checking and opening the path that a restore goes to."""
+"""The path that a restore goes to: its checks, and the descriptors that hold it open."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from vhs.context import Repo
+from vhs.context.own_paths import OwnPaths
 from vhs.errors import NoSpaceError, TargetError, UsageError, VhsError
 from vhs.runtime.messages import printable
 from vhs.value import Value
 
 
 class Destination(Value):
-    """`directory` is the target or, for a snapshot of one file, the one that holds it under `file_name`."""
+    """An open target directory or, for a snapshot of one file, the one that holds it as `file_name`."""
 
     directory: int
     file_name: bytes = b""
@@ -29,16 +29,16 @@ def explain(code: int, verb: str, path: bytes) -> VhsError:
     return TargetError(message)
 
 
-def check_target(repo: Repo, path: bytes, is_file: bool, overwrite: bool) -> bool:
+def check_target(own: OwnPaths, path: bytes, is_file: bool, overwrite: bool) -> bool:
     """Refuse a target that is in the way. Return whether it is there and of the snapshot's kind."""
     shown = printable(path)
     if not path or b"\0" in path:
         raise UsageError(f"'{shown}' is not a path to restore to")
-    if repo.own.covers(os.fsdecode(path)):
+    if own.covers(os.fsdecode(path)):
         raise UsageError(
             f"{shown} lies in vhs's own repository or cache, or its state folder; restore somewhere else"
         )
-    if repo.own.is_key_file(os.fsdecode(path)):
+    if own.is_key_file(os.fsdecode(path)):
         raise TargetError(f"{shown} is the repository's key file; restore somewhere else")
     try:
         status = _status(path, is_file)
@@ -67,7 +67,7 @@ def check_target(repo: Repo, path: bytes, is_file: bool, overwrite: bool) -> boo
 
 
 def _status(path: bytes, is_file: bool) -> os.stat_result | None:
-    """A symlink is followed to a directory for a tree, or to a device. Any other is itself the target."""
+    """Stat a target. A symlink is followed only to a device or, for a tree, to a directory."""
     try:
         status = os.lstat(path)
     except FileNotFoundError:
@@ -81,31 +81,31 @@ def _status(path: bytes, is_file: bool) -> os.stat_result | None:
 
 @contextmanager
 def open_destination(path: bytes, file_size: int | None, exists: bool, unlock: bool) -> Iterator[Destination]:
-    """`exists` is what `check_target` said. `file_size` is None for a tree."""
+    """Make or open the target. `exists` is what `check_target` said. `file_size` is None for a tree."""
     with ExitStack() as stack:
         try:
             if not exists:
-                _make_way(path, is_file=file_size is not None)
+                _prepare_path(path, is_file=file_size is not None)
             if file_size is not None:
                 destination = _open_file(path, file_size, stack)
             elif exists:
                 destination = _open_tree(path, unlock, stack)
             else:  # A symlink in the place of what was just made is another process's doing.
                 flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-                destination = Destination(directory=_hold(_bare(path), flags, stack))
+                destination = Destination(directory=_hold(_strip_slashes(path), flags, stack))
         except OSError as error:
             raise explain(error.errno or 0, "restore to", path) from error
         yield destination
 
 
-def _bare(path: bytes) -> bytes:
+def _strip_slashes(path: bytes) -> bytes:
     while path.endswith((b"/", b"/.")):
         path = path[:-1]
     return path
 
 
-def _make_way(given: bytes, is_file: bool) -> None:
-    path = _bare(given)
+def _prepare_path(given: bytes, is_file: bool) -> None:
+    path = _strip_slashes(given)
     with suppress(FileExistsError):  # `exist_ok` would take a folder that cannot be examined for a file.
         os.makedirs(os.path.dirname(path) or b".")
     if os.path.lexists(given):

@@ -1,4 +1,4 @@
-"""Keeping a restore away from what vhs itself needs, where the walk cannot tell that by its inode."""
+"""The guards that keep a restore away from vhs's own paths, where the walk cannot tell by their inodes."""
 
 from __future__ import annotations
 
@@ -10,30 +10,31 @@ from vhs.arguments.host_paths import configured_state_folder, names_below, state
 from vhs.arguments.patterns import escape
 from vhs.catalog.bootstrap import default_location
 from vhs.catalog.key_file import chosen_file
-from vhs.context import Repo
+from vhs.context.own_paths import OwnPaths
 from vhs.format import paths
+from vhs.manifest.cursor import bounds_in, index_of
 from vhs.runtime.messages import printable, warn
 
-_UNSPELLABLE = str.maketrans({"\n": "?", "\r": "?", " ": "\\ "})  # These end a line, or are trimmed from it.
+_LINE_ESCAPES = str.maketrans({"\n": "?", "\r": "?", " ": "\\ "})  # These end a line, or are trimmed from it.
 
 
-def keep_patterns(repo: Repo, target: bytes) -> bytes:
-    """Patterns for the symlinks that lead to vhs's own paths, and for the user's usual repository and key.
+def keep_patterns(own: OwnPaths, target: bytes) -> bytes:
+    """Make patterns for the symlinks to vhs's own paths, and for the user's usual repository and key.
 
     The call itself uses neither of those two when it reads a bundle, or is given another repository.
     """
     usual = [default_location(), chosen_file(None, None)]
     lines = []
-    for path in filter(None, [*repo.own.folders(), configured_state_folder(), repo.own.key_file, *usual]):
+    for path in filter(None, [*own.folders(), configured_state_folder(), own.key_file, *usual]):
         if os.path.exists(path):
             for needed in (*_symlinks_to(path), os.path.realpath(path)):
                 if names := names_below(target, needed):
-                    lines.append("/" + escape("/".join(names)).translate(_UNSPELLABLE))
+                    lines.append("/" + escape("/".join(names)).translate(_LINE_ESCAPES))
     return os.fsencode("\n".join(lines))
 
 
 def _symlinks_to(path: str) -> Iterator[str]:
-    """Where each symlink lies that is followed on the way to a path."""
+    """Yield the path of each symlink that is followed on the way to a path."""
     folder = "/" if os.path.isabs(path) else "."
     for name in path.split("/"):
         step = os.path.join(os.path.realpath(folder), name or ".")
@@ -44,15 +45,13 @@ def _symlinks_to(path: str) -> Iterator[str]:
 
 
 def without_state(wanted: _core.Table, target: bytes) -> _core.Table:
-    """`wanted` itself or, if it has entries where this host's state folder belongs, a table without those."""
+    """Drop the entries where this host's state folder belongs. If there are none, return `wanted` itself."""
     state = state_folder()
     names = [os.fsencode(name) for name in names_below(target, state) or ()]
-    key = paths.key_of(names)
-    at = wanted.lower_bound(key)
-    if not names or at == len(wanted) or wanted.key(at) != key:
+    if not names or (at := index_of(wanted, paths.key_of(names))) is None:
         return wanted
     warn(f"did not restore {printable(state)}, which is vhs's state folder on this host")
-    start, stop = (wanted.lower_bound(bound or b"") for bound in paths.descendants_range(names))
+    start, stop = bounds_in(wanted, paths.descendants_range(names))
     rest = _core.Table()
     for span in ((0, at), (at + 1, start), (stop, len(wanted))):
         rest.extend(wanted, *span)

@@ -32,17 +32,19 @@ def restore(call: Call, ref: str, options: RestoreOptions) -> Restored:
     overwrite = options.overwrite
     in_use = overwrite and os.path.isdir(options.target)
     if in_use:
-        options = options.replace(keep=options.keep + b"\n" + keep_patterns(call.repo, options.target))
+        options = options.replace(keep=options.keep + b"\n" + keep_patterns(call.repo.own, options.target))
 
     def attempt(cursor: Cursor) -> Restored:
         nonlocal overwrite
         is_file = bool(reader.snapshot.file_name)
-        exists = check_target(call.repo, options.target, is_file, overwrite)
+        exists = check_target(call.repo.own, options.target, is_file, overwrite)
         overwrite = True  # A second attempt finds what the first has written.
         chosen = chosen_paths(options.paths, options.target, lambda key: cursor.find(key) is not None)
         selected, partial = select(reader, chosen)
         wanted = selected if is_file else without_state(selected, options.target)
-        stages = Stages(call, reader.located, options, wanted, partial, stamp if wanted is selected else None)
+        stages = Stages(
+            call, reader.snapshot, options, wanted, partial, stamp if wanted is selected else None
+        )
         return stages.run(exists, in_use)
 
     try:
@@ -61,7 +63,7 @@ def _salvage(call: Call, ref: str, options: RestoreOptions) -> Restored:
         )
     reader = Reader(call, resolve(call.repo, ref))
     is_file = bool(reader.snapshot.file_name)
-    check_target(call.repo, options.target, is_file, overwrite=False)
+    check_target(call.repo.own, options.target, is_file, overwrite=False)
     chosen = list(map(split_path, options.paths))
     found = Salvage(reader, chosen)
     while found.missing and reader.follow():  # What gc has moved is not lost.
@@ -71,12 +73,12 @@ def _salvage(call: Call, ref: str, options: RestoreOptions) -> Restored:
     if is_file and missing and missing[0].kept_as:
         options = options.replace(target=options.target.rstrip(b"/") + SUFFIX)
         missing = (missing[0].replace(kept_as=os.fsdecode(os.path.basename(options.target))),)
-    exists = check_target(call.repo, options.target, is_file, overwrite=False)
-    writer = Stages(call, reader.located, options, found.table, [b""] if is_file else [], None)
+    exists = check_target(call.repo.own, options.target, is_file, overwrite=False)
+    stages = Stages(call, reader.snapshot, options, found.table, [b""] if is_file else [], None)
     if is_file and len(found.table) < 2:
         done = nothing_done(reader.snapshot.id, options.target)
     else:
-        done = writer.run(exists)
+        done = stages.run(exists)
     if not missing:
         return done
     error = DamagedError(

@@ -1,4 +1,4 @@
-"""Turning a damaged snapshot into entries that can all be restored, and a list of what is missing."""
+"""The salvage of a damaged snapshot: entries that can all be restored, and a list of what is missing."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import Use
 from vhs.manifest.cursor import index_of
 from vhs.packs.fetcher import ranges
-from vhs.restore.damaged_manifest import DamagedManifest, Gap, signs_of_loss
+from vhs.restore.damaged_manifest import DamagedManifest, Gap, loss_errors
 from vhs.results import Missing
 from vhs.snapshot.lookup import no_such_path
 from vhs.snapshot.reader import Reader
@@ -26,8 +26,9 @@ _RANGE_BYTES = 4 << 20
 
 
 class Salvage:
-    """A file that lacks anything gets another name, so whatever is at a path of the snapshot is right.
+    """The `table` that can be restored of a damaged snapshot, and what is `missing` from it.
 
+    A file that lacks anything gets another name, so whatever is at a path of the snapshot is right.
     A snapshot of one file keeps its entry's name: there it is the target that has to take the suffix.
     """
 
@@ -48,7 +49,7 @@ class Salvage:
             if not gaps and not self._has(paths.key_of(names)):
                 raise no_such_path(reader.snapshot.id, names)
         self._set_aside_damaged_files(self._find_bad_uses())
-        self._stand_in_for_folders()
+        self._add_missing_folders()
         if not (self._is_file and self.missing):
             self.missing += map(_lost_entries, filter(self._may_hold_chosen, gaps))
         edits = _core.Table()
@@ -71,7 +72,7 @@ class Salvage:
         return manifest.gaps
 
     def _is_wanted(self, names: list[bytes]) -> bool:
-        """Whether a path is chosen, inside one that is, or above one."""
+        """Say whether a path is chosen, inside one that is, or above one."""
         return not self._chosen or any(names[: len(one)] == one[: len(names)] for one in self._chosen)
 
     def _may_hold_chosen(self, gap: Gap) -> bool:
@@ -103,7 +104,7 @@ class Salvage:
     def _unserved(self, run: Sequence[Frame]) -> dict[Frame, set[Use]]:
         unserved = {frame: self._uses[frame] for frame in run}
         protection = self._call.repo.protection
-        with suppress(*signs_of_loss(self._frames)):
+        with suppress(*loss_errors(self._frames)):
             for frame, stored in self._frames.fetch(run).items():
                 plain = self._frames.decode(frame, stored)
                 unserved[frame] = {
@@ -147,7 +148,7 @@ class Salvage:
         keys = (paths.key_of([*folder, name[: paths.MAX_NAME - len(end)] + end]) for end in suffixes)
         return next(new for new in keys if not (self._has(new) or new in self._edits or new in self._folders))
 
-    def _stand_in_for_folders(self) -> None:
+    def _add_missing_folders(self) -> None:
         for key in sorted(self._folders):
             if not self._has(key):
                 self._edits[key] = Record(key, stat.S_IFDIR | 0o700, os.geteuid(), os.getegid()), []

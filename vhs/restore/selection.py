@@ -11,7 +11,7 @@ from vhs.arguments.host_paths import names_below
 from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
-from vhs.manifest.cursor import KeyRange, index_of
+from vhs.manifest.cursor import index_of
 from vhs.snapshot.lookup import no_such_path
 from vhs.snapshot.reader import Reader
 
@@ -19,7 +19,7 @@ from vhs.snapshot.reader import Reader
 def chosen_paths(
     given: Iterable[bytes], top: bytes | None, holds: Callable[[bytes], bool]
 ) -> list[list[bytes]]:
-    """The names in each `--path`. It counts from the tree's top, if the tree `holds` that key.
+    """Split each `--path` into names. It counts from the tree's top, if the tree `holds` that key.
 
     If not, it may be the host's path of something in the directory `top`, as a shell completes it.
     """
@@ -49,10 +49,7 @@ def select(reader: Reader, chosen: list[list[bytes]]) -> tuple[_core.Table, list
 
     holders = {paths.key_of(names[:depth]) for names in chosen for depth in range(len(names))}
     keys = [paths.key_of(names) for names in chosen]
-    ranges: list[KeyRange] = [
-        *map(paths.own_range, holders.union(keys)),
-        *map(paths.descendants_range, chosen),
-    ]
+    ranges = [*map(paths.own_range, holders.union(keys)), *map(paths.descendants_range, chosen)]
     table = reader.cursor.select(ranges)
     for names, key in zip(chosen, keys, strict=True):
         if index_of(table, key) is None:

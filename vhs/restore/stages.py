@@ -1,4 +1,4 @@
-"""Bringing a target in line with a table of entries, by the stages that cext/restore/target.h describes."""
+"""The stages that make a target equal to a table of entries, as cext/restore/target.h describes them."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from contextlib import ExitStack
 
 from vhs import _core
 from vhs.cache.index import HostIndex
-from vhs.cache.stats import CachedTree, IdRanges, StatCache, trust_of
-from vhs.catalog.refs import Located
+from vhs.cache.stats import CachedTree, IdRanges, Origin, StatCache, trust_of
 from vhs.context import Call
 from vhs.errors import DamagedError, TargetError
 from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.records import Frame, Record
 from vhs.format.redaction import serves
+from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.pages import malformed
 from vhs.packs.fetcher import Fetcher, FrameError
 from vhs.restore.destination import Destination, explain, open_destination
@@ -57,23 +57,22 @@ class Stages:
     def __init__(
         self,
         call: Call,
-        located: Located,
+        snapshot: SnapshotRecord,
         options: RestoreOptions,
         wanted: _core.Table,
         partial: list[bytes],
         stamp: int | None,
     ) -> None:
-        """With no `stamp`, `wanted` is not what the snapshot holds, so no cache is asked or told."""
         self._call = call
-        self._snapshot = located.snapshot
+        self._snapshot = snapshot
         self._options = options
-        self._stamp = stamp
-        self._is_file = bool(self._snapshot.file_name)
+        self._stamp = stamp  # None if `wanted` is not what the snapshot holds: no cache is asked or told.
+        self._is_file = bool(snapshot.file_name)
         self._wanted, self._partial = wanted, partial
         self._wanted.shift_ids(options.idmap)
 
     def run(self, exists: bool, in_use: bool = False) -> Restored:
-        """In a target that is `in_use`, existing directories above the chosen paths stay as they are."""
+        """Run the stages. If the target is `in_use`, directories above the chosen paths stay as they are."""
         options = self._options
         try:
             target = _core.Target(self._wanted, self._partial, self._is_file, in_use)
@@ -90,7 +89,7 @@ class Stages:
                 self._wanted.rename_last(paths.key_of([destination.file_name]))
                 target = _core.Target(self._wanted, self._partial, True)
             try:
-                return self._bring_in_line(target, destination, held)
+                return self._apply(target, destination, held)
             except _core.Failure as failure:
                 code, what, path = failure.args
                 if code == _core.FAILURE_REFUSED:
@@ -101,19 +100,13 @@ class Stages:
         target = self._options.target
         return os.path.join(target, path) if path and not self._is_file else target
 
-    def _bring_in_line(self, target: _core.Target, destination: Destination, held: ExitStack) -> Restored:
+    def _apply(self, target: _core.Target, destination: Destination, held: ExitStack) -> Restored:
         repo, options = self._call.repo, self._options
-        origins = [
-            (
-                b"",
-                destination.directory,
-                _core.TRUST_NEVER if self._is_file else trust_of(destination.directory),
-            )
-        ]
+        trust = _core.TRUST_NEVER if self._is_file else trust_of(destination.directory)
+        origins = [(b"", destination.directory, trust)]
         stats = StatCache(repo.host.cache, repo.scope, repo.protection, origins, options.idmap)
-        self._reconcile(
-            target, origins, CachedTree() if options.rehash or self._stamp is None else stats.load()
-        )
+        uncached = options.rehash or self._stamp is None
+        self._reconcile(target, origins, CachedTree() if uncached else stats.load())
         bases = None
         if not options.dry_run and (images := target.new_images(_LEAST_CLONED)):
             from vhs.restore.base_images import BaseImages
@@ -152,9 +145,7 @@ class Stages:
             changes=None if changes is None else tuple(sorted(changes, key=lambda change: change.path)),
         )
 
-    def _reconcile(
-        self, target: _core.Target, origins: list[tuple[bytes, int, int]], cached: CachedTree
-    ) -> None:
+    def _reconcile(self, target: _core.Target, origins: list[Origin], cached: CachedTree) -> None:
         call, exclusions = self._call, self._snapshot.exclusions
         walk = _core.Walk(
             origins,
@@ -179,7 +170,7 @@ class Stages:
         target.settle()
 
     def _entries_of(self, cached: CachedTree) -> _core.Table:
-        """What the target held when the stat cache was written. Without it, files are compared by reading."""
+        """Load what the stat cache says that the target held. Without it, files are compared by reading."""
         if cached.content_id == self._snapshot.manifest.content_id:
             return self._wanted
         had = load_if_at_hand(self._call, cached.snapshot_id) or _core.Table()
@@ -227,7 +218,7 @@ class Stages:
                 index.add(self._wanted, self._stamp, [manifest] if self._is_file or not self._partial else [])
 
     def _all_new(self) -> Restored:
-        """A dry run with no target to look at."""
+        """Report a dry run that has no target to look at."""
         keys = [self._wanted.key(index) for index in range(len(self._wanted))]
         if self._is_file:
             keys = [paths.key_of([os.path.basename(self._options.target.rstrip(b"/"))])]

@@ -1,4 +1,4 @@
-"""Warming the host cache with a snapshot, ahead of its restores."""
+"""The prefetch of a snapshot into the host cache, ahead of its restores."""
 
 from __future__ import annotations
 

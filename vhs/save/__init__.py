@@ -1,1 +1,1 @@
-"""Saving: scan, chunk, deduplicate, write and commit."""
+"""The save of a snapshot: scan, chunk, deduplicate, write and commit."""

@@ -1,4 +1,4 @@
-"""Noticing, by their paths alone, the well-known credential files that a save brings in."""
+"""The well-known credential files that a save brings in, told by their paths alone."""
 
 from __future__ import annotations
 
@@ -40,11 +40,11 @@ _ENDINGS = [key_of(path.encode().split(b"/")) for path in CREDENTIAL_FILES]
 
 
 def new_credentials(edits: _core.Table, earlier: Iterable[Cursor]) -> tuple[str, ...]:
-    """The credential files among `edits` that no `earlier` manifest has with the same path and bytes."""
+    """List the credential files in `edits` that no `earlier` manifest has with the same path and bytes."""
     found = dict(_credential_files(edits))
-    for manifest in earlier if found else ():
+    for cursor in earlier if found else ():
         with suppress(DamagedError):  # In doubt, warn.
-            for key, content in _credential_files(manifest.select(map(own_range, found))):
+            for key, content in _credential_files(cursor.select(map(own_range, found))):
                 if found[key] == content:
                     del found[key]
     return tuple(sorted(map(path_of, found)))

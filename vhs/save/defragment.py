@@ -1,4 +1,4 @@
-"""Gathering a snapshot whose data has become scattered over many saves, so that restoring it stays cheap."""
+"""The gathering of a snapshot whose data is scattered over many saves, which keeps restoring it cheap."""
 
 from __future__ import annotations
 

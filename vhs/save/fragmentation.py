@@ -14,7 +14,7 @@ _FREE_SLACK = 4 << 20
 
 
 def small_packs(usage: Mapping[bytes, int]) -> list[bytes]:
-    """Those that cost a restore a request each for few bytes."""
+    """List the packs that cost a restore a request each for few bytes."""
     return [pack for pack, used in usage.items() if used < _SMALL]
 
 
@@ -24,9 +24,9 @@ def slack_after(
     earlier_leaves: Iterable[PageRef],
     leaves: Iterable[PageRef],
 ) -> int:
-    """What a save stops using of a pack that it still needs may lie in frames that it still needs.
+    """Estimate a snapshot's slack: what it stops using of a pack may lie in frames that it still needs.
 
-    Of leaves it is known. That matters for memory, where each save replaces them all.
+    For leaves that is known, which matters for memory images, where each save replaces them all.
     """
     before, now = Counter(earlier.packs()), snapshot.packs()
     needed = {leaf.frame for leaf in leaves}

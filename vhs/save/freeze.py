@@ -1,4 +1,4 @@
-"""Holding a file system still while a save reads it, or the image that it lives in."""
+"""The freeze of a file system while a save reads it, or the image that it lives in."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def _written_while_saving(repo: Repo) -> Iterator[tuple[str, str | int]]:
 
 
 def _depends_on(mount: MountedFileSystem | None, device: bytes) -> bool:
-    """Whether writing to a mount writes to a device, even through loop devices and overlays."""
+    """Say whether writing to a mount writes to a device, even through loop devices and overlays."""
     for _ in range(_MAX_STACKING):
         if mount is None or mount.device == device:
             break

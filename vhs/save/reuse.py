@@ -36,18 +36,14 @@ _NO_HINTS = (1 << 63) - 1  # A horizon that every stamp is older than.
 
 
 class Reuse:
-    """Snapshots are admitted on the calling thread, before any chunk is looked up.
+    """The snapshots and cached hints that a save deduplicates against.
 
-    `control` was read before any of their roots, so its epoch is their stamp.
+    Snapshots are admitted on the calling thread, before any chunk is looked up. `control` was read before
+    any of their roots, so its epoch is their stamp.
     """
 
     def __init__(
-        self,
-        call: Call,
-        control: Control,
-        banned: Iterable[bytes],
-        index: HostIndex,
-        writer: ManifestWriter,
+        self, call: Call, control: Control, banned: Iterable[bytes], index: HostIndex, writer: ManifestWriter
     ) -> None:
         self._call = call
         self._control = control
@@ -62,36 +58,34 @@ class Reuse:
         self.only_related = False  # For a save that gc keeps sending back: it can reserve those.
 
     def admit(self, located: Located) -> Cursor | None:
-        """Offer a live snapshot's chunks. Return its manifest, if its pages can be reused too."""
+        """Offer a live snapshot's chunks. Return a cursor on it, if its pages can be reused too."""
         snapshot = located.snapshot
         if snapshot.id not in self._admitted:
-            manifest = Reader(self._call, located).cursor
+            cursor = Reader(self._call, located).cursor
             packs = snapshot.packs().keys()
-            whole = self.banned.isdisjoint(packs)
-            try:
-                if whole:
-                    self._writer.offer(manifest)
-            except DamagedError as error:
-                if whole:
+            if whole := self.banned.isdisjoint(packs):
+                try:
+                    self._writer.offer(cursor)
+                except DamagedError as error:
                     raise self._lost(located, error) from error
-            self._sources[snapshot.id] = located, manifest
+            self._sources[snapshot.id] = located, cursor
             if not self._index.covers(snapshot.manifest):
-                self._unindexed[snapshot.id] = located, manifest
+                self._unindexed[snapshot.id] = located, cursor
             self.live |= packs - self.banned
             self.related |= packs - self.banned
-            self._admitted[snapshot.id] = manifest if whole else None
+            self._admitted[snapshot.id] = cursor if whole else None
         return self._admitted[snapshot.id]
 
     @contextmanager
     def building_on(self, located: Located) -> Iterator[Cursor]:
         """Admit and read a snapshot that the save cannot do without, since its source holds only changes."""
-        if (manifest := self.admit(located)) is None:
+        if (cursor := self.admit(located)) is None:
             raise DamagedError(
                 f"snapshot {short(located.snapshot.id)} is damaged, so changes cannot be saved over it; "
                 "see `vhs verify`, or save the whole file or tree"
             )
         try:
-            yield manifest
+            yield cursor
         except DamagedError as error:
             raise self._lost(located, error) from error
 
@@ -100,15 +94,14 @@ class Reuse:
 
         Given how much the save has to read, skip those whose pages would take longer than that.
         """
-        for located, manifest in list(self._unindexed.values()):
+        for located, cursor in list(self._unindexed.values()):
             try:
-                cost = sum(leaf.length for leaf in manifest.leaves())
-                if bytes_to_read is not None and cost > max(
-                    _ALWAYS_INDEXED_PAGE_BYTES, bytes_to_read // _INDEXING_COST
-                ):
+                cost = sum(leaf.length for leaf in cursor.leaves())
+                is_costly = bytes_to_read is not None and cost > bytes_to_read // _INDEXING_COST
+                if is_costly and cost > _ALWAYS_INDEXED_PAGE_BYTES:
                     continue
-                if not self._index.covers(manifest.top):
-                    self._index.add(manifest.load(), self._control.epoch, [manifest.top], self.banned)
+                if not self._index.covers(cursor.top):
+                    self._index.add(cursor.load(), self._control.epoch, [cursor.top], self.banned)
             except DamagedError as error:
                 if self._admitted[located.snapshot.id]:
                     raise self._lost(located, error) from error
@@ -124,7 +117,7 @@ class Reuse:
         return not self._unindexed
 
     def _lost(self, located: Located, error: DamagedError) -> PacksLostError:
-        """How to start again after an admitted snapshot could not be read."""
+        """Make the error that starts the save again, after an admitted snapshot could not be read."""
         try:
             if Reader(self._call, located).follow():
                 return PacksLostError()
@@ -145,19 +138,19 @@ class Reuse:
         with suppress(DamagedError):
             frames.load(snapshot.manifest.frame for snapshot in unrelated)  # All in one round trip.
         for snapshot in unrelated:
-            manifest = Cursor(PageReader(frames), snapshot.manifest)
+            cursor = Cursor(PageReader(frames), snapshot.manifest)
             packs = snapshot.packs().keys()
             if not self.banned.isdisjoint(packs):
                 continue
             try:
                 if not self._index.covers(snapshot.manifest):
                     # Relatives share most of their pages, and each is read only once.
-                    leaves = [leaf for leaf in manifest.leaves() if leaf.content_id not in seen]
+                    leaves = [leaf for leaf in cursor.leaves() if leaf.content_id not in seen]
                     if (cost := sum(leaf.length for leaf in leaves)) > budget:
                         continue
                     budget -= cost
-                    self._index.add(manifest.pages.table(*leaves), self._control.epoch, dead=self.banned)
-                seen.update(leaf.content_id for leaf in self._writer.offer(manifest))
+                    self._index.add(cursor.pages.table(*leaves), self._control.epoch, dead=self.banned)
+                seen.update(leaf.content_id for leaf in self._writer.offer(cursor))
             except DamagedError:
                 continue
             self.live |= packs

@@ -132,12 +132,8 @@ class _Writer:
     def _commit(
         self, snapshot: SnapshotRecord, content: Content, name_root: StoredRoot | None
     ) -> list[StoredRoot]:
-        call, wanted, reuse, writer = (
-            self._call,
-            self._options.publication,
-            self._reuse,
-            self._reservation.writer,
-        )
+        call, reuse = self._call, self._reuse
+        wanted, writer = self._options.publication, self._reservation.writer
 
         def await_packs(epoch: int) -> None:
             # Only now is it sure that the source will not have to be read again.
@@ -146,10 +142,8 @@ class _Writer:
                 call.caller.call_back(self._options.on_source_read)
             self._uploads.wait()
             completes = [snapshot.manifest] if reuse.has_indexed_all() else []
-            caching.start(
-                call.host.cpu,
-                partial(self._index.add, content.edits.newly_read, epoch, completes, reuse.banned),
-            )
+            add = partial(self._index.add, content.edits.newly_read, epoch, completes, reuse.banned)
+            caching.start(call.host.cpu, add)
 
         call.phase("commit", "bytes", lambda: (self._packs.bytes_stored, None))
         with Tasks(call.detached()) as caching:

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 class Reader:
-    """A snapshot with a cursor on its latest known placement. Threads may share one, as they may that."""
+    """A snapshot with a cursor on its latest known placement. It is as thread-safe as that cursor."""
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ COMPRESSORS = {
 
 
 def content_id(repo, snapshot):
-    """Equal only if every entry, chunk boundary and hard-link group is."""
+    """Give an ID that is equal only if every entry, chunk boundary and hard-link group is."""
     with repo._call() as call:
         return resolve(call.repo, snapshot.id).snapshot.manifest.content_id
 

@@ -47,7 +47,7 @@ class Box:
         return self.top / f"restored{self.count}"
 
     def check(self, **packing):
-        """The upper's save is what a plain save of the merged view is."""
+        """Check that the upper's save equals a plain save of the merged view."""
         saved, plain = self.save(**packing), self.repo.pack(self.merged, rehash=True, **packing)
         assert_same_tree(self.restored(plain), self.restored(saved))
         assert self.record(saved).manifest.content_id == self.record(plain).manifest.content_id

@@ -22,7 +22,7 @@ PAGE, SIZE = 4096, 2 << 20
 
 
 def write_diff(path, memory, writes):
-    """As Firecracker does: set the length, then write the dirty pages. `memory` gets them too."""
+    """Write a diff as Firecracker does: the length, then the dirty pages. `memory` gets them too."""
     path.unlink(missing_ok=True)
     with open(path, "wb", buffering=0) as file:
         file.truncate(len(memory))
@@ -39,7 +39,7 @@ def read(snapshot, name="memory"):
 
 @pytest.fixture
 def memory(repo, source):
-    """Saved under the name `vm`, with a hole in its third quarter."""
+    """A memory image, saved under the name `vm`, with a hole in its third quarter."""
     memory = bytearray(noise(SIZE // 2) + bytes(SIZE // 4) + noise(SIZE // 4, 1))
     write_tree(source, {"memory": bytes(memory), "state": "first"})
     repo.pack(parts={"memory": source / "memory", "state": source / "state"}, name="vm")

@@ -1,4 +1,4 @@
-"""Holding a bundle to the limit on unpacked bytes.
+"""The checks that hold a bundle to the limit on unpacked bytes.
 
 It can expand in three ways: frames compress, chunks overlap in a frame, and extents repeat a chunk. Each
 is counted from the manifest alone, before any data is decoded.
@@ -18,7 +18,7 @@ from vhs.packs.fetcher import Fetcher
 
 
 def check_stored(frames: Fetcher, keys: Container[str], snapshot: SnapshotRecord, limits: Limits) -> None:
-    """What an import would decode and store. `keys` are the bundle's objects; the rest is its base's."""
+    """Count what an import would decode and store. `keys` are the bundle's objects, and not its base's."""
     graph, limits = PageGraph(frames), limits.afresh()
     leaves = graph.walk([snapshot.manifest], lambda ref: pack_key(ref.frame.pack) in keys).leaves
     limits.count_metadata(sum(leaf.length for leaf in leaves))
@@ -28,7 +28,7 @@ def check_stored(frames: Fetcher, keys: Container[str], snapshot: SnapshotRecord
 
 
 def check_restored(table: _core.Table, base: SnapshotRecord | None, limits: Limits) -> None:
-    """What a restore would write, beyond the size of the base."""
+    """Count what a restore would write, beyond the size of the base."""
     size = -base.manifest.file_bytes if base else 0
     inodes = set()
     for index in range(len(table)):

@@ -1,4 +1,4 @@
-"""Writing a snapshot out as a bundle."""
+"""The export of a snapshot as a bundle."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from vhs.snapshot.reader import Reader
 
 
 def export_bundle(reader: Reader, base: Reader | None, output: Output) -> None:
-    """The bundle has the repository's config, and so its IDs and its key."""
+    """Write a bundle, thin if it has a `base`. It has the repository's config, and so its IDs and its key."""
     call, own_key = reader.call, layout.snapshot_key(reader.snapshot.id)
     own = read_root(call.repo, own_key).root
     store = AppendingStore("the bundle", output)

@@ -1,4 +1,4 @@
-"""Copying a bundle's snapshot into a repository."""
+"""The import of a bundle's snapshot into a repository."""
 
 from __future__ import annotations
 
@@ -39,15 +39,10 @@ from vhs.store.bundle import BundleStore, read_index
 
 
 class BundleImport:
-    """`key` is the user's key to the bundle, which a plain one does without."""
+    """One import. `key` is the user's key to the bundle, which a plain one does without."""
 
     def __init__(
-        self,
-        call: Call,
-        source: Source,
-        options: SaveOptions,
-        limits: Limits,
-        key: bytes | None,
+        self, call: Call, source: Source, options: SaveOptions, limits: Limits, key: bytes | None
     ) -> None:
         self._call = call
         self._source = source
@@ -57,10 +52,6 @@ class BundleImport:
         self._key = key
 
     def run(self) -> SavedSnapshot:
-        with ExitStack() as unwinding:
-            return self._run(unwinding)
-
-    def _run(self, unwinding: ExitStack) -> SavedSnapshot:
         repo, name = self._call.repo, self._wanted.name
         if self._options.parent is not None:
             raise UsageError(
@@ -69,12 +60,12 @@ class BundleImport:
         move = NameMove(self._call, name, self._wanted) if name else None
         before = move.before if move else None
         relatives = [*filter(None, [before]), *(resolve(repo, ref) for ref in self._options.bases)]
-        with self._opened() as (bundle, index):
+        with ExitStack() as on_exit, self._opened() as (bundle, index):
             base = index.base and find_base(repo, bundle.repo, index.base, relatives)
             store = partial(self._store, bundle, index, base, relatives)
             if move is None:
                 return store()
-            unwinding.push(lambda _, error, __: self._name_if_interrupted(error, index, move))
+            on_exit.push(lambda _, error, __: self._name_if_interrupted(error, index, move))
             return move.after(store)
 
     def _store(
@@ -113,7 +104,7 @@ class BundleImport:
             yield stack.enter_context(open_beside(self._call, store, config, protection)), index
 
     def _check_objects(self, file: int, start: int, size: int, index: BundleIndex) -> None:
-        """A copy checks what it reads, but a bundle is refused for damage anywhere, before any is stored."""
+        """Refuse a bundle with damage anywhere, before any is stored. A copy checks only what it reads."""
         reader = RangeReader(file, start, size)
         reader.skip(len(bundles.HEADER))
         self._call.phase("check", "bytes", lambda: (reader.position, size))
@@ -155,7 +146,7 @@ class BundleImport:
         )
 
     def _own_root(self, held: StoredRoot, snapshot: SnapshotRecord) -> StoredRoot:
-        """The name and the expiry are the importer's, since those decide when the snapshot is forgotten."""
+        """Give a root the importer's name and expiry, since those decide when the snapshot is forgotten."""
         wanted = self._wanted
         tags = check_tags({**held.root.tags, **wanted.tags})
         return held.replace(
@@ -177,7 +168,7 @@ class BundleImport:
         return new_credentials(table, (Reader(self._call, other).cursor for other in relatives))
 
     def _name_if_interrupted(self, error: object, index: BundleIndex, move: NameMove) -> None:
-        """The name moves in a commit of its own, which Ctrl-C must not cut off from the snapshot's."""
+        """Move the name after Ctrl-C, which must not cut that commit off from the snapshot's."""
         if isinstance(error, KeyboardInterrupt):
             with suppress(VhsError):
                 if find_by_id(self._call.repo, index.snapshot_id):
@@ -185,5 +176,5 @@ class BundleImport:
 
 
 def _first_cause(error: DamagedError) -> DamagedError:
-    """Without the advice that goes with damage to a repository."""
+    """Strip an error of the advice that goes with damage to a repository."""
     return error.__cause__ if isinstance(error.__cause__, DamagedError) else error

@@ -26,7 +26,7 @@ from vhs.store.bundle import BundleStore
 
 
 class AppendingStore(BundleStore):
-    """What has been put can be read only if `file` is what `output` writes to."""
+    """A store that appends to `output`. It can be read only if `file` is what that writes to."""
 
     def __init__(self, location: str, output: Output, file: int = -1) -> None:
         super().__init__(location, file, {})
@@ -45,7 +45,7 @@ class AppendingStore(BundleStore):
 
 
 class StagingStore(AppendingStore):
-    """Reads the packs that it lacks from `behind`."""
+    """An appending store that reads the packs that it lacks from `behind`."""
 
     def __init__(self, location: str, output: Output, file: int, behind: Store) -> None:
         super().__init__(location, output, file)
@@ -70,7 +70,7 @@ def open_beside(call: Call, store: Store, config: Config, protection: Protection
 
 
 def put_parent_stub(source: Repo, destination: Repo, snapshot: SnapshotRecord) -> None:
-    """The parent's time is what finds its copy in a repository with another key."""
+    """Store a stub of a snapshot's parent, whose time finds its copy in a repository with another key."""
     if snapshot.parent:
         key = layout.snapshot_key(snapshot.parent)
         root = read_root(source, key).root
@@ -80,7 +80,7 @@ def put_parent_stub(source: Repo, destination: Repo, snapshot: SnapshotRecord) -
 
 
 def write_packs(call: Call, send: Callable[[PackWriter], SnapshotRecord]) -> SnapshotRecord:
-    """For a store that no gc runs in, so that nothing need be committed."""
+    """Have `send` write packs, with no commit, so only to a store that no gc runs in."""
     with Tasks(call) as uploads:
         packs = PackWriter(call.repo, uploads, new_writer_id(), DEFAULT_LEVEL)
         snapshot = send(packs)

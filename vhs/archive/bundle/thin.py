@@ -1,4 +1,4 @@
-"""Making a thin bundle readable, by placing its snapshot over the base that a repository holds."""
+"""Thin bundles, which are read by placing their snapshot over the base that a repository holds."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vhs.runtime.messages import printable
 
 
 class _Resealed(Protection):
-    """One's IDs under another's seal, so that an encrypted base never lies on disk in the clear."""
+    """One protection's IDs under another's seal, so that an encrypted base is never on disk in the clear."""
 
     def __init__(self, ids: Protection, seal: Protection) -> None:
         self.id_key, self.gear, self.overhead = ids.id_key, ids.gear, seal.overhead
@@ -33,7 +33,7 @@ class _Resealed(Protection):
 
 
 def find_base(repo: Repo, bundle: Repo, base: Base, relatives: list[Located]) -> Located:
-    """`relatives` count too, since a name keeps a snapshot that has been forgotten."""
+    """Find a thin bundle's base. `relatives` count too, since a name keeps a forgotten snapshot."""
     found = next((relative for relative in relatives if relative.snapshot.id == base.id), None)
     found = found or (find_by_id(repo, base.id) if make_same_ids(repo, bundle) else find_rekeyed(repo, *base))
     if found is None:

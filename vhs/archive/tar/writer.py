@@ -11,7 +11,7 @@ from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Extent, Frame, Record, inode_of
 from vhs.format.xattrs import decode_xattrs
-from vhs.manifest.cursor import check_tree
+from vhs.manifest.cursor import bounds_in, check_tree
 from vhs.runtime.messages import printable
 from vhs.snapshot.files import FileReader, checked_chunk
 from vhs.snapshot.reader import Reader
@@ -59,7 +59,7 @@ class TarWriter:
                 yield _headers(path, record, linked_to=linked_to)
 
     def _walk(self) -> Iterator[tuple[int, Record, bytes | None]]:
-        """Each entry, with the path of the earlier hard link to it.
+        """Yield each entry, with the path of the earlier hard link to it.
 
         Tar sets a directory's time when it leaves it, so each comes right before all that it holds. Files
         come before subdirectories, as their data does in the packs.
@@ -73,7 +73,7 @@ class TarWriter:
             if not self._is_file:
                 yield at, directory, None
             below = []
-            for index in range(*map(table.lower_bound, paths.children_range(paths.names_of(directory.key)))):
+            for index in range(*bounds_in(table, paths.children_range(paths.names_of(directory.key)))):
                 record = Record(*table.entry(index))
                 if stat.S_ISDIR(record.mode):
                     below.append(index)
@@ -130,7 +130,7 @@ def _zeros(count: int) -> Iterator[Part]:
 
 
 def _regions(extents: Iterable[Extent], size: int) -> tuple[list[tuple[int, int]], int]:
-    """The offset and length of each run of data, in the whole blocks that GNU tar needs; and the extents."""
+    """List the runs of data, by offset and length in GNU tar's whole blocks, and count the extents."""
     regions: list[tuple[int, int]] = []
     start = end = count = 0
     for extent in extents:

@@ -6,7 +6,6 @@ import stat
 from collections.abc import Callable, Iterable, Mapping
 
 from vhs import _core
-from vhs.format.paths import names_of
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs, encode_xattrs
 from vhs.manifest.cursor import Cursor, Row, bounds_in, row_at
@@ -22,7 +21,7 @@ FindOriginal = Callable[[bytes, bytes | None], Row | None]
 
 
 class LayerError(Exception):
-    """The key of an entry that cannot be merged, and the reason."""
+    """An entry that cannot be merged, as its key and the reason."""
 
     args: tuple[bytes, str]
 
@@ -42,7 +41,7 @@ class MergedView:
         self.has_marks = False
 
     def lay(self, upper: Iterable[Row], hidden: Iterable[bytes]) -> None:
-        """`upper` is in key order. `hidden` are the keys of upper entries that are not to be saved."""
+        """Lay `upper`, in key order, over the lower. `hidden` are the keys of upper entries not to save."""
         showing: dict[bytes, bytes | None] = {b"": b""}  # For each upper folder, the lower one under it.
         in_place = {b""}  # The folders where that is itself, all the way from the top.
         covered = set(hidden)
@@ -117,7 +116,7 @@ class MergedView:
                     self._moved[folder + row.record.key[len(source) :]] = row
 
     def lower_ignore_files(self, stored: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
-        """Of the lower's ignore files, by folder, those that show, by the folder that they show in."""
+        """Pick the lower's ignore files that show, by the folder that they show in. `stored` is by folder."""
         shown = {
             folder: text
             for folder, text in stored.items()
@@ -129,10 +128,10 @@ class MergedView:
                 shown[key.rpartition(b"\0")[0]] = stored[outer]
         return shown
 
-    def exclude(self, rules: list[tuple[bytes, bytes]], unjudged: Iterable[bytes]) -> None:
+    def exclude(self, rules: list[tuple[bytes, bytes]], changed: Iterable[bytes]) -> None:
         """Drop lower entries that are excluded where they now are, or by rules that are new.
 
-        `rules` are folders with their patterns, the weakest first. `unjudged` are the folders with new rules.
+        `rules` are folders with their patterns, the weakest first. `changed` are the folders with new rules.
         """
         if not rules:
             return
@@ -145,7 +144,7 @@ class MergedView:
             dropped.update(range(*bounds_in(moved, below(folder_of(moved.key(index))))))
         for index in dropped:
             del self._moved[moved.key(index)]
-        for folder in unjudged:
+        for folder in changed:
             for table in self._lower.tables(below(folder)):
                 for index in _ignored(table, rules):
                     self._remove(table.key(index))
@@ -207,7 +206,3 @@ def _ignored(table: _core.Table, rules: list[tuple[bytes, bytes]]) -> list[int]:
         if start < stop:
             verdicts.update(_core.judge_entries(table, start, stop, text, len(folder)))
     return sorted(index for index, ignored in verdicts.items() if ignored)
-
-
-def path_of_folder(folder: bytes) -> bytes:
-    return b"/".join(names_of(folder))

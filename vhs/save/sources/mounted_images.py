@@ -1,4 +1,4 @@
-"""Whether an image is mounted, and what a mount lies on."""
+"""The mounts of an image, and the files that mounts lie on."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def mount_holding(path: str | bytes | int) -> MountedFileSystem | None:
 
 
 def backing_file(device: bytes) -> bytes | None:
-    """The file behind a loop device or a partition of one, given as major:minor."""
+    """Find the file behind a loop device or a partition of one, given as major:minor."""
     for loop in (b"loop", b"../loop"):
         with suppress(OSError):
             return read_whole(b"/sys/dev/block/%b/%b/backing_file" % (device, loop)).removesuffix(b"\n")
@@ -46,22 +46,20 @@ def _mounts_of(image: os.stat_result) -> Iterator[MountedFileSystem]:
             device = mount.device
             if device.startswith(b"0:"):  # Btrfs makes up a number of its own.
                 with suppress(OSError):
-                    device = _spelled(os.stat(mount.source).st_rdev)
+                    device = _major_minor(os.stat(mount.source).st_rdev)
             if _lies_on(device, image):
                 yield mount
 
 
-def _spelled(device: int) -> bytes:
+def _major_minor(device: int) -> bytes:
     return b"%d:%d" % (os.major(device), os.minor(device))
 
 
 def _lies_on(device: bytes, image: os.stat_result) -> bool:
     with suppress(OSError):
-        if path := backing_file(device):
-            status = os.stat(path)
-            if os.path.samestat(status, image):
-                return True
+        if (path := backing_file(device)) and os.path.samestat(os.stat(path), image):
+            return True
         if stat.S_ISBLK(image.st_mode):
-            wanted = _spelled(image.st_rdev)
+            wanted = _major_minor(image.st_rdev)
             return device == wanted or read_whole(b"/sys/dev/block/%b/../dev" % device).strip() == wanted
     return False

@@ -1,4 +1,4 @@
-"""Opening what a save reads: a directory, a file, a block device, or several as named parts."""
+"""What a save reads, opened: a directory, a file, a block device, or several as named parts."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from vhs.value import Value
 
 
 class Sources(Value):
-    """Open for as long as `open_sources` lasts."""
+    """The descriptors of a save's sources, which are open for as long as `open_sources` lasts."""
 
     origins: list[Origin]
     paths: Mapping[bytes, bytes]  # As the user gave them, by origin.
     file_name: bytes  # Set if the whole snapshot is one file.
 
     def host_path(self, path: bytes) -> bytes:
-        """Where a path in the snapshot is on this host."""
+        """Give the host's path for a path in the snapshot."""
         name, _, rest = (b"", b"", path) if b"" in self.paths else path.partition(b"/")
         return os.path.join(self.paths.get(name, b""), rest) if rest else self.paths.get(name, b".")
 
@@ -40,7 +40,7 @@ class Sources(Value):
 def all_parts(
     parts: Mapping[str, AnyPath] | None, sparse_diffs: Mapping[str, AnyPath] | None
 ) -> dict[str, str]:
-    """The host path of each part and sparse diff, by name."""
+    """Give the host path of each part and sparse diff, by name."""
     for name in sparse_diffs or ():
         if name in (parts or ()):
             raise UsageError(f"'{printable(name)}' names both a part and a sparse diff; give it once")
@@ -77,7 +77,7 @@ def _part_paths(parts: Mapping[str, AnyPath]) -> dict[bytes, bytes]:
 
 
 def _open(path: bytes) -> int:
-    """The path itself is the user's choice, so a symlink in it is followed."""
+    """Open a source. The path itself is the user's choice, so a symlink in it is followed."""
     try:
         mode = os.stat(path).st_mode  # First, since merely opening some devices has effects.
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISBLK(mode)):

@@ -1,4 +1,4 @@
-"""Producing a save's content from an overlayfs upper directory and the snapshot that is its lower layer."""
+"""The producer for an overlayfs upper directory, over the snapshot that is its lower layer."""
 
 from __future__ import annotations
 
@@ -19,15 +19,8 @@ from vhs.save.attempt import Attempt
 from vhs.save.edits import Edits
 from vhs.save.producer import Content
 from vhs.save.sources import overlay_marks
-from vhs.save.sources.merged_view import IGNORE_FILE, FindOriginal, LayerError, MergedView, path_of_folder
-from vhs.save.sources.overlay_marks import (
-    MarkError,
-    Marks,
-    folder_of,
-    lower_key,
-    read_xattrs,
-    split_marks,
-)
+from vhs.save.sources.merged_view import IGNORE_FILE, FindOriginal, LayerError, MergedView
+from vhs.save.sources.overlay_marks import MarkError, Marks, folder_of, lower_key, read_xattrs, split_marks
 from vhs.save.sources.scan import Scan
 from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
@@ -69,7 +62,7 @@ class _OverlayScan:
     def __init__(self, overlay: Overlay, attempt: Attempt, lower: Located, cursor: Cursor) -> None:
         self._overlay, self._attempt, self._lower = overlay, attempt, lower
         self._scan = scan = overlay.scan
-        self._tree = Cursor(cursor.pages, cursor.top, kept_leaves=None)
+        self._cursor = Cursor(cursor.pages, cursor.top, kept_leaves=None)
         top = scan.sources.origins[0][1]
         self._dialect = (
             overlay_marks.OWN_MOUNTS if overlay.originals else overlay_marks.dialect_of(read_xattrs(top))
@@ -91,7 +84,7 @@ class _OverlayScan:
         captured = edits.restart(self._lower)
 
         originals = self._overlay.originals
-        view = MergedView(self._tree, self._dialect, originals(self._tree) if originals else None)
+        view = MergedView(self._cursor, self._dialect, originals(self._cursor) if originals else None)
         hidden = (key_of(path.split(b"/")) for path, _ in walk.notes(_NOT_SAVED))
         try:
             view.lay(self._entries(captured, earlier), hidden)
@@ -111,29 +104,25 @@ class _OverlayScan:
 
     def _offer_originals(self, captured: _core.Table, bytes_to_read: int) -> None:
         """Index the lower files that were copied up, whose chunks their copies share, if no others are."""
-        self._tree.prefetch(map(captured.key, range(len(captured))))
+        self._cursor.prefetch(map(captured.key, range(len(captured))))
         if self._attempt.reuse.index_admitted(bytes_to_read):
             return
         originals = _core.Table()
         for index in range(len(captured)):
             record = row_at(captured, index).record
-            found = None if record.flags else self._tree.row(record.key)
+            found = None if record.flags else self._cursor.row(record.key)
             if found and found.record.size:
                 table, at = found.data
                 originals.extend(table, at, at + 1)
         self._attempt.reuse.index_entries(originals)
 
     def _entries(self, captured: _core.Table, earlier: Located | None) -> Iterator[Row]:
-        """The upper's entries. A file that is unchanged since the `earlier` save has its data there."""
+        """Yield the upper's entries. A file that is unchanged since the `earlier` save has its data there."""
         entries = [row_at(captured, index) for index in range(len(captured))]
         known = [row.record.key for row in entries if row.record.flags & _core.ENTRY_SAME_DATA]
         stored = self._find_all(earlier, known) if earlier and known else {}
-        if (
-            stored
-            and earlier
-            and earlier.snapshot.id == self._lower.snapshot.id
-            and self._lower.snapshot.parent
-        ):
+        lower = self._lower.snapshot
+        if stored and earlier and earlier.snapshot.id == lower.id and lower.parent:
             warn(
                 f"the parent {short(earlier.snapshot.id)} is an earlier save of this upper directory; "
                 "--parent must name the overlay's lower layer, or deleted files may come back"
@@ -145,23 +134,23 @@ class _OverlayScan:
                 yield row
 
     def _find_all(self, located: Located, keys: list[bytes]) -> dict[bytes, Row]:
-        with self._attempt.reuse.building_on(located) as tree:
-            tree.prefetch(keys)
-            found = {key: row for key in keys if (row := tree.row(key))}
+        with self._attempt.reuse.building_on(located) as cursor:
+            cursor.prefetch(keys)
+            found = {key: row for key in keys if (row := cursor.row(key))}
             if len(found) < len(keys):
                 raise DamagedError("it lacks files that were saved in it")
         return found
 
     def _load_stored_rules(self) -> None:
         recorded = {_folder(path): text for path, text in self._lower.snapshot.exclusions.ignore_files}
-        self._tree.prefetch(folder + b"\0" + IGNORE_FILE for folder in recorded)
+        self._cursor.prefetch(folder + b"\0" + IGNORE_FILE for folder in recorded)
         for folder, text in recorded.items():
-            found = self._tree.row(folder + b"\0" + IGNORE_FILE)
+            found = self._cursor.row(folder + b"\0" + IGNORE_FILE)
             if found and stat.S_ISREG(found.record.mode):
                 self._stored_rules[folder] = text
 
     def _lower_rules(self, path: bytes, directory: int, has_own: bool) -> bytes | None:
-        """An upper directory's ignore file, if its text is in the lower. Runs on the walk's threads."""
+        """Give an upper directory's ignore file, if its text is in the lower. Runs on the walk's threads."""
         with suppress(MarkError):  # The merge reports it.
             folder: bytes | None = b""
             if path:
@@ -180,7 +169,7 @@ class _OverlayScan:
         return split_marks(read_xattrs(directory, child), self._dialect)[0]
 
     def _read_lower(self, key: bytes) -> bytes | None:
-        record = self._tree.find(key)
+        record = self._cursor.find(key)
         if record is None or not stat.S_ISREG(record.mode) or record.size > _MAX_IGNORE_FILE:
             return None
         text = bytearray(record.size)
@@ -192,15 +181,15 @@ class _OverlayScan:
         files = view.lower_ignore_files(self._stored_rules)
         files.update((_folder(path), text) for path, text in walk.ignore_files())
         earlier = {_folder(path): text for path, text in before.ignore_files}
-        unjudged = {folder for folder in files | earlier if files.get(folder) != earlier.get(folder)}
+        changed = {folder for folder in files | earlier if files.get(folder) != earlier.get(folder)}
         # Dropping a pattern can only exclude more if it made an exception.
         if patterns != before.patterns and (patterns or b"!" in before.patterns):
-            unjudged = {b""}
-        view.exclude([*sorted(files.items()), *([(b"", patterns)] if patterns else [])], unjudged)
+            changed = {b""}
+        view.exclude([*sorted(files.items()), *([(b"", patterns)] if patterns else [])], changed)
         return Exclusions(
             patterns=patterns,
             ignore_files=tuple(
-                (path_of_folder(folder), text)
+                (b"/".join(names_of(folder)), text)
                 for folder, text in files.items()
                 if view.has_directory(key_of(names_of(folder)))
             ),

@@ -23,7 +23,7 @@ Marks = Mapping[bytes, bytes]  # By name, less the namespace.
 
 
 class MarkError(Exception):
-    """Says what about an entry cannot be followed."""
+    """A mark that cannot be followed. The message says why."""
 
 
 class Dialect(NamedTuple):
@@ -46,7 +46,7 @@ def dialect_of(top_names: Iterable[bytes]) -> Dialect:
 
 
 def split_marks(xattrs: Mapping[bytes, bytes], dialect: Dialect) -> tuple[Marks, Marks]:
-    """The overlay's own marks, and the xattrs that the merged view shows."""
+    """Split xattrs into the overlay's own marks and those that the merged view shows."""
     marks, shown = {}, {}
     for name, value in xattrs.items():
         namespace = next((space for space in dialect.namespaces if name.startswith(space)), None)
@@ -66,7 +66,7 @@ def split_marks(xattrs: Mapping[bytes, bytes], dialect: Dialect) -> tuple[Marks,
 
 
 def lower_key(marks: Marks, outer: bytes | None, name: bytes) -> bytes | None:
-    """The lower entry that shows through an upper one. `outer` is the folder under its parent."""
+    """Give the key of the lower entry under an upper one. `outer` is the folder under its parent."""
     if marks.get(b"opaque") == b"y":
         return None
     redirect = marks.get(b"redirect", name)
@@ -91,7 +91,7 @@ def below(folder: bytes) -> tuple[bytes, bytes | None]:
 
 
 def read_xattrs(directory: int, child: bytes = b".") -> dict[bytes, bytes]:
-    """Of an open directory, even one held by O_PATH, or its child. The capture reports any failure later."""
+    """Read the xattrs of a directory, even one held by O_PATH, or its child. The capture reports failures."""
     path, xattrs = b"/proc/self/fd/%d/%b" % (directory, child), {}
     with suppress(OSError):
         for name in os.listxattr(path, follow_symlinks=False):
@@ -100,7 +100,7 @@ def read_xattrs(directory: int, child: bytes = b".") -> dict[bytes, bytes]:
 
 
 def can_see_trusted() -> bool:
-    """The kernel hides `trusted.` xattrs, without an error, from all but the host's own administrator."""
+    """Say whether this is the host's own administrator. From others the kernel silently hides `trusted.`."""
     with open("/proc/self/status", "rb") as status:
         capabilities = int(status.read().partition(b"CapEff:")[2].split()[0], 16)
     with suppress(FileNotFoundError), open("/proc/self/uid_map", "rb") as users:

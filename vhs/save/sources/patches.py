@@ -1,4 +1,4 @@
-"""Saving only the written ranges of an image, laid over its stored version, whose data is never read."""
+"""Patches: the written ranges of an image, saved over its stored version, whose data is never read."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _length(ranges: bytes) -> int:
 
 
 def pack_ranges(ranges: Iterable[tuple[int, int]]) -> bytes:
-    """Half-open ranges of bytes, which may overlap and come in any order."""
+    """Encode half-open ranges of bytes, which may overlap and come in any order."""
     return b"".join(_RANGE.pack(start, end) for start, end in merged(ranges) if start < end)
 
 
@@ -61,7 +61,7 @@ def sparse_diffs(scan: Scan, names: Iterable[str]) -> Patches:
 
 
 def _written_ranges(file: int, path: bytes) -> bytes:
-    """The parts of a sparse diff that are not holes."""
+    """Find the ranges of a sparse diff that are not holes."""
     refusal = f"cannot use {printable(path)} as a sparse diff"
     try:
         status = os.fstat(file)

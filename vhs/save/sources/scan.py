@@ -1,4 +1,4 @@
-"""Producing a save's content from files on disk: walk them, and read only what has changed."""
+"""The producer for files on disk, which walks them and reads only what has changed."""
 
 from __future__ import annotations
 
@@ -141,7 +141,7 @@ class Scan(Value):
 
 
 def _warn_of_unusable(sources: Sources, ignore_files: list[tuple[bytes, bytes]]) -> None:
-    """As in git, these exclude nothing, which would otherwise put secrets in a snapshot unnoticed."""
+    """Warn of ignore patterns that, as in git, exclude nothing, and so would let secrets in unnoticed."""
     for folder, text in ignore_files:
         path = printable(os.path.join(folder, b".vhsignore"))
         host_paths = (b"~/", b"../", os.path.abspath(sources.host_path(folder)) + b"/")
@@ -152,7 +152,7 @@ def _warn_of_unusable(sources: Sources, ignore_files: list[tuple[bytes, bytes]])
 
 
 def _live_snapshot_like(attempt: Attempt, cached: CachedTree) -> Located | None:
-    """A live, whole snapshot with the content that the stat cache describes."""
+    """Find a live, whole snapshot with the content that the stat cache describes."""
     if not cached.snapshot_id:
         return None
     for relative in attempt.relatives:
