@@ -312,3 +312,12 @@ def test_racing_processes_lose_no_update(store, kind):
     assert [child.wait() for child in children] == [0, 0, 0]
     expected = [f"{name}.{step}" for name in "abc" for step in range(6)]
     assert sorted(store.read("gc").data.decode().split()) == [*expected, "start"]
+
+
+def test_a_store_is_empty_but_for_the_one_key_that_is_excused(tmp_path):
+    for store in (MemoryStore(), open_store(str(tmp_path / "new"))):
+        assert store.is_empty(but_for="config")
+        store.prepare()
+        store.put("config", [b"x"])
+        assert store.is_empty(but_for="config")
+        assert not store.is_empty(but_for="other")

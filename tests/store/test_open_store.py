@@ -10,6 +10,8 @@ import vhs
 from vhs.errors import UsageError
 from vhs.format.config import Config
 from vhs.store import open_store
+from vhs.store.location import URL_STORES
+from vhs.store.memory import MemoryStore
 
 
 def test_a_path_becomes_absolute(tmp_path, monkeypatch):
@@ -42,6 +44,12 @@ def test_a_malformed_location_is_a_usage_error(location, s3_url):
     with pytest.raises(UsageError) as caught:
         open_store(location)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_new_scheme_needs_one_entry(monkeypatch):
+    store = MemoryStore()
+    monkeypatch.setitem(URL_STORES, "memory", lambda url: store)
+    assert open_store("Memory://here") is store
 
 
 def test_the_local_store_imports_nothing_slow(tmp_path):

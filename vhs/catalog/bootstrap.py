@@ -8,13 +8,11 @@ from vhs.arguments.host_paths import configured_folder
 from vhs.catalog.key_file import write_new_key
 from vhs.catalog.roots import create_control
 from vhs.context import Host, Repo
-from vhs.errors import AccessDeniedError, DamagedError, EncryptionKeyError, NotFoundError, UsageError
+from vhs.errors import DamagedError, EncryptionKeyError, NotFoundError, UsageError
 from vhs.format import layout
 from vhs.format.config import Config, is_foreign
 from vhs.runtime.messages import printable, warn
 from vhs.store import Store
-
-_LOCAL_STORE_FILES = (".reserve", ".durable", ".tmp-")
 
 
 def default_location() -> str:
@@ -28,7 +26,7 @@ def open_repo(host: Host, store: Store, create: bool, key: bytes | None = None) 
     stored = store.read(layout.CONFIG)
     created = False
     if stored is None:
-        vacant = _is_vacant(store)
+        vacant = store.is_empty(but_for=layout.CONFIG)  # Which another process may be making.
         if vacant and store.remote and store.location.endswith(" "):
             raise UsageError(f"the repository's location '{where}' ends with white space; remove it")
         if vacant and not create:
@@ -55,7 +53,7 @@ def provide_key_file(store: Store, path: str) -> None:
     where = printable(store.location)
     if not store.remote and os.path.realpath(path).startswith(os.path.realpath(store.location) + "/"):
         raise UsageError(f"the key file {printable(path)} would lie inside {where}; keep it elsewhere")
-    if not _is_vacant(store) or store.read(layout.CONFIG):
+    if not store.is_empty(but_for=layout.CONFIG) or store.read(layout.CONFIG):
         if os.path.lexists(path):  # Another process has just made both.
             return
         raise EncryptionKeyError(
@@ -64,18 +62,6 @@ def provide_key_file(store: Store, path: str) -> None:
         )
     if write_new_key(path):
         warn(f"wrote a new key to {printable(path)}; keep a copy, since nothing can be restored without it")
-
-
-def _is_vacant(store: Store) -> bool:
-    """Whether the place holds nothing but what an unfinished creation leaves."""
-    if store.remote or not os.path.isdir(store.location):
-        return all(item.key == layout.CONFIG for item in store.list(""))
-    # The store's listing would pass over empty folders and names that are not keys.
-    try:
-        names = os.listdir(store.location)
-    except OSError as error:
-        raise AccessDeniedError(f"cannot list {printable(store.location)}: {error.strerror}") from error
-    return all(name in (layout.CONFIG, "lost+found") or name.startswith(_LOCAL_STORE_FILES) for name in names)
 
 
 def _create(store: Store, key: bytes | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from vhs.store.location import local_path
+from vhs.store.location import URL_STORES, local_path
 from vhs.store.protocol import ObjectInfo, Store, Versioned
 
 __all__ = ["ObjectInfo", "Store", "Versioned", "open_store"]
@@ -14,9 +14,7 @@ def open_store(location: str) -> Store:
     """Return the store in a folder, in a bundle or at `s3://bucket/prefix`. This creates nothing."""
     path = local_path(location)
     if path is None:
-        from vhs.store.s3 import S3Store
-
-        return S3Store(location)
+        return URL_STORES[location.partition("://")[0].lower()](location)
     if os.path.isfile(path):
         from vhs.store.bundle import open_bundle
 

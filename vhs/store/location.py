@@ -10,14 +10,24 @@ import os
 from vhs.arguments.host_paths import host_path
 from vhs.errors import UsageError
 from vhs.runtime.messages import printable, warn
+from vhs.store.protocol import Store
 
 # Words that other tools put before a colon to name a store. Any other may begin a folder's name.
 _SCHEMES = "s3 s3a s3n r2 minio gs gcs az azure b2 swift rclone rest sftp ssh http https file arn"
 _INVISIBLE = "\ufeff\u200b"  # What editors and web pages add, and `isspace` does not count.
 
 
+def _open_s3(url: str) -> Store:
+    from vhs.store.s3 import S3Store
+
+    return S3Store(url)
+
+
+URL_STORES = {"s3": _open_s3}  # By scheme. Each imports its store, so that only its users load it.
+
+
 def local_path(location: str) -> str | None:
-    """Return the path that `location` names, or None if it is an S3 URL. Raise `UsageError` if neither."""
+    """Return the path that `location` names, or None for a store's URL. Raise `UsageError` if neither."""
     scheme, separator, _ = location.partition("://")
     if separator and "/" not in scheme:
         _check_url(location, scheme)
@@ -34,7 +44,7 @@ def _check_url(url: str, scheme: str) -> None:
     # A prefix may end with a space, so only the lack of a repository there shows that to be a mistake.
     if mistake := _stray_characters(url.rstrip(" ") if "/" in url[len(scheme) + 3 :] else url):
         raise UsageError(f"the repository's location {mistake}")
-    if scheme.lower() == "s3":
+    if scheme.lower() in URL_STORES:
         return
     advice = {
         "file": "give the path alone",

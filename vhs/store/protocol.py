@@ -1,6 +1,6 @@
 """The `Store` protocol: all that vhs needs from a place that keeps objects.
 
-A new store subclasses `Store`, gets a branch in `open_store`, and passes tests/store/test_conformance.py.
+A new store subclasses `Store`, joins `location.URL_STORES`, and passes tests/store/test_conformance.py.
 """
 
 # Annotations are not postponed here: `NamedTuple` would compile each, at a cost to every command.
@@ -95,6 +95,10 @@ class Store(Protocol):
         Raise rather than end early, since gc deletes whatever no listed root needs. A `remote` store must
         not miss an object that is being replaced. File systems can, so gc lists the others twice.
         """
+
+    def is_empty(self, but_for: str) -> bool:
+        """Say whether the place holds nothing, vhs's or not, but the store's own files and one key."""
+        return all(item.key == but_for for item in self.list(""))
 
     def prepare(self) -> None:
         """Make the place ready for a new repository, or raise `UnsupportedError` if it cannot be safe.

@@ -16,6 +16,7 @@ from vhs.store.keys import MAX_KEY_DEPTH, is_component
 from vhs.store.local.owner import Owner
 from vhs.store.protocol import ObjectInfo
 
+RESERVE_NAME = ".reserve"
 _TEMPORARY_PREFIX = ".tmp-"
 
 # Whoever made a folder may have been stopped before syncing its parent, so that a folder exists proves
@@ -33,6 +34,11 @@ def closing_fd(descriptor: int) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Say whether a name in the root is the store's own, or the file system's."""
+    return name == "lost+found" or name.startswith((RESERVE_NAME, _DURABLE_MARK, _TEMPORARY_PREFIX))
 
 
 def temporary_name() -> str:

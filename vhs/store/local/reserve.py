@@ -6,7 +6,7 @@ import errno
 import os
 from contextlib import suppress
 
-from vhs.store.local.folders import closing_fd
+from vhs.store.local.folders import RESERVE_NAME, closing_fd
 from vhs.store.local.owner import other_owner
 
 RESERVE_BYTES = 256 * 1024
@@ -18,7 +18,7 @@ class Reserve:
 
     def __init__(self, root: str) -> None:
         self._root = root
-        self._path = f"{root}/.reserve"
+        self._path = f"{root}/{RESERVE_NAME}"
 
     def build(self) -> None:
         """Make the reserve unless it is whole. Raise `OSError` only if there is no room for it."""

@@ -19,9 +19,18 @@ from vhs.errors import (
     UsageError,
     VhsError,
 )
+from vhs.runtime.messages import printable
 from vhs.store.keys import check_key, check_length, is_component
 from vhs.store.local.files import open_object, read_bytes
-from vhs.store.local.folders import closing_fd, list_folder, make_root, open_folder, sweep_folder, sync_folder
+from vhs.store.local.folders import (
+    closing_fd,
+    is_bookkeeping,
+    list_folder,
+    make_root,
+    open_folder,
+    sweep_folder,
+    sync_folder,
+)
 from vhs.store.local.owner import advice_on_owner, other_owner
 from vhs.store.local.reserve import NO_SPACE, Reserve
 from vhs.store.local.swaps import NOT_A_FILE, publish, unlink, unlink_if_unchanged
@@ -110,6 +119,14 @@ class LocalStore(Store):
                 yield from list_folder(folder, prefix.removesuffix(last), prefix, after)
         except OSError as error:
             raise self._explain(error, "list", prefix) from error
+
+    def is_empty(self, but_for: str) -> bool:
+        if not os.path.isdir(self.location):
+            return super().is_empty(but_for)
+        try:  # `list` would pass over empty folders and names that are not keys.
+            return all(name == but_for or is_bookkeeping(name) for name in os.listdir(self.location))
+        except OSError as error:
+            raise AccessDeniedError(f"cannot list {printable(self.location)}: {error.strerror}") from error
 
     def prepare(self) -> None:
         try:
