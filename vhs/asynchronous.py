@@ -1,4 +1,4 @@
-"""Running library calls from asyncio."""
+"""The bridge from asyncio to library calls."""
 
 from __future__ import annotations
 

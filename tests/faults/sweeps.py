@@ -29,7 +29,7 @@ def open_descriptors():
 
 
 def attempt(run):
-    """Whether it succeeded. Any failure must be fit to show to a user."""
+    """Run a call, and say whether it succeeded. Any failure must be fit to show to a user."""
     try:
         run()
     except vhs.VhsError as error:
@@ -40,7 +40,7 @@ def attempt(run):
 
 
 def _is_on_a_pipe(name, descriptor):
-    """A pipe, such as that to a mount's daemon, has no disk to fail."""
+    # A pipe, such as that to a mount's daemon, has no disk to fail.
     return name in ("read", "write") and stat.S_ISFIFO(os.fstat(descriptor).st_mode)
 
 
@@ -59,7 +59,7 @@ def failing_files(scene, stride, code, lasting, counts=lambda name: True):
 
 
 class FailingStore:
-    """Passes for a remote store. Each request has two steps to fail at: before it acts, and its reply."""
+    """A store that passes for a remote one. Each request can fail before it acts, or at its reply."""
 
     remote = True
 
@@ -194,7 +194,7 @@ SWEEPS = {
 
 if __name__ == "__main__":
     kind, stride, folder, *names = sys.argv[1:]
-    stalled_writers.PATIENCE_SECONDS = 0  # No writer here is alive, so gc need not wait for a heartbeat.
+    stalled_writers.STALL_SECONDS = 0  # No writer here is alive, so gc need not wait for a heartbeat.
     for name in names:
         Path(folder, name).mkdir()
         with tempfile.TemporaryDirectory(

@@ -31,7 +31,7 @@ def assert_restores(repo, ref, recipe, target):
 
 
 def write(location, folder, number, seconds):
-    """Any error ends it. Return what it did, and the recipe of everything that must still exist."""
+    """Run one writer, which any error ends. Return what it did, and the recipes that must still exist."""
     chance, name, done = random.Random(number), f"writer-{number}", Counter()
     recipe, history, forks = {}, [], {}
     with vhs.Repository.open(location, cache_dir=folder / "cache") as repo:

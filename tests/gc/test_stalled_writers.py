@@ -41,7 +41,7 @@ def test_a_slow_save_shows_that_it_is_alive(repo, large, tmp_path, monkeypatch):
 
 
 def test_all_that_a_killed_save_left_goes_once_past_the_grace(repo, large, tmp_path, monkeypatch):
-    monkeypatch.setattr("vhs.gc.stalled_writers.PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr("vhs.gc.stalled_writers.STALL_SECONDS", 0.3)
     killed = subprocess.run([sys.executable, "-c", _KILLED_SAVE, repo.location, large])
     assert killed.returncode == -signal.SIGKILL
     temporary = write_tree(tmp_path / "repo", {"packs/.tmp-cut-short": b"x"}) / "packs/.tmp-cut-short"

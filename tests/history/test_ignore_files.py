@@ -15,7 +15,7 @@ def changes(found):
 
 
 @hostile
-def test_a_diff_and_a_rollback_heed_no_more_than_the_save_did(cli, repo, source, rules):
+def test_a_diff_and_a_rollback_ignore_no_more_than_the_save_did(cli, repo, source, rules):
     write_tree(source, {"in/.vhsignore": rules, "in/old": ""})
     saved = cli.json("pack", source, "--no-ignore-files")["id"]
     assert paths_in(repo, saved) == ["in", "in/.vhsignore", "in/old"]
@@ -40,9 +40,9 @@ def test_a_diff_names_the_way_past_an_ignore_file_that_is_too_large(repo, source
         repo.diff(saved, write_tree(source, {".vhsignore": TOO_LARGE}))
 
 
-def test_saves_of_one_tree_may_take_turns_at_heeding_them(repo, source):
+def test_saves_of_one_tree_may_take_turns_at_applying_them(repo, source):
     write_tree(source, {".vhsignore": "out\n", "out/a": ""})
-    for heeding in (True, False, True, False):
-        saved = repo.pack(source, name="work", ignore_files=heeding)
-        assert ("out/a" in paths_in(repo, saved)) != heeding
+    for applied in (True, False, True, False):
+        saved = repo.pack(source, name="work", ignore_files=applied)
+        assert ("out/a" in paths_in(repo, saved)) != applied
         assert not repo.diff(saved, source)

@@ -1,4 +1,4 @@
-"""Opening and closing a repository, and counting the calls that use it."""
+"""The base of `Repository`: it opens, closes, and counts the calls that use it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _store_at(location: Location | None) -> Store:
     return open_store(bootstrap.default_location() if location is None else os.fspath(location))
 
 
-def _explained(error: OSError) -> VhsError:
+def _as_vhs_error(error: OSError) -> VhsError:
     what = printable(error.filename) if isinstance(error.filename, str | bytes) else "an open file"
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return NoSpaceError(f"cannot use {what}: {error.strerror}; free some space, and try again")
@@ -43,7 +43,7 @@ def _explained(error: OSError) -> VhsError:
 
 class RepositoryBase:
     def __init__(self, store: Store, create: bool, host: Host, key: bytes | None = None) -> None:
-        """Not public: use `open`. This touches nothing until the first call."""
+        """Wrap a store, which is not touched until the first call. Not public: use `open`."""
         self._store = store
         self._create = create
         self._host = host
@@ -108,7 +108,7 @@ class RepositoryBase:
         key: KeyChoice = None,
         key_file: Location | None = None,
     ) -> Self:
-        """For the CLI, so that a command with wrong arguments does not create a repository."""
+        """Make a repository that opens at its first call, so that wrong arguments create nothing."""
         secret = chosen_key(key, key_file)
         repository = cls(_store_at(location), create, host, secret)
         if path := chosen_file(key, key_file):
@@ -151,7 +151,7 @@ class RepositoryBase:
             except OSError as error:
                 if error is call.caller.error or error.errno in (None, errno.EPIPE):
                     raise
-                raise _explained(error) from error
+                raise _as_vhs_error(error) from error
 
     @contextmanager
     def _counted(self) -> Iterator[Repo]:

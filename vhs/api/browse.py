@@ -40,8 +40,7 @@ class BrowseMethods(RepositoryBase):
 
     def cat(self, ref: Ref, path: AnyPath | None = None) -> bytes:
         """All of one file. For a large one, use `show(ref).open(path)`."""
-        with (
-            self._call() as call,
-            entries.open_file(call.repo, resolve(call.repo, ref_text(ref)), path) as file,
-        ):
-            return file.read()
+        with self._call() as call:
+            located = resolve(call.repo, ref_text(ref))
+            with entries.open_file(call.repo, located, path) as file:
+                return file.read()

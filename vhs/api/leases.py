@@ -32,7 +32,7 @@ class LeaseMethods(RepositoryBase):
         wait: Duration = 0,
         cancel: threading.Event | None = None,
     ) -> Iterator[Lease]:
-        """Be a name's one writer for a block. The lease renews itself, and is released at the end.
+        """Hold a name's lease for a block, as its one writer. It renews itself, and is released at the end.
 
         Pass it to `pack`, `name_set` and `name_delete`. If this host dies, it runs out after `ttl`.
         """

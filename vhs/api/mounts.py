@@ -98,7 +98,7 @@ class MountMethods(RepositoryBase):
 
     @contextmanager
     def _reopen(self, location: str) -> Iterator[Repo]:
-        """A mount knows its own repository, which may not be this one."""
+        """Open the repository that a mount names, which may not be this one."""
         if location == self.location:
             with self._call() as call:
                 yield call.repo

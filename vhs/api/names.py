@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _flattened(arguments: Iterable[object], what: str) -> list[Any]:
-    """Each argument is one item or many."""
+    """Join arguments that are each one item or many, and refuse to find none."""
     if items := [item for argument in arguments for item in one_or_many(argument)]:
         return items
     raise UsageError(f"give at least one {what}")

@@ -37,7 +37,7 @@ def save_options(
     level: int,
     on_source_read: Callable[[], object] | None = None,
 ) -> SaveOptions:
-    """The arguments that `pack` and `import_` share, checked."""
+    """Check the arguments that `pack` and `import_` share."""
     from vhs.save.options import SaveOptions
 
     return SaveOptions.check(

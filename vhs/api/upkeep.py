@@ -62,7 +62,7 @@ class UpkeepMethods(RepositoryBase):
             if not dry_run:
                 rebuild_control_if_lost(call.repo)
             collector = Collector(call, grace_ns, thorough)
-            return collector.rehearse() if dry_run else collector.run()
+            return collector.dry_run() if dry_run else collector.run()
 
     def verify(
         self,

@@ -18,7 +18,7 @@ Stored = dict[Frame, bytes | memoryview]
 
 _F_OFD_SETLK = 37  # On every Linux. A Python that was built against old headers has no name for it.
 _FLOCK = struct.Struct("hhqqi4x")
-_PATIENCE_SECONDS = 15.0  # How long to wait for another's fetch, whose process may have been stopped.
+_WAIT_SECONDS = 15.0  # How long to wait for another's fetch, whose process may have been stopped.
 
 
 class FrameCache:
@@ -44,7 +44,7 @@ class FrameCache:
         """Return these frames, calling `fetch` for those that nobody has or is getting."""
         found: Stored = {}
         missing = self._read_cached(frames, found)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _WAIT_SECONDS
         pause = 0.002
         while missing:
             locks = None

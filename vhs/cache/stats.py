@@ -33,7 +33,7 @@ IdRanges = list[tuple[int, int, int]]
 
 
 def trust_of(directory: int) -> int:
-    """How far an unchanged stat can be believed under this directory."""
+    """Say how far an unchanged stat can be trusted under this directory."""
     with suppress(OSError):
         kind = _core.file_system_type(directory)
         if kind in _DEPENDABLE:
@@ -63,7 +63,7 @@ def _overlay_flushes(directory: int) -> bool:
 
 
 class CachedTree(Value):
-    """The default knows nothing."""
+    """A directory as the stat cache last saw it. The default is empty."""
 
     snapshot_id: str = ""
     content_id: bytes = b""  # Of that snapshot's manifest.

@@ -1,4 +1,4 @@
-"""Opening a repository, and making one."""
+"""The steps that open a repository, and make one."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def provide_key_file(store: Store, path: str) -> None:
 
 
 def _create(store: Store, key: bytes | None) -> bool:
-    """The config goes first: of several creators, only the winner's master key may seal anything."""
+    """Write the config, and say if this creator won. It goes first: only the winner's key may seal."""
     config = Config.create(key)
     store.prepare()
     return store.swap(layout.CONFIG, config.encode(), None) is not None

@@ -50,8 +50,7 @@ class Commit:
         return self
 
     def __exit__(self, *error: object) -> None:
-        # Only tidiness: gc clears intents that stay.
-        with suppress(VhsError):
+        with suppress(VhsError):  # gc clears intents that stay.
             for seen in self._declared.values():
                 update_root(self._repo, seen, self._withdrawn)
 
@@ -88,7 +87,7 @@ class Commit:
         return swap_control(self._repo, spared, version) is not None
 
     def make_live(self, key: str, snapshot: SnapshotRecord, change: Callable[[Root], Root]) -> StoredRoot:
-        """W5: swap the intent for the snapshot, once the packs are durable. It bears repeating."""
+        """W5: swap the intent for the snapshot, once the packs are durable. It may be repeated."""
 
         def swapped(root: Root) -> Root:
             withdrawn = self._withdrawn(root)

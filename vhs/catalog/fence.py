@@ -1,4 +1,4 @@
-"""Who may change a name that has a lease."""
+"""The rule for who may change a name that has a lease."""
 
 from __future__ import annotations
 

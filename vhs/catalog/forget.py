@@ -1,4 +1,4 @@
-"""Forgetting snapshots by ID."""
+"""`forget`: the removal of snapshots by ID."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from vhs.results.names import Forgotten
 
 
 def forget(call: Call, id_prefixes: Sequence[str]) -> Page[Forgotten]:
-    """Every ID is looked up first, so that a mistyped one stops the call before anything goes."""
+    """Forget snapshots. All are looked up first, so that a mistyped ID stops the call before any goes."""
     owns = {_id_of(own): own for own in (_look_up(call, prefix) for prefix in id_prefixes)}
     names: dict[str, list[str]] = defaultdict(list)
     pins: dict[str, list[str]] = defaultdict(list)
@@ -27,7 +27,7 @@ def forget(call: Call, id_prefixes: Sequence[str]) -> Page[Forgotten]:
             pins[found.snapshot.id].append(found.holder.key.removeprefix(layout.PINS))
     for snapshot_id, own in owns.items():
         if own.root.stub and not own.root.snapshot and not names[snapshot_id] and not pins[snapshot_id]:
-            raise no_such(call.repo, snapshot_id)
+            raise no_such(call.repo.store, snapshot_id)
     call.check()
     for own in owns.values():
         if own.version is None:
@@ -43,7 +43,7 @@ def _id_of(own: StoredRoot) -> str:
 
 
 def _look_up(call: Call, id_prefix: str) -> StoredRoot:
-    """An unreadable root comes back as if it were missing. Forgetting is how one is rid of it."""
+    """Find a snapshot's own root. An unreadable one comes back as missing, so that it can be discarded."""
     call.check()
     try:
         own = own_root(call.repo, id_prefix)

@@ -1,4 +1,4 @@
-"""Finding the user's key, and writing a new one. No message here may show any of a key."""
+"""The user's key: where it is found, and how a new one is written. No message here may show any of a key."""
 
 from __future__ import annotations
 
@@ -60,23 +60,23 @@ def read_key(path: str) -> bytes:
 
 
 def write_new_key(path: str) -> bool:
-    """Return False if another process got there first. Either way the file is then whole and durable."""
+    """Write a key file, or return False if another process was first. Either way it is whole and durable."""
     folder = os.path.dirname(os.path.abspath(path))
-    draft = os.path.join(folder, f".vhs-key-{os.urandom(8).hex()}")
+    temporary = os.path.join(folder, f".vhs-key-{os.urandom(8).hex()}")
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
                 file.write(os.urandom(KEY_SIZE).hex() + "\n")
                 file.flush()
                 os.fsync(file.fileno())
-            os.link(draft, path)  # Unlike a rename, this never replaces a key.
+            os.link(temporary, path)  # Unlike a rename, this never replaces a key.
             written = True
         except FileExistsError:
             written = False
         finally:
             with suppress(OSError):
-                os.unlink(draft)
+                os.unlink(temporary)
         _sync_folders(folder)
     except OSError as error:
         raise EncryptionKeyError(f"cannot write the key file {printable(path)}: {error.strerror}") from error
@@ -84,7 +84,7 @@ def write_new_key(path: str) -> bool:
 
 
 def _sync_folders(folder: str) -> None:
-    """Any of them may be new, and a repository must never outlive its key in a crash."""
+    """Sync a folder and its ancestors. Any may be new, and no crash may leave a repository keyless."""
     while True:
         with suppress(PermissionError):  # One that cannot be read is not one that was just made.
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)

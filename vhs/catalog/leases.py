@@ -21,7 +21,7 @@ from vhs.runtime.threads import start_thread
 
 _FIRST_POLL_SECONDS = 0.05
 _LONGEST_POLL_SECONDS = 1.0
-_RENEWALS_A_TTL = 3
+_RENEWALS_PER_TTL = 3
 
 
 def check_ttl(ttl: Duration) -> int:
@@ -94,12 +94,12 @@ def release(repo: Repo, name: str, token: bytes) -> None:
 
 
 def break_lease(repo: Repo, name: str) -> bool:
-    """Return whether there was one. A lease that somebody acquires meanwhile stands."""
+    """End a name's lease, and say whether there was one. A lease that somebody acquires meanwhile stands."""
     seen = read_root(repo, key_of_name(repo, name))
     if seen.root.lease:
         update_root(repo, seen, _dropping(seen.root.lease.token))
     elif not seen.root.snapshot:
-        raise no_such(repo, name)
+        raise no_such(repo.store, name)
     return seen.root.lease is not None
 
 
@@ -108,12 +108,12 @@ def _dropping(token: bytes) -> Callable[[Root], Root]:
 
 
 class Renewer:
-    """Calls `renew` on a thread of its own, a few times in each time to live, until it is stopped."""
+    """A thread that calls `renew` a few times in each time to live, until it is stopped."""
 
     def __init__(self, name: str, ttl_ns: int, renew: Callable[[], object]) -> None:
         self.lost = threading.Event()
         self._name = name
-        self._interval = ttl_ns / SECOND / _RENEWALS_A_TTL
+        self._interval = ttl_ns / SECOND / _RENEWALS_PER_TTL
         self._renew = renew
         self._stopped = threading.Event()
         self._thread = start_thread(self._run, "vhs-lease")
@@ -134,4 +134,4 @@ class Renewer:
                 return
             except VhsError as error:
                 warn(f"could not renew the lease on {self._name}, and will try again: {error}")
-                pause = self._interval / _RENEWALS_A_TTL
+                pause = self._interval / _RENEWALS_PER_TTL

@@ -1,4 +1,4 @@
-"""Which snapshot came from which, across forgotten ones."""
+"""The ancestry of snapshots, across forgotten ones."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Lineage:
         self.links: dict[str, Stub] = {}  # For every snapshot that is known, survivors too.
         self.survivors: set[str] = set()
         self.listed: set[str] = set()  # The survivors that their own roots hold.
-        self._stubs: set[str] = set()
+        self.forgotten: set[str] = set()  # The snapshots that have left a stub.
         for seen in roots:
             snapshot, is_own = seen.root.snapshot, seen.key.startswith(layout.SNAPSHOTS)
             if snapshot:
@@ -28,11 +28,7 @@ class Lineage:
             elif seen.root.stub and is_own:
                 snapshot_id = seen.key.removeprefix(layout.SNAPSHOTS)
                 self.links.setdefault(snapshot_id, seen.root.stub)
-                self._stubs.add(snapshot_id)
-
-    def forgotten(self) -> set[str]:
-        """The snapshots that have left a stub."""
-        return self._stubs
+                self.forgotten.add(snapshot_id)
 
     def joined(self) -> dict[str, str | None]:
         """The survivors and the forgotten snapshots that join them, each with its nearest such ancestor.
@@ -41,23 +37,23 @@ class Lineage:
         Parents come before their children.
         """
         order, children = self._parents_first()
-        fertile: set[str] = set()  # Those with a survivor at or under them.
+        alive: set[str] = set()  # Those with a survivor at or under them.
         for node in reversed(order):
-            if node in self.survivors or not fertile.isdisjoint(children[node]):
-                fertile.add(node)
+            if node in self.survivors or not alive.isdisjoint(children[node]):
+                alive.add(node)
         joined: dict[str, str | None] = {}
         nearest: dict[str | None, str | None] = {}
         for node in order:
             above = nearest.get(self.links[node].ancestor)
-            lines = [child for child in children[node] if child in fertile]
-            is_a_parent = not self.survivors.isdisjoint(lines)
-            if node in self.survivors or len(lines) > 1 or (above and is_a_parent):
+            branches = [child for child in children[node] if child in alive]
+            is_a_parent = not self.survivors.isdisjoint(branches)
+            if node in self.survivors or len(branches) > 1 or (above and is_a_parent):
                 joined[node] = above
             nearest[node] = node if node in joined else above
         return joined
 
     def needed_stubs(self) -> dict[str, Stub]:
-        """Those that join survivors, and those by which an ID finds a snapshot that only a name holds."""
+        """The stubs that join survivors, or by which an ID finds a snapshot that only a name holds."""
         return {
             node: self.links[node].replace(ancestor=above)
             for node, above in self.joined().items()
@@ -69,8 +65,8 @@ class Lineage:
         for node, link in sorted(self.links.items(), key=lambda item: (item[1].time_ns, item[0])):
             children[link.ancestor if link.ancestor in self.links else None].append(node)
         order = []
-        ahead = children[None][::-1]
-        while ahead:
-            order.append(ahead.pop())
-            ahead += children[order[-1]][::-1]
+        stack = children[None][::-1]
+        while stack:
+            order.append(stack.pop())
+            stack += children[order[-1]][::-1]
         return order, children

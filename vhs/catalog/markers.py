@@ -1,6 +1,6 @@
-"""Listing snapshots newest first, through empty objects whose keys sort that way.
+"""Markers: empty objects whose keys list the snapshots, newest first.
 
-Markers are hints: each is confirmed against its snapshot's root before it is shown.
+They are hints: each is confirmed against its snapshot's root before it is shown.
 """
 
 from __future__ import annotations
@@ -22,12 +22,8 @@ def position_of(snapshot: SnapshotRecord) -> str:
 
 
 def marker_keys(protection: Protection, snapshot: SnapshotRecord, name: str | None) -> list[str]:
-    return marker_keys_at(protection, position_of(snapshot), name)
-
-
-def marker_keys_at(protection: Protection, position: str, name: str | None) -> list[str]:
     spellings = [None, protection.spell(name)] if name else [None]
-    return [layout.marker_key(spelling, position) for spelling in spellings]
+    return [layout.marker_key(spelling, position_of(snapshot)) for spelling in spellings]
 
 
 def marked_positions(repo: Repo, name: str | None, cursor: str | None = None) -> Iterator[str]:
@@ -64,5 +60,4 @@ def newest_first(
 
     while page := list(islice(positions, batch)):
         call.check()
-        found = call.map_reads(confirm, page)
-        yield from filter(None, found)
+        yield from filter(None, call.map_reads(confirm, page))

@@ -118,7 +118,7 @@ def list_pins(repo: Repo, id_prefix: str = "") -> list[Pin]:
 def delete_pin(repo: Repo, id_prefix: str) -> Pin:
     if not (isinstance(id_prefix, str) and len(id_prefix) >= MIN_PREFIX and layout.is_hex(id_prefix)):
         raise UsageError(f"{id_prefix!r} is not a pin's ID, nor its first {MIN_PREFIX} or more digits")
-    # This is how one is rid of an unreadable pin, which stops gc.
+    # This is the way to remove an unreadable pin, which stops gc.
     if len(id_prefix) == 2 * _ID_SIZE and discard_if_damaged(repo, layout.PINS + id_prefix):
         return Pin(id=id_prefix, snapshot="", host="", directory="", created_ns=0)
     matches = list_pins(repo, id_prefix[: 2 * _ID_SIZE + 1])

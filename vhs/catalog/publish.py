@@ -20,6 +20,7 @@ from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
 from vhs.runtime.cancellation import shielded
 from vhs.runtime.job import Job, Tasks
+from vhs.store import Store
 
 ATTEMPTS = 8  # That a writer makes while gc takes packs from under it.
 
@@ -64,7 +65,7 @@ def publish(
     Roots go live in order, the first failure is raised, and a cancellation that comes too late is ignored.
     With `outcomes`, they go live in parallel and fail alone; one whose packs were lost gets no outcome.
     """
-    repo = call.repo
+    repo, store = call.repo, call.repo.store
 
     def take(step: Callable[[], StoredRoot | None], key: str) -> None:
         try:
@@ -77,7 +78,7 @@ def publish(
 
     def start_markers(tasks: Tasks) -> None:
         for key in markers:
-            tasks.start(repo.io, partial(repo.store.put, key, []))
+            tasks.start(repo.io, partial(store.put, key, []))
 
     def make_live(update: Update) -> StoredRoot:
         root = commit.make_live(update.seen.key, snapshot, update.change)
@@ -92,7 +93,7 @@ def publish(
 
     with Commit(repo, writer or new_writer_id(), snapshot.packs().keys() | sources, stamp) as commit:
         steps = [partial(take, partial(commit.declare, seen), seen.key) for seen, _ in updates]
-        call.map_io(lambda step: step(), [*steps, *(partial(_insist_on, repo, pack) for pack in unproven)])
+        call.map_io(lambda step: step(), [*steps, *(partial(_require, store, pack) for pack in unproven)])
         # Markers follow the intent, since gc deletes one whose root shows no sign of a snapshot.
         with Tasks(call) as marking:
             start_markers(marking)
@@ -107,8 +108,8 @@ def publish(
         return [root for root in outcomes.values() if isinstance(root, StoredRoot)]
 
 
-def _insist_on(repo: Repo, pack: bytes) -> None:
-    if not repo.store.read_range(layout.pack_key(pack), 0, 1):
+def _require(store: Store, pack: bytes) -> None:
+    if not store.read_range(layout.pack_key(pack), 0, 1):
         raise PacksLostError([pack], cache_was_wrong=True)
 
 

@@ -1,4 +1,4 @@
-"""From what a user calls a snapshot to a root that holds it."""
+"""The lookup of a REF: from a name or an ID to a root that holds its snapshot."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from vhs.errors import NotFoundError, UsageError
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.format.snapshots import SnapshotRecord
+from vhs.store import Store
 from vhs.value import Value
 
 Result = TypeVar("Result")
@@ -78,13 +79,13 @@ def own_root(repo: Repo, id_prefix: str) -> StoredRoot | None:
     return _only(id_prefix, matches)
 
 
-def no_such(repo: Repo, ref: str) -> NotFoundError:
+def no_such(store: Store, ref: str) -> NotFoundError:
     kind, command = ("snapshot", "list") if looks_like_id(ref) else ("name", "name list")
-    return NotFoundError(f"there is no {kind} {ref} in {repo.store.location}; see `vhs {command}`")
+    return NotFoundError(f"there is no {kind} {ref} in {store.location}; see `vhs {command}`")
 
 
 def resolve(repo: Repo, ref: str) -> Located:
-    """`ref` is a name, a snapshot ID or a unique prefix of one. Not for threads of the I/O pool."""
+    """Find a snapshot by a name, its ID or a unique prefix of that. Not for threads of the I/O pool."""
     ref = check_ref(ref)
     if looks_like_id(ref):
         own = own_root(repo, ref)
@@ -94,7 +95,7 @@ def resolve(repo: Repo, ref: str) -> Located:
     else:
         found = located_in(read_root(repo, key_of_name(repo, ref)))
     if found is None:
-        raise no_such(repo, ref)
+        raise no_such(repo.store, ref)
     return found
 
 

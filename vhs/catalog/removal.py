@@ -1,4 +1,4 @@
-"""Forgetting snapshots and deleting names. The name goes first, then snapshots' roots, then markers.
+"""The removal of snapshots and names. The name goes first, then snapshots' roots, then markers.
 
 Intents stay where they are, so a writer that is under way meets a conflict and loses nothing.
 """
@@ -28,15 +28,13 @@ def _forgotten(seen: Root, root: Root) -> Root:
 
 def forget_snapshots(call: Call, roots: Iterable[StoredRoot]) -> list[str]:
     """Turn snapshots' own roots into stubs, and return their IDs. Names and pins keep what they hold."""
+    repo = call.repo
     live = [(own, own.root.snapshot) for own in roots if own.root.snapshot]
-    left = call.map_io(lambda pair: update_root(call.repo, pair[0], partial(_forgotten, pair[0].root)), live)
+    left = call.map_io(lambda pair: update_root(repo, pair[0], partial(_forgotten, pair[0].root)), live)
     gone = [pair for pair, now in zip(live, left, strict=True) if now.root.snapshot is None]
+    markers = (key for own, snapshot in gone for key in marker_keys(repo.protection, snapshot, own.root.name))
     with suppress(AccessDeniedError):  # The snapshots are gone, and gc clears markers that stay.
-        call.repo.store.delete(
-            key
-            for own, snapshot in gone
-            for key in marker_keys(call.repo.protection, snapshot, own.root.name)
-        )
+        repo.store.delete(markers)
     return [snapshot.id for _, snapshot in gone]
 
 

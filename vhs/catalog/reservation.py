@@ -1,6 +1,6 @@
-"""How a long or unlucky writer asks gc to leave its packs alone, and shows that it is still alive.
+"""Reservations, by which a slow or retrying writer asks gc to spare its packs, and shows that it is alive.
 
-This only spares retries. Safety rests on intents, so a reservation may be lost or deleted at any moment.
+They only save retries. Safety rests on intents, so a reservation may be lost or deleted at any moment.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ HEARTBEAT_SECONDS = 2.5
 
 
 class Reservation:
-    """Costs nothing until `hold` is called, which any thread may do. Leave the block after the commit."""
+    """One writer's reservation, unwritten until any thread calls `hold`. Leave the block after the commit."""
 
     def __init__(self, repo: Repo) -> None:
         self.writer = new_writer_id()
@@ -32,7 +32,7 @@ class Reservation:
         self._lock = threading.Lock()  # Guards all that follows.
         self._seen = StoredRoot(key=layout.WRITERS + self.writer.hex())
         self._packs: frozenset[bytes] = frozenset()
-        self._heart: threading.Thread | None = None
+        self._heartbeat: threading.Thread | None = None
         self._ended = threading.Event()
 
     def __enter__(self) -> Self:
@@ -40,8 +40,8 @@ class Reservation:
 
     def __exit__(self, *error: object) -> None:
         self._ended.set()
-        if self._heart:
-            self._heart.join()
+        if self._heartbeat:
+            self._heartbeat.join()
         if self._seen.version:
             with suppress(VhsError):  # gc clears one that stays, or that a late write brings back.
                 self._repo.store.delete([self._seen.key])
@@ -49,12 +49,12 @@ class Reservation:
     def hold(self, packs: Iterable[bytes] = ()) -> None:
         """Reserve these packs, and every pack of this writer."""
         with self._lock:
-            if self._heart and self._packs.issuperset(packs := frozenset(packs)):
+            if self._heartbeat and self._packs.issuperset(packs := frozenset(packs)):
                 return
             self._packs = self._packs.union(packs)
             self._write()
-            if not self._heart:
-                self._heart = start_thread(in_this_scope(self._beat), "vhs-reservation")
+            if not self._heartbeat:
+                self._heartbeat = start_thread(in_this_scope(self._beat), "vhs-reservation")
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_SECONDS):

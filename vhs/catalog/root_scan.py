@@ -1,4 +1,4 @@
-"""Reading many roots, a batch at a time."""
+"""Scans of many roots, a batch at a time."""
 
 from __future__ import annotations
 
@@ -22,12 +22,7 @@ def list_roots(call: Call, prefixes: Sequence[str]) -> list[str]:
 
 
 def read_roots(
-    call: Call,
-    prefix: str,
-    *,
-    after: str = "",
-    batch: int = BATCH,
-    skip_damaged: bool = False,
+    call: Call, prefix: str, *, after: str = "", batch: int = BATCH, skip_damaged: bool = False
 ) -> Iterator[StoredRoot]:
     """Yield the roots whose keys start with `prefix`, tombstones too. Not for threads of the I/O pool."""
     keys = (item.key for item in call.repo.store.list(prefix, after))

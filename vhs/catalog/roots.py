@@ -1,4 +1,4 @@
-"""Reading and changing roots and the `gc` object, by compare-and-swap."""
+"""Reads of roots and of the `gc` object, and changes to them by compare-and-swap."""
 
 from __future__ import annotations
 
@@ -60,12 +60,12 @@ def update_root(repo: Repo, seen: StoredRoot, change: Callable[[Root], Root]) ->
 
 
 def create_control(repo: Repo) -> None:
-    """The last step in making a repository, which any process may take."""
+    """Write the first `gc` object: the last step in making a repository, which any process may take."""
     repo.store.swap(layout.CONTROL, repo.protection.seal(Control().encode(), layout.CONTROL), None)
 
 
 def read_control(repo: Repo) -> tuple[Control, str]:
-    """The `gc` object and its version."""
+    """Read the `gc` object and its version."""
     try:
         return _read_control(repo)
     except DamagedError as error:
@@ -96,7 +96,7 @@ def swap_control(repo: Repo, control: Control, version: str) -> str | None:
 
 
 def update_control(repo: Repo, change: Callable[[Control], Control]) -> Control:
-    """As `update_root`, from a fresh read."""
+    """Change the `gc` object as `update_root` does a root, but from a fresh read."""
     while True:
         control, version = read_control(repo)
         changed = change(control)

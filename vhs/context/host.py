@@ -23,7 +23,7 @@ _INTERIOR_BYTES = 16 << 20
 
 
 class Host:
-    """This host's resources, for any thread. Its threads end when the last of its users has left.
+    """This host's resources, which any thread may use. Its threads end when the last of its users has left.
 
     Uploads and downloads have a budget each, because they are given back by different pools. What was
     decoded is kept under its repository's scope, so that no other repository can see or spoil it.

@@ -1,4 +1,4 @@
-"""`copy`: putting snapshots, with their tags and names, into another repository."""
+"""`copy`: the transfer of snapshots, with their tags and names, to another repository."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def resolve_all(source: Repo, refs: Sequence[str]) -> list[Located]:
 
 
 def copy(source: Call, destination: Call, wanted: Sequence[Located], related: Sequence[str] = ()) -> Copied:
-    """`related` are the IDs of snapshots in the destination that may share data with the first."""
+    """Copy snapshots. `related` are the IDs of some in the destination that may share data with the first."""
     if source.repo.store.identity == destination.repo.store.identity:
         raise UsageError(f"{printable(source.repo.store.location)} is both the source and the destination")
     done: dict[str, CopiedSnapshot] = {}
@@ -60,11 +60,11 @@ def copy(source: Call, destination: Call, wanted: Sequence[Located], related: Se
 
 
 class _Copy:
-    """Of one snapshot and, if it was asked for by a name, of that name."""
+    """The copy of one snapshot and, if it was asked for by a name, of that name."""
 
     def __init__(self, source: Call, destination: Call, located: Located, related: Sequence[str]) -> None:
-        self._reader, self._call = Reader(source, located), destination
-        self._source, self._destination = source.repo, destination.repo
+        self._source, self._destination = source, destination
+        self._reader = Reader(source, located)
         self._related = related
         self._same_ids = make_same_ids(source.repo, destination.repo)
         holder = located.holder
@@ -84,22 +84,22 @@ class _Copy:
         )
 
     def _attempt(self, is_retry: bool, cursor: Cursor) -> CopiedSnapshot:
-        destination, original = self._destination, self._reader.snapshot
-        control, _ = read_control(destination)
+        destination, repo, original = self._destination, self._destination.repo, self._reader.snapshot
+        control, _ = read_control(repo)
         self._banned |= control.unusable()
-        name_root = read_root(destination, key_of_name(destination, self._name.name)) if self._name else None
+        name_root = read_root(repo, key_of_name(repo, self._name.name)) if self._name else None
         there = self._already_there(original)
         if there and not name_root:
             return self._outcome(there.snapshot)
-        with Reservation(destination) as reservation, Tasks(self._call) as uploads:
+        with Reservation(repo) as reservation, Tasks(destination) as uploads:
             offered = [] if there else self._relatives(original, name_root)
             relied_on = {pack for snapshot in offered for pack in snapshot.packs()}
             if is_retry:
                 reservation.hold(relied_on)
             packs = PackWriter(
-                destination, uploads, reservation.writer, DEFAULT_LEVEL, lambda: reservation.hold(relied_on)
+                repo, uploads, reservation.writer, DEFAULT_LEVEL, lambda: reservation.hold(relied_on)
             )
-            receipts = Receipts(self._call, uploads, control)
+            receipts = Receipts(destination, uploads, control)
 
             def resume(holdings: Holdings, lacking: int) -> None:
                 if found := receipts.offer(self._banned, holdings, lacking):
@@ -110,17 +110,17 @@ class _Copy:
                 snapshot = there.snapshot
             else:
                 kind = Transfer if self._same_ids else Rekeyer
-                sender = kind(self._reader.call, self._call, packs, offered)
+                sender = kind(self._source, destination, packs, offered)
                 snapshot = sender.run(original, resume, receipts.note)
             packs.flush()
             if updates := self._updates(snapshot, there is None, name_root):
                 publish(
-                    self._call,
+                    destination,
                     snapshot,
                     control.epoch,
                     updates,
                     writer=reservation.writer,
-                    markers=[] if there else marker_keys(destination.protection, snapshot, self._own.name),
+                    markers=[] if there else marker_keys(repo.protection, snapshot, self._own.name),
                     await_packs=lambda _: uploads.wait(),
                 )
             self._bytes_stored += packs.bytes_stored
@@ -128,43 +128,40 @@ class _Copy:
         return self._outcome(snapshot)
 
     def _already_there(self, original: SnapshotRecord) -> Located | None:
-        """A damaged one does not count, so copying it again repairs it."""
-        if self._same_ids:
-            found = find_by_id(self._destination, original.id)
-        else:
-            found = find_rekeyed(self._destination, original.id, original.time_ns)
+        """Find an earlier copy. A damaged one does not count, so copying it again repairs it."""
+        repo, wanted = self._destination.repo, original.id
+        found = find_by_id(repo, wanted) if self._same_ids else find_rekeyed(repo, wanted, original.time_ns)
         return found if found and self._banned.isdisjoint(found.snapshot.packs()) else None
 
     def _relatives(self, original: SnapshotRecord, name_root: StoredRoot | None) -> list[SnapshotRecord]:
         """The snapshots in the destination that are likeliest to share data with this one, best first."""
-        destination = self._destination
         found = [located_in(name_root) if name_root else None]
         with suppress(DamagedError):
             found.insert(0, self._nearest_ancestor(original))
-            found += (find_by_id(destination, snapshot_id) for snapshot_id in self._related)
-        found += islice(newest_first(self._call, batch=_NEWEST_OFFERED), _NEWEST_OFFERED)
+            found += (find_by_id(self._destination.repo, snapshot_id) for snapshot_id in self._related)
+        found += islice(newest_first(self._destination, batch=_NEWEST_OFFERED), _NEWEST_OFFERED)
         snapshots = {located.snapshot.id: located.snapshot for located in found if located}
         return [snapshot for snapshot in snapshots.values() if self._banned.isdisjoint(snapshot.packs())]
 
     def _nearest_ancestor(self, original: SnapshotRecord) -> Located | None:
+        source, destination = self._source.repo, self._destination.repo
         if not self._same_ids:
-            return find_rekeyed_parent(self._source, self._destination, original)
+            return find_rekeyed_parent(source, destination, original)
         ancestor = original.parent
         for _ in range(_ANCESTORS_TRIED):
             if ancestor is None:
                 break
-            if found := find_by_id(self._destination, ancestor):
+            if found := find_by_id(destination, ancestor):
                 return found
-            root = read_root(self._source, layout.snapshot_key(ancestor)).root
+            root = read_root(source, layout.snapshot_key(ancestor)).root
             ancestor = root.snapshot.parent if root.snapshot else root.stub.ancestor if root.stub else None
         return None
 
     def _updates(self, snapshot: SnapshotRecord, is_new: bool, name_root: StoredRoot | None) -> list[Update]:
         wanted = Publication(name=self._own.name, tags=self._own.tags, lifetime_ns=self._own.lifetime_ns)
-        own = StoredRoot(key=layout.snapshot_key(snapshot.id))
-        updates = [
-            Update(own, lambda root: root if root.snapshot else wanted.own_root(snapshot, root))
-        ] * is_new
+        missing = StoredRoot(key=layout.snapshot_key(snapshot.id))
+        own = Update(missing, lambda root: root if root.snapshot else wanted.own_root(snapshot, root))
+        updates = [own] if is_new else []
         if name_root and name_root.root.snapshot != snapshot:
             updates.append(Update(name_root, partial(self._move_name, snapshot)))
         return updates

@@ -1,10 +1,11 @@
-"""Letting any host pick up an interrupted copy, through a receipt for each pack that it filled."""
+"""Receipts, one for each pack that a copy has filled, by which any host can resume that copy."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from vhs.context import Call
 from vhs.errors import DamagedError, VhsError
@@ -21,10 +22,11 @@ _LISTED = 20_000
 
 
 class Receipts:
-    """Those of one attempt at a copy, for its own thread. `control` is its stamp."""
+    """The receipts of one attempt at a copy, for its own thread. `control` is its stamp."""
 
     def __init__(self, call: Call, uploads: Tasks, control: Control) -> None:
         self._call = call
+        self._store, self._protection = call.repo.store, call.repo.protection
         self._uploads = uploads
         self._control = control
         self._pack = b""
@@ -44,15 +46,16 @@ class Receipts:
 
     def _write(self, pack: bytes, receipt: Receipt) -> None:
         key = layout.receipt_key(pack)
-        self._call.repo.store.put(key, [self._call.repo.protection.seal(receipt.encode(), key)])
+        self._store.put(key, [self._protection.seal(receipt.encode(), key)])
 
     def offer(self, banned: Collection[bytes], holdings: Holdings, lacking: int) -> set[bytes]:
         """Add the chunks of other copies' packs to `holdings`, and return those packs."""
         if lacking < _WORTH_LOOKING:
             return set()
-        listed = zip(range(_LISTED), self._call.repo.store.list(layout.RECEIPTS), strict=False)
         packs = []
-        for item in sorted((item for _, item in listed), key=lambda item: -item.modified):
+        for item in sorted(
+            islice(self._store.list(layout.RECEIPTS), _LISTED), key=lambda item: -item.modified
+        ):
             pack = layout.pack_of(item.key, layout.RECEIPTS)
             if pack and pack not in banned and (lacking := lacking - item.size) > 0:
                 packs.append(pack)
@@ -65,21 +68,19 @@ class Receipts:
         return set(self._read)
 
     def _usable(self, pack: bytes) -> Receipt | None:
-        """A pack that was uploaded after the horizon, and is on no list, was not doomed at our stamp."""
-        key, store = layout.receipt_key(pack), self._call.repo.store
+        # A pack that was uploaded after the horizon, and is on no list, was not doomed at our stamp.
+        key, store = layout.receipt_key(pack), self._store
         with suppress(DamagedError):
             if stored := store.read(key):
-                receipt = Receipt.decode(
-                    pack, bytes(self._call.repo.protection.unseal(stored.data, key)), key
-                )
+                receipt = Receipt.decode(pack, bytes(self._protection.unseal(stored.data, key)), key)
                 # The receipt may have arrived without its pack.
                 if receipt.stamp >= self._control.horizon and store.read_range(layout.pack_key(pack), 0, 1):
                     return receipt
         return None
 
     def discard(self, committed: Collection[bytes]) -> None:
-        """Call it once a root holds the packs `committed`. gc clears what this does not."""
+        """Delete spent receipts, once a root holds the packs `committed`. gc clears what this does not."""
         packs = [*self._written, *(pack for pack in self._read if pack in committed)]
         if packs:
             with suppress(VhsError):
-                self._call.repo.store.delete(map(layout.receipt_key, packs))
+                self._store.delete(map(layout.receipt_key, packs))

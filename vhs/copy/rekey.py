@@ -1,4 +1,4 @@
-"""Copying between repositories that make IDs differently: every chunk is hashed again.
+"""Copies between repositories that make IDs differently, in which every chunk is hashed again.
 
 The copy is a new snapshot. Its nonce is derived from the original's ID, by which it is known again.
 """
@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from vhs import _core
+from vhs.catalog.markers import id_at
 from vhs.catalog.refs import Located, find_by_id
 from vhs.catalog.roots import read_root
 from vhs.context import Call, Repo
 from vhs.errors import DamagedError
 from vhs.format import layout
+from vhs.format.protection import Protection
 from vhs.format.records import Extent, Frame
 from vhs.format.redaction import Ranges
 from vhs.format.snapshots import NONCE_SIZE, SnapshotRecord
@@ -33,16 +35,16 @@ def make_same_ids(a: Repo, b: Repo) -> bool:
     return a.protection.digest(b"") == b.protection.digest(b"")
 
 
-def _nonce(destination: Repo, original_id: str) -> bytes:
-    return destination.protection.digest(_DOMAIN + bytes.fromhex(original_id))[:NONCE_SIZE]
+def _nonce(protection: Protection, original_id: str) -> bytes:
+    return protection.digest(_DOMAIN + bytes.fromhex(original_id))[:NONCE_SIZE]
 
 
 def find_rekeyed(destination: Repo, original_id: str, time_ns: int) -> Located | None:
-    """A copy keeps its original's time, so its marker is among the few of that nanosecond."""
+    """Find a snapshot's copy. It keeps the time, so its marker is among the few of that nanosecond."""
     for marker in destination.store.list(layout.marker_key(None, layout.marker_position(time_ns, ""))):
         position = layout.position_of_marker(None, marker.key)
-        found = layout.is_marker_position(position) and find_by_id(destination, position.partition("-")[2])
-        if found and found.snapshot.identity.startswith(_nonce(destination, original_id)):
+        found = layout.is_marker_position(position) and find_by_id(destination, id_at(position))
+        if found and found.snapshot.identity.startswith(_nonce(destination.protection, original_id)):
             return found
     return None
 
@@ -56,17 +58,14 @@ def find_rekeyed_parent(source: Repo, destination: Repo, snapshot: SnapshotRecor
 
 
 class Rekeyer:
-    """As `Transfer`, but it reads all of the snapshot, since only a chunk's bytes give its new ID."""
+    """A sender like `Transfer` that reads all of the snapshot, since only a chunk's bytes give its new ID."""
 
     def __init__(
-        self,
-        source: Call,
-        destination: Call,
-        packs: PackWriter,
-        offered: Iterable[SnapshotRecord],
+        self, source: Call, destination: Call, packs: PackWriter, offered: Iterable[SnapshotRecord]
     ) -> None:
         self._source = source
         self._destination = destination
+        self._protection = destination.repo.protection
         self._packs = packs
         self._holdings = Holdings()
         self._writer = ManifestWriter(destination, packs)
@@ -103,19 +102,19 @@ class Rekeyer:
             rekeyed.append(table.entry(index), extents)
         parent = find_rekeyed_parent(self._source.repo, self._destination.repo, snapshot)
         return SnapshotRecord.create(
-            self._destination.repo.protection,
+            self._protection,
             self._writer.write(rekeyed),
             parent.snapshot.id if parent else None,
             snapshot.time_ns,
             snapshot.file_name,
             snapshot.exclusions,
-            nonce=_nonce(self._destination.repo, snapshot.id),
+            nonce=_nonce(self._protection, snapshot.id),
         )
 
     def _store_chunks(
         self, needs: Needs, on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None
     ) -> dict[tuple[tuple[bytes, int, int, int], int, int], bytes]:
-        """Return each chunk's new ID, by its place and length. A redacted one becomes an ordinary one."""
+        """Store chunks, and return their new IDs by place and length. A redacted one becomes ordinary."""
         reader = ChunkReader(Fetcher(self._source, cached=False))
         writer = ChunkWriter(self._packs, self._holdings, on_frame)
         total = sum(frame.stored for frame in needs)
@@ -124,7 +123,7 @@ class Rekeyer:
         stored: set[bytes] = set()
         for checked in reader.read(needs, compress=False):
             for (at, length, _), data, _ in checked.pieces:
-                chunk_id = self._destination.repo.protection.digest(data[:length])
+                chunk_id = self._protection.digest(data[:length])
                 new_ids[checked.frame, at, length] = chunk_id
                 if chunk_id not in stored and not self._holdings.find(chunk_id, 0, length):
                     stored.add(chunk_id)

@@ -1,4 +1,4 @@
-"""Giving a snapshot a placement in another store, sending only the pages and chunks that it lacks."""
+"""The transfer of a snapshot to another store, which is sent only the pages and chunks that it lacks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SEARCH_RATIO = 4
 
 
 class Transfer:
-    """Both sides must make IDs alike. For one thread. The caller flushes `packs`, and commits.
+    """A sender between sides that make IDs alike, for one thread. Its caller flushes `packs` and commits.
 
     `offered` are snapshots that the result may point into, best first, read through `offered_from`. With
     `exhaustive`, nothing that they hold is read from the source, and damage to them is an error.
@@ -73,7 +73,7 @@ class Transfer:
         find_more: Callable[[Holdings, int], None] | None = None,
         on_frame: Callable[[Frame, dict[Chunk, Ranges]], None] | None = None,
     ) -> SnapshotRecord:
-        """Return the snapshot, with its ID, in its new placement.
+        """Send a snapshot, and return it with the same ID in its new placement.
 
         `find_more` may add to the holdings, and is told how many bytes are still lacking.
         """

@@ -1,1 +1,1 @@
-"""Getting space back, beside running saves and other collectors."""
+"""Garbage collection, which frees space beside running saves and other collectors."""

@@ -1,9 +1,10 @@
-"""Choosing the packs to compact."""
+"""The choice of packs to compact."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
+from itertools import compress
 
 from vhs.context import Call
 from vhs.errors import DamagedError, VhsError
@@ -20,7 +21,7 @@ _INDEX_SHARE = 1 / 1000  # and what that grows by.
 
 
 def live_data(occupancy: Occupancy) -> Counter[bytes]:
-    """By pack, the stored bytes of the chunks in use. Only the best copy of a chunk counts."""
+    """Count the stored bytes of the chunks in use, by pack. Only the best copy of a chunk counts."""
     live: Counter[bytes] = Counter()
     for frame, chunks in without_duplicates(occupancy.needs).items():
         live[frame.pack] += stored_share(frame, chunks)
@@ -50,7 +51,7 @@ def wasteful(occupancy: Occupancy, sizes: Mapping[bytes, int], chosen: Set[bytes
 
 
 def with_dead_bytes(call: Call, occupancy: Occupancy, packs: Iterable[bytes]) -> set[bytes]:
-    """Those of `packs` whose frames hold even one byte that no snapshot uses."""
+    """Find the packs whose frames hold even one byte that no snapshot uses."""
     spans: dict[Frame, set[tuple[int, int]]] = defaultdict(set)
     for ref in occupancy.pages:
         spans[ref.frame].add((ref.frame_offset, ref.length))
@@ -60,7 +61,7 @@ def with_dead_bytes(call: Call, occupancy: Occupancy, packs: Iterable[bytes]) ->
             spans[frame].update((chunk.at, chunk.length) for chunk in chunks)
         else:
             sliced[frame] = chunks
-    clean = sliced.keys() | {frame for frame, used in spans.items() if _fill(used, frame.plain)}
+    clean = sliced.keys() | {frame for frame, used in spans.items() if _cover(used, frame.plain)}
 
     def is_dirty(pack: bytes) -> bool:
         try:
@@ -69,7 +70,7 @@ def with_dead_bytes(call: Call, occupancy: Occupancy, packs: Iterable[bytes]) ->
             return True
 
     packs = list(packs)
-    dirty = {pack for pack, yes in zip(packs, call.map_io(is_dirty, packs), strict=True) if yes}
+    dirty = set(compress(packs, call.map_io(is_dirty, packs)))
     # Only a sliced chunk's own bytes show whether it has been redacted down to what is used now.
     undecided = set(packs) - dirty
     sliced = {frame: chunks for frame, chunks in sliced.items() if frame.pack in undecided}
@@ -81,7 +82,7 @@ def with_dead_bytes(call: Call, occupancy: Occupancy, packs: Iterable[bytes]) ->
     return dirty | unreadable.keys()
 
 
-def _fill(spans: Iterable[tuple[int, int]], length: int) -> bool:
+def _cover(spans: Iterable[tuple[int, int]], length: int) -> bool:
     end = 0
     for start, size in sorted(spans):
         if start > end:

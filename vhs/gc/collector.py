@@ -1,4 +1,4 @@
-"""The course of a gc. What only frees space comes before what needs some, so that a full disk is no bar."""
+"""The steps of a gc. Those that only free space precede those that need some, so a full disk is no bar."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from vhs.results.upkeep import Collected
 from vhs.runtime.messages import warn
 from vhs.store import ObjectInfo
 
-_PACKS_A_PASS = 2048  # Bounds the memory that the chunks in use take.
+_PACKS_PER_PASS = 2048  # Bounds the memory that the chunks in use take.
 _THOROUGH_ROUNDS = 7
 _THOROUGH_PAUSE_SECONDS = 0.1  # Doubles with each round.
 
@@ -28,10 +28,10 @@ Packs = dict[bytes, ObjectInfo]
 
 
 class Collector:
-    """One call's. Use either `run` or `rehearse`, once."""
+    """One gc of a repository. Call either `run` or `dry_run`, once."""
 
     def __init__(self, call: Call, grace_ns: int, thorough: bool) -> None:
-        self._call = call
+        self._call, self._repo, self._store = call, call.repo, call.repo.store
         self._thorough = thorough
         self._grace_ns = 0 if thorough else grace_ns
         self._now_ns = time.time_ns()
@@ -53,21 +53,21 @@ class Collector:
             self._read_again()
         self._reclaim()
         self._sweep()
-        due = self._due(list_packs(call.repo))
+        due = self._due(list_packs(self._store))
         dirty = self._compact_all(due)
         if self._thorough:
             dirty = self._finish_erasing(dirty, examined=set(due))
-        listed = list_packs(call.repo)
+        listed = list_packs(self._store)
         self._clear_hints(listed)
         try:
             prune_catalog(call, self._inventory.roots, self._now_ns)
         except NoSpaceError as error:
             warn(f"listings were not repaired: {error}")
         if self._thorough:
-            self._insist(listed.keys() & self._stuck, listed.keys() & dirty)
+            self._raise_if_not_erased(listed.keys() & self._stuck, listed.keys() & dirty)
         return self._outcome(retention, stalled, listed, dry_run=False)
 
-    def rehearse(self) -> Collected:
+    def dry_run(self) -> Collected:
         call, found = self._call, self._inventory
         retention = plan_retention(found.roots, self._now_ns)
         stalled = stalled_writers.find_stalled(call, found, self._grace_ns)
@@ -78,7 +78,7 @@ class Collector:
             return seen.replace(root=root.replace(snapshot=None) if seen.key in expired else root)
 
         self._inventory = Inventory(map(afterwards, found.roots), map(afterwards, found.reservations))
-        listed = list_packs(call.repo)
+        listed = list_packs(self._store)
         due = self._due(listed)
         self._deleted = {pack: item for pack, item in due.items() if not self._inventory.holds(pack)}
         for group in _groups({pack: item for pack, item in due.items() if pack not in self._deleted}):
@@ -100,7 +100,7 @@ class Collector:
                 time.sleep(_THOROUGH_PAUSE_SECONDS * 2**number)
             self._read_again()
             self._reclaim()
-            committed, listed = self._inventory.committed, list_packs(self._call.repo)
+            committed, listed = self._inventory.committed, list_packs(self._store)
             suspects = dirty | {pack for pack in committed - examined if not self._is_own(pack)}
             examined |= suspects
             dirty = self._compact_all({pack: listed[pack] for pack in suspects & listed.keys()})
@@ -110,7 +110,7 @@ class Collector:
         return dirty
 
     def _read_again(self) -> None:
-        self._control, _ = read_control(self._call.repo)
+        self._control, _ = read_control(self._repo)
         self._inventory = take_inventory(self._call)
 
     def _is_past_grace(self, item: ObjectInfo) -> bool:
@@ -130,19 +130,19 @@ class Collector:
     def _reclaim(self) -> None:
         deleted, self._inventory = reclaim(self._call, self._inventory, self._is_due)
         self._deleted |= deleted
-        if read_control(self._call.repo)[0].horizon > self._control.epoch:
+        if read_control(self._repo)[0].horizon > self._control.epoch:
             self._read_again()  # Compaction could commit nothing under the old stamp.
 
     def _sweep(self) -> None:
-        """A writer that loses a temporary file has to write it again, so those at work get a moment."""
-        patience = stalled_writers.PATIENCE_SECONDS if self._inventory.writers else 0
-        self._swept = self._call.repo.store.sweep(max(self._grace_ns / 1e9, patience))
+        """Delete temporary files. A writer that loses one must write it again, so any at work get time."""
+        least = stalled_writers.STALL_SECONDS if self._inventory.writers else 0
+        self._swept = self._store.sweep(max(self._grace_ns / 1e9, least))
 
     def _plan(self, packs: Packs) -> Compaction:
         return Compaction(self._call, self._control, self._inventory, packs, self._thorough)
 
     def _compact_all(self, packs: Packs) -> set[bytes]:
-        """Return those that were found to hold dead bytes, if the run is thorough."""
+        """Compact packs. If the run is thorough, return those that were found to hold dead bytes."""
         try:
             return set[bytes]().union(*map(self._compact, _groups(packs)))
         except NoSpaceError as error:
@@ -152,7 +152,7 @@ class Collector:
             return set()
 
     def _compact(self, packs: Packs) -> set[bytes]:
-        """If the disk fills up, this goes on in smaller steps, each of which makes room for the next."""
+        """Compact one group. On a full disk, go on in smaller steps, each making room for the next."""
         dirty: set[bytes] = set()
         limit = None
         while True:
@@ -163,9 +163,8 @@ class Collector:
             if damage := compaction.damage():
                 warn(f"{damage[0]}, so some packs were not compacted; run `vhs verify --read-data`")
             if damage or self._control.damaged:
-                self._stuck |= compaction.dirty & (
-                    compaction.stuck | (compaction.leaving if damage else set())
-                )
+                stuck = compaction.stuck | compaction.leaving if damage else compaction.stuck
+                self._stuck |= compaction.dirty & stuck
             if full and len(compaction.leaving) == 1:
                 raise full
             if full:
@@ -178,15 +177,13 @@ class Collector:
     def _carry_out(self, compaction: Compaction) -> NoSpaceError | None:
         full = None
         try:
-            with Reservation(self._call.repo) as reservation:
+            with Reservation(self._repo) as reservation:
                 self._own_writers.add(reservation.writer)
                 self._written += compaction.run(reservation)
             self._compacted |= compaction.leaving
         except NoSpaceError as error:
             full = error
-            self._written += sum(
-                item.size for item in self._call.repo.store.list(layout.pack_key(reservation.writer))
-            )
+            self._written += sum(item.size for item in self._store.list(layout.pack_key(reservation.writer)))
         self._read_again()
         # Its writer has ended, so whatever it failed to withdraw only keeps the old packs alive.
         if reservation.writer in self._inventory.writers:
@@ -197,7 +194,7 @@ class Collector:
 
     def _clear_hints(self, packs: Packs) -> None:
         """Delete the receipts of packs that are gone or committed, and read-ahead lists that lack a root."""
-        store, inventory = self._call.repo.store, self._inventory
+        store, inventory = self._store, self._inventory
         keys = []
         for item in store.list(layout.RECEIPTS):
             pack = layout.pack_of(item.key, layout.RECEIPTS)
@@ -209,7 +206,7 @@ class Collector:
             live.clear()
         store.delete([*keys, *(item.key for item in store.list(layout.PREFETCH) if item.key not in live)])
 
-    def _insist(self, damaged: Set[bytes], busy: Set[bytes]) -> None:
+    def _raise_if_not_erased(self, damaged: Set[bytes], busy: Set[bytes]) -> None:
         if damaged:
             raise DamagedError(
                 f"forgotten bytes remain in {layout.pack_key(min(damaged))}, which a damaged snapshot needs; "
@@ -237,7 +234,7 @@ class Collector:
 
 
 def _groups(packs: Packs) -> Iterator[Packs]:
-    """Packs of an age go together, since they are the likeliest to hold copies of one chunk."""
+    """Group packs by age, since those of one age are the likeliest to hold copies of one chunk."""
     by_age = sorted(packs.items(), key=lambda pair: pair[1].modified)
-    for start in range(0, len(by_age), _PACKS_A_PASS):
-        yield dict(by_age[start : start + _PACKS_A_PASS])
+    for start in range(0, len(by_age), _PACKS_PER_PASS):
+        yield dict(by_age[start : start + _PACKS_PER_PASS])

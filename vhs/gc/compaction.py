@@ -1,4 +1,4 @@
-"""One pass of compaction: an ordinary writer that gives snapshots a new placement, wherever they are held."""
+"""Compaction: an ordinary writer that gives snapshots a new placement, wherever they are held."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from vhs.store import ObjectInfo
 
 
 class Compaction:
-    """Making one only reads. `control` was read before `inventory`, so its epoch is the stamp."""
+    """One pass, which only reads until `run`. `control` was read before `inventory`, so it is the stamp."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Compaction:
         return len(self.leaving) < len(order)
 
     def run(self, reservation: Reservation) -> int:
-        """Return the bytes written. A root that has changed since the inventory is left as it is."""
+        """Move the data, and return the bytes written. A root that has changed meanwhile is left as it is."""
         call = self._call
         # While these stand, a thorough collector knows that their bytes may still be copied.
         reservation.hold(self.leaving)
@@ -103,7 +103,7 @@ class Compaction:
 
 
 def _newest_first(packs: Mapping[bytes, ObjectInfo], last: Set[bytes]) -> list[bytes]:
-    """Of two copies of a chunk the newer is kept, since a save may have made it to gather its snapshot.
+    """Rank packs so that a chunk's newer copy is kept, since a save may have made it to gather a snapshot.
 
     One writer's packs stay together, so that of two who stored the same tree, one's packs die whole.
     """

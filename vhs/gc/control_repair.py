@@ -1,4 +1,4 @@
-"""Replacing a `gc` object that is damaged or missing. spec/FORMAT.md says why that is safe."""
+"""The repair of a `gc` object that is damaged or missing. spec/FORMAT.md says why that is safe."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ from vhs.errors import DamagedError
 from vhs.format import layout
 from vhs.format.control import Control
 from vhs.runtime.messages import warn
+from vhs.store import Store
 
 # More than all the runs of gc between two rebuilds, so the new epoch is above every stamp there is.
-_EPOCHS_A_REBUILD = 1 << 40
+_EPOCHS_PER_REBUILD = 1 << 40
 
 
 def rebuild_control_if_lost(repo: Repo) -> None:
     while True:
         # The version comes first, so that the swap cannot replace what another collector has just rebuilt.
-        version = _version(repo)
+        version = _version(repo.store)
         try:
             read_control(repo)
             return
         except DamagedError:
-            epoch = _next_rebuild(repo) * _EPOCHS_A_REBUILD
+            epoch = _next_rebuild(repo.store) * _EPOCHS_PER_REBUILD
         data = repo.protection.seal(Control(epoch=epoch, horizon=epoch).encode(), layout.CONTROL)
         if repo.store.swap(layout.CONTROL, data, version):
             warn(
@@ -30,18 +31,18 @@ def rebuild_control_if_lost(repo: Repo) -> None:
             )
 
 
-def _version(repo: Repo) -> str | None:
+def _version(store: Store) -> str | None:
     try:
-        stored = repo.store.read(layout.CONTROL)
+        stored = store.read(layout.CONTROL)
     except DamagedError:  # It is no object at all, so nobody can be swapping it.
-        repo.store.delete([layout.CONTROL])
+        store.delete([layout.CONTROL])
         return None
     return stored.version if stored else None
 
 
-def _next_rebuild(repo: Repo) -> int:
+def _next_rebuild(store: Store) -> int:
     """Count this rebuild where the count survives the next loss."""
-    numbers = (item.key.removeprefix(layout.REBUILDS) for item in repo.store.list(layout.REBUILDS))
+    numbers = (item.key.removeprefix(layout.REBUILDS) for item in store.list(layout.REBUILDS))
     number = 1 + max((int(text) for text in numbers if text.isdigit() and len(text) <= 6), default=0)
-    repo.store.put(f"{layout.REBUILDS}{number}", [])
+    store.put(f"{layout.REBUILDS}{number}", [])
     return number

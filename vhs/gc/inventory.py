@@ -1,4 +1,4 @@
-"""Reading everything that keeps packs alive."""
+"""The inventory of everything that keeps packs alive."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from vhs.catalog.roots import StoredRoot, read_root
 from vhs.context import Call, Repo
 from vhs.errors import DamagedError
 from vhs.format import layout
-from vhs.store import ObjectInfo
+from vhs.store import ObjectInfo, Store
 
 
 class Inventory:
@@ -38,7 +38,7 @@ class Inventory:
 
 
 def take_inventory(call: Call) -> Inventory:
-    """G3. One unreadable root is an error."""
+    """G3: read every reservation and root. One unreadable root is an error."""
     # A writer gives up its reservation only once a root has taken over, so reservations are read first.
     reservations = list(read_roots(call, layout.WRITERS, skip_damaged=True))
     keys = list_roots(call, layout.ROOT_PREFIXES)
@@ -62,6 +62,6 @@ def _read(repo: Repo, key: str) -> StoredRoot:
         ) from error
 
 
-def list_packs(repo: Repo) -> dict[bytes, ObjectInfo]:
-    """Whatever else lies among the packs is not ours to delete."""
-    return {pack: item for item in repo.store.list(layout.PACKS) if (pack := layout.pack_of(item.key))}
+def list_packs(store: Store) -> dict[bytes, ObjectInfo]:
+    """List the packs. Whatever else lies among them is not ours to delete."""
+    return {pack: item for item in store.list(layout.PACKS) if (pack := layout.pack_of(item.key))}

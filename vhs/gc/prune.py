@@ -1,4 +1,4 @@
-"""Keeping the catalog's own records right and few: markers, stubs and abandoned leases.
+"""The upkeep of the catalog's own records: markers, stubs and abandoned leases.
 
 None of them keeps data alive. The next run puts back a marker or a stub, but not all that a stub knew.
 """
@@ -7,18 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 
 from vhs.catalog.lineage import Lineage
 from vhs.catalog.markers import marker_keys
 from vhs.catalog.root_scan import list_roots
 from vhs.catalog.roots import StoredRoot, read_root, update_root
-from vhs.context import Call, Repo
+from vhs.context import Call
 from vhs.format import layout
+from vhs.format.protection import Protection
 from vhs.format.roots import Root, Stub
 
 
 def prune_catalog(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> None:
-    """`roots` is every root of the repository, read after retention was applied."""
+    """Repair markers, and drop unneeded stubs and leases. `roots` is every root, read after retention."""
     _repair_markers(call, roots)
     _prune_stubs(call, roots)
 
@@ -30,44 +32,44 @@ def prune_catalog(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> None:
     call.map_io(lambda seen: update_root(call.repo, seen, without_lease), leased)
 
 
-def _markers_of(repo: Repo, own: StoredRoot) -> list[str]:
+def _markers_of(protection: Protection, own: StoredRoot) -> list[str]:
     snapshot = own.root.snapshot
-    return marker_keys(repo.protection, snapshot, own.root.name) if snapshot else []
+    return marker_keys(protection, snapshot, own.root.name) if snapshot else []
 
 
 def _repair_markers(call: Call, roots: Sequence[StoredRoot]) -> None:
+    store, protection = call.repo.store, call.repo.protection
     own_roots = [own for own in roots if own.key.startswith(layout.SNAPSHOTS)]
-    wanted = {key for own in own_roots for key in _markers_of(call.repo, own)}
-    present = {item.key for item in call.repo.store.list(layout.MARKERS)}
-    call.map_io(lambda key: call.repo.store.put(key, []), wanted - present)
+    wanted = {key for own in own_roots for key in _markers_of(protection, own)}
+    present = {item.key for item in store.list(layout.MARKERS)}
+    call.map_io(lambda key: store.put(key, []), wanted - present)
 
     def is_needed(marker: str) -> bool:
         snapshot_id = marker.rpartition("-")[2]
         if len(snapshot_id) != 2 * layout.SNAPSHOT_ID_SIZE or not layout.is_hex(snapshot_id):
             return False
         own = read_root(call.repo, layout.snapshot_key(snapshot_id))
-        return marker in _markers_of(call.repo, own) if own.root.snapshot else bool(own.root.intents)
+        return marker in _markers_of(protection, own) if own.root.snapshot else bool(own.root.intents)
 
     def needed_among(markers: set[str]) -> set[str]:
-        listed = list(markers)
-        return {key for key, yes in zip(listed, call.map_io(is_needed, listed), strict=True) if yes}
+        return set(compress(markers, call.map_io(is_needed, markers)))
 
     stray = present - wanted
     stray -= needed_among(stray)
-    call.repo.store.delete(stray)
+    store.delete(stray)
     # A writer that had been fenced may have come back meanwhile.
-    call.map_io(lambda key: call.repo.store.put(key, []), needed_among(stray))
+    call.map_io(lambda key: store.put(key, []), needed_among(stray))
 
 
 def _prune_stubs(call: Call, roots: Sequence[StoredRoot]) -> None:
     lineage = Lineage(roots)
     needed = lineage.needed_stubs()
-    unneeded = lineage.forgotten() - needed.keys()
+    unneeded = lineage.forgotten - needed.keys()
     if unneeded:
         # One pass can miss a snapshot that goes from a root which it has yet to read to one that it has read.
         keys = list_roots(call, layout.ROOT_PREFIXES)
         again = call.map_io(partial(read_root, call.repo), keys)
-        if not _pointing_writers(roots).isdisjoint(_pointing_writers(again)):
+        if not _name_and_pin_writers(roots).isdisjoint(_name_and_pin_writers(again)):
             return
         lineage = Lineage([*roots, *again])
         needed = lineage.needed_stubs()
@@ -85,8 +87,8 @@ def _prune_stubs(call: Call, roots: Sequence[StoredRoot]) -> None:
     call.map_io(settle, unneeded)
 
 
-def _pointing_writers(roots: Sequence[StoredRoot]) -> set[bytes]:
-    """Find those that are taking a name or a pin to a stored snapshot. An intent does not say to which."""
+def _name_and_pin_writers(roots: Sequence[StoredRoot]) -> set[bytes]:
+    """Find the writers that are moving a name or a pin to a stored snapshot. No intent says to which."""
     writers = {intent.writer for seen in roots for intent in seen.root.intents}
     own_roots = (own.root for own in roots if own.key.startswith(layout.SNAPSHOTS))
     return writers - {intent.writer for root in own_roots for intent in root.intents}

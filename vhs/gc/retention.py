@@ -1,10 +1,11 @@
-"""Applying what users asked for with `--expires` and `--keep-last`."""
+"""Retention: what users asked for with `--expires` and `--keep-last`."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import compress
 
 from vhs.catalog.markers import position_of
 from vhs.catalog.pins import mounted_names
@@ -25,7 +26,7 @@ class Retention(Value):
 
 
 def plan_retention(roots: Sequence[StoredRoot], now_ns: int) -> Retention:
-    """What is due, given every root of the repository. This writes nothing."""
+    """Find what is due, given every root of the repository. This writes nothing."""
     names = _due_names(roots, now_ns)
     return Retention(names=tuple(names), snapshots=tuple(_due_snapshots(roots, names, now_ns)))
 
@@ -40,7 +41,7 @@ def apply_retention(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> Ret
     call.check()
     call = call.detached()  # Once a name has gone, no later run would know that its snapshots should.
     went = call.map_io(lambda seen: clear_name(call.repo, seen, lambda now: now is seen.root), due)
-    names = [seen for seen, gone in zip(due, went, strict=True) if gone]
+    names = list(compress(due, went))
     chosen = _due_snapshots(roots, names, now_ns)
     forgotten = set(map(layout.snapshot_key, forget_snapshots(call, chosen)))
     snapshots = [own for own in chosen if own.key in forgotten]
@@ -48,7 +49,7 @@ def apply_retention(call: Call, roots: Sequence[StoredRoot], now_ns: int) -> Ret
 
 
 def _is_due(name: Root, now_ns: int) -> bool:
-    """An intent means a save under way, whose snapshot would otherwise go with the name."""
+    # An intent means a save under way, whose snapshot would otherwise go with the name.
     return name.is_expired(now_ns) and not name.is_leased(now_ns) and not name.intents
 
 

@@ -1,4 +1,4 @@
-"""Telling writers that have crashed or stalled from those at work, and fencing the former.
+"""Writers that have crashed or stalled: how they are told from those at work, and fenced.
 
 A wrong guess costs that writer a retry, and nothing more.
 """
@@ -17,13 +17,13 @@ from vhs.format import layout
 from vhs.format.roots import Intent, Root
 from vhs.gc.inventory import Inventory
 
-PATIENCE_SECONDS = 4 * HEARTBEAT_SECONDS
+STALL_SECONDS = 4 * HEARTBEAT_SECONDS  # How long a writer is watched for a heartbeat.
 _POLL_SECONDS = 0.2
 _SURELY_SILENT_NS = 15 * 60 * 10**9  # No clock that S3 accepts is so far out.
 
 
 def find_stalled(call: Call, inventory: Inventory, grace_ns: int) -> set[bytes]:
-    """The writers that were last heard of before the grace, and show no progress while they are watched."""
+    """Find the writers that were last heard of before the grace, and show no progress while watched."""
     signs: dict[bytes, dict[str, Intent]] = defaultdict(dict)
     for seen in (*inventory.reservations, *inventory.roots):
         for intent in seen.root.intents:
@@ -33,18 +33,18 @@ def find_stalled(call: Call, inventory: Inventory, grace_ns: int) -> set[bytes]:
     stalled = {writer for writer, age in ages.items() if age >= grace_ns}
     watched = [writer for writer in stalled if ages[writer] < _SURELY_SILENT_NS]
 
-    def is_still(writer: bytes) -> bool:
+    def is_silent(writer: bytes) -> bool:
         key, intent = next(iter(signs[writer].items()))  # Its reservation, if it has one.
         try:
             return intent in read_root(call.repo, key).root.intents
         except DamagedError:
             return False
 
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + STALL_SECONDS
     while watched and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-        still = call.map_io(is_still, watched)
-        stalled -= {writer for writer, yes in zip(watched, still, strict=True) if not yes}
+        silent = call.map_io(is_silent, watched)
+        stalled -= {writer for writer, yes in zip(watched, silent, strict=True) if not yes}
         watched = [writer for writer in watched if writer in stalled]
     return stalled
 
@@ -55,7 +55,7 @@ def without_writers(root: Root, writers: Set[bytes]) -> Root:
 
 
 def fence(call: Call, inventory: Inventory, writers: Set[bytes]) -> None:
-    """Take away their intents and reservations, and any reservation that cannot be read."""
+    """Remove some writers' intents and reservations, and any reservation that cannot be read."""
 
     def clear(seen: StoredRoot) -> None:
         update_root(call.repo, seen, lambda root: without_writers(root, writers))

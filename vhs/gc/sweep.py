@@ -19,11 +19,11 @@ from vhs.gc.inventory import Inventory, list_packs, take_inventory
 from vhs.store import ObjectInfo
 
 # Every commit reads the `gc` object, so it is kept small.
-_CONDEMNED_A_RUN = 16_384
-_DOOMED_A_CALL = 1 << 20  # All stay listed until they are deleted.
+_CONDEMNED_PER_RUN = 16_384
+_DOOMED_PER_CALL = 1 << 20  # All stay listed until they are deleted.
 _REMEMBERED_PACKS = 4096
 _REMEMBERED_EPOCHS = 256
-_PATIENCE_FACTOR = 8  # So much more is remembered while a long save would be sent back by forgetting.
+_RESERVED_FACTOR = 8  # So much more is remembered while a writer has a reservation, to spare it a retry.
 
 _TRIES = 5  # To get a turn while other collectors keep taking over.
 _PAUSE_SECONDS = 0.1
@@ -36,24 +36,25 @@ def reclaim(
 
     `inventory` only suggests packs, so it may be of any age.
     """
-    listed = list_packs(call.repo)
-    control, _ = read_control(call.repo)
+    repo = call.repo
+    listed = list_packs(repo.store)
+    control, _ = read_control(repo)
     # A damaged pack may be missing. Once it is doomed it need not be remembered as damaged.
     waiting = {pack for pack, item in listed.items() if is_due(pack, item)} | control.damaged
     waiting = {pack for pack in waiting - control.doomed_packs() if not inventory.holds(pack)}
-    waiting = set(sorted(waiting)[:_DOOMED_A_CALL])
+    waiting = set(sorted(waiting)[:_DOOMED_PER_CALL])
     tries = 0
     while waiting and tries < _TRIES:
-        chosen = frozenset(sorted(waiting)[:_CONDEMNED_A_RUN])
+        chosen = frozenset(sorted(waiting)[:_CONDEMNED_PER_RUN])
         run = os.urandom(NONCE_SIZE)
-        update_control(call.repo, partial(Control.replace, run=run, condemned=chosen))
+        update_control(repo, partial(Control.replace, run=run, condemned=chosen))
         try:
             inventory = take_inventory(call)
         except VhsError:
             with suppress(VhsError):  # Only spares writers a swap.
-                update_control(call.repo, partial(_doom, run, lambda _: True))
+                update_control(repo, partial(_doom, run, lambda _: True))
             raise
-        control = update_control(call.repo, partial(_doom, run, inventory.holds))
+        control = update_control(repo, partial(_doom, run, inventory.holds))
         waiting = {pack for pack in waiting - control.doomed_packs() if not inventory.holds(pack)}
         if not waiting.isdisjoint(chosen):
             tries += 1
@@ -63,17 +64,17 @@ def reclaim(
     # Those that a collector doomed and did not live to delete go too.
     doomed = {pack: listed[pack] for pack in control.doomed_packs() & listed.keys()}
     call.check()
-    call.repo.store.delete(map(layout.pack_key, doomed))
-    factor = _PATIENCE_FACTOR if inventory.reservations else 1
+    repo.store.delete(map(layout.pack_key, doomed))
+    factor = _RESERVED_FACTOR if inventory.reservations else 1
     if _trimmed(factor, control) != control:
-        update_control(call.repo, partial(_trimmed, factor))
+        update_control(repo, partial(_trimmed, factor))
     return doomed, inventory
 
 
 def _doom(run: bytes, is_held: Callable[[bytes], bool], control: Control) -> Control:
-    """G4. Another run's condemned packs were not all condemned before this run read the roots."""
+    """G4: doom the condemned packs that nothing holds, and end the run."""
     if not _is_my_turn(run, control):
-        return control
+        return control  # Another run's packs were not all condemned before this run read the roots.
     ended = control.replace(run=b"", condemned=frozenset())
     doomed = frozenset(pack for pack in control.condemned if not is_held(pack))
     if not doomed:

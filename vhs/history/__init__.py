@@ -1,1 +1,1 @@
-"""How snapshots relate to each other: their log, their family tree and their differences."""
+"""The relations between snapshots: their log, their family tree and their differences."""

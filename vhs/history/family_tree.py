@@ -49,7 +49,7 @@ def family_tree(call: Call, ref: str | None) -> Page[Relative]:
 
 
 def _relatives_of(subject: str, parents: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Its ancestors, siblings and descendants, in the order given, which has parents first."""
+    """A snapshot's ancestors, siblings and descendants, in the order given, which has parents first."""
     ancestors = set()
     node = parents[subject]
     while node:

@@ -1,4 +1,4 @@
-"""The stored bytes that manifests need, as arrays on which sets of them can be reckoned."""
+"""The stored bytes that manifests need, as arrays for set arithmetic."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ def _place(ref: PageRef) -> _Place:
 
 
 class SpaceMap:
-    """A piece is one stored chunk or page. It weighs its share of the frame that it was compressed in.
+    """The pieces that some manifests need. Each page is read once, however many of them have it.
 
-    Each page is read once, however many of the manifests have it.
+    A piece is one stored chunk or page. It weighs its share of the frame that it was compressed in.
     """
 
     def __init__(self, call: Call, tops: Iterable[PageRef]) -> None:

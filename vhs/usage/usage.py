@@ -1,14 +1,12 @@
-"""How much space snapshots take: in all, by name or by tag."""
+"""`du`: the space that snapshots take, in all, by name or by tag."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from vhs.catalog.root_scan import read_roots
-from vhs.catalog.roots import StoredRoot
 from vhs.catalog.syntax import check_tags
 from vhs.context import Call
 from vhs.errors import DamagedError, UsageError
@@ -57,10 +55,8 @@ def _manifests(groups: _Groups) -> set[PageRef]:
 
 
 def _groups(call: Call, by: str | None) -> _Groups:
-    """A snapshot counts under the name that it was saved under, and under each name that is at it."""
-    roots: dict[str, Sequence[StoredRoot]] = {
-        prefix: list(read_roots(call, prefix)) for prefix in layout.ROOT_PREFIXES
-    }
+    """Group the snapshots. Each counts under the name that it was saved under, and under each name at it."""
+    roots = {prefix: list(read_roots(call, prefix)) for prefix in layout.ROOT_PREFIXES}
     names = {seen.root.name: seen.root for seen in roots[layout.NAMES]}
     own_roots = {seen.key: seen.root for seen in roots[layout.SNAPSHOTS]}
 
@@ -88,7 +84,7 @@ def _groups(call: Call, by: str | None) -> _Groups:
 
 
 def _shares(job: Job, groups: _Groups, space: SpaceMap) -> tuple[Share, ...]:
-    # Forks that have not been saved to are all alike, and are reckoned once.
+    # Forks that have not been saved to are all alike, and are counted once.
     alike: dict[frozenset[PageRef], list[str | None]] = defaultdict(list)
     for key, tops in groups.items():
         alike[frozenset(tops.values())].append(key)

@@ -1,16 +1,17 @@
-"""Checking one pack against its own index and against the chunks that manifests expect in it."""
+"""The check of one pack against its own index and against the chunks that manifests expect in it."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from contextlib import suppress
 
 from xxhash import xxh3_64_intdigest
 
-from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import packs, redaction
 from vhs.format.layout import pack_key
+from vhs.format.protection import Protection
 from vhs.format.records import Frame
 from vhs.packs.fetcher import MAX_PACK, Fetcher, read_index
 from vhs.value import Value
@@ -27,17 +28,15 @@ class PackReport(Value):
 def check_pack(
     frames: Fetcher, pack: bytes, expected: Mapping[Frame, bytes | bytearray], read_data: bool
 ) -> PackReport:
-    """`expected` has the `CHUNK`s of each frame. Without `read_data` they are only read to size up damage."""
-    repo, key = frames.call.repo, pack_key(pack)
+    """Check a pack for each frame's `CHUNK`s. Without `read_data` they are only read to size up damage."""
+    repo, key, wanted = frames.call.repo, pack_key(pack), expected.keys()
     if not read_data:
-        try:
-            if expected.keys() <= {indexed.frame for indexed in read_index(repo, pack)}:
+        with suppress(DamagedError):
+            if wanted <= {indexed.frame for indexed in read_index(repo, pack)}:
                 return PackReport(problem=None, bad_frames=frozenset(), bytes_read=0)
-        except DamagedError:
-            pass
     try:
         data = repo.store.read_range(key, 0, MAX_PACK)
-        problem = _index_problem(repo, pack, data, expected) if data is not None else f"{key} is missing"
+        problem = f"{key} is missing" if data is None else _index_problem(repo.protection, pack, data, wanted)
     except DamagedError as error:
         data, problem = None, str(error)
     view = memoryview(data or b"")
@@ -47,10 +46,10 @@ def check_pack(
     return PackReport(problem=problem, bad_frames=bad, bytes_read=len(view))
 
 
-def _index_problem(repo: Repo, pack: bytes, data: bytes, expected: Mapping[Frame, object]) -> str | None:
+def _index_problem(protection: Protection, pack: bytes, data: bytes, expected: Set[Frame]) -> str | None:
     key = pack_key(pack)
     try:
-        index = packs.decode_index(pack, data, repo.protection)
+        index = packs.decode_index(pack, data, protection)
     except DamagedError as error:
         return str(error)
     end = 0
@@ -59,17 +58,17 @@ def _index_problem(repo: Repo, pack: bytes, data: bytes, expected: Mapping[Frame
         end = offset + stored
         if xxh3_64_intdigest(memoryview(data)[offset:end]) != indexed.checksum:
             return f"the frame at {offset} in {key} fails its checksum"
-    if end + packs.footer_length(data) != len(data) or not expected.keys() <= {item.frame for item in index}:
+    if end + packs.footer_length(data) != len(data) or not expected <= {item.frame for item in index}:
         return f"the index of {key} does not fit it"
     return None
 
 
 def _holds(frames: Fetcher, frame: Frame, pack: memoryview, chunks: bytes | bytearray) -> bool:
     stored = pack[frame.offset : frame.offset + frame.stored]
+    if len(stored) != frame.stored:
+        return False
     try:
-        plain = memoryview(frames.decode(frame, stored)) if len(stored) == frame.stored else None
+        plain = memoryview(frames.decode(frame, stored))
     except DamagedError:
         return False
-    return plain is not None and redaction.serves(
-        frames.call.repo.protection, plain, CHUNK.iter_unpack(chunks)
-    )
+    return redaction.serves(frames.call.repo.protection, plain, CHUNK.iter_unpack(chunks))

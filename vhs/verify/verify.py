@@ -1,4 +1,4 @@
-"""Checking that snapshots can be restored, naming what is hit, and keeping later saves off the damage."""
+"""`verify`: the check of snapshots, which names what is hit and keeps later saves off the damage."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from vhs.runtime.messages import some_of, warn
 from vhs.snapshot.reader import Reader
 from vhs.verify.pack_check import CHUNK, PackReport, check_pack
 
-_CHUNKS_A_ROUND = 2_000_000  # Bounds the memory that the expected chunks take.
+_CHUNKS_PER_ROUND = 2_000_000  # Bounds the memory that the expected chunks take.
 _PACKS_AT_ONCE = 6
 
 
@@ -48,10 +48,10 @@ def _summary(damage: Sequence[Damage]) -> str:
 
 
 class _Checker:
-    """Each page and each pack is checked once, however many snapshots share it."""
+    """One run of checks. Each page and each pack is checked once, however many snapshots share it."""
 
     def __init__(self, call: Call, read_data: bool) -> None:
-        self._call = call
+        self._call, self._repo = call, call.repo
         self._read_data = read_data
         self._frames = Fetcher(call, cached=False)
         self._damage: list[Damage] = []
@@ -66,16 +66,16 @@ class _Checker:
 
     def every_snapshot(self) -> Iterator[Located]:
         try:
-            read_control(self._call.repo)
+            read_control(self._repo)
         except DamagedError as error:
             self._damage.append(Damage(problem=str(error), snapshot=None, paths=()))
-        keys = [item.key for prefix in layout.ROOT_PREFIXES for item in self._call.repo.store.list(prefix)]
+        keys = [item.key for prefix in layout.ROOT_PREFIXES for item in self._repo.store.list(prefix)]
         found = filter(None, self._call.map_io(self._read_root, keys))
         yield from {(located.snapshot.id, located.snapshot.manifest): located for located in found}.values()
 
     def _read_root(self, key: str) -> Located | None:
         try:
-            return located_in(read_root(self._call.repo, key))
+            return located_in(read_root(self._repo, key))
         except DamagedError as error:
             snapshot = key.removeprefix(layout.SNAPSHOTS) if key.startswith(layout.SNAPSHOTS) else None
             self._damage.append(
@@ -92,7 +92,7 @@ class _Checker:
         while snapshots:
             for located in snapshots:
                 with suppress(DamagedError):  # `_find_damage` meets it again.
-                    self._gather(located)
+                    self._note_needs(located)
             self._check_packs()
             hit = [(located, damage) for located in snapshots if (damage := self._find_damage(located))]
             snapshots = []
@@ -109,10 +109,10 @@ class _Checker:
             snapshots=count, packs=len(self._checked), bytes_read=self._bytes_read, damage=tuple(self._damage)
         )
 
-    def _gather(self, located: Located) -> None:
+    def _note_needs(self, located: Located) -> None:
         """Note every frame and chunk that a snapshot needs."""
         for pack in located.snapshot.packs().keys() - self._checked:
-            self._expected[pack]
+            self._expected[pack]  # Makes the entry, so that a pack with only pages is checked too.
         manifest = Cursor(PageReader(self._frames), located.snapshot.manifest)
         if manifest.top in self._seen:
             return
@@ -126,7 +126,7 @@ class _Checker:
                     extent.frame_offset, extent.chunk_length, extent.chunk_id, extent.skip, extent.length
                 )
             self._waiting_chunks += table.extent_count()
-            if self._waiting_chunks > _CHUNKS_A_ROUND:
+            if self._waiting_chunks > _CHUNKS_PER_ROUND:
                 self._check_packs()
 
     def _tables(self, leaves: Sequence[PageRef]) -> Iterator[_core.Table]:
@@ -178,7 +178,7 @@ class _Checker:
         """Tell later saves which packs to stay off, and clear those that have been put right."""
         healed = self._checked - self._problems.keys() if self._read_data else set()
         try:
-            update_control(self._call.repo, lambda now: now.replace(damaged=now.damaged - healed | damaged))
+            update_control(self._repo, lambda now: now.replace(damaged=now.damaged - healed | damaged))
         except (AccessDeniedError, DamagedError, NoSpaceError) as error:
             if damaged:
                 warn(f"could not record the damage, so later saves may still reuse it: {error}")

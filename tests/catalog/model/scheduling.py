@@ -1,4 +1,4 @@
-"""Running library calls one store call at a time, so that a test chooses how they interleave."""
+"""A scheduler that runs library calls one store call at a time, in the order that a test chooses."""
 
 import threading
 from typing import NamedTuple
@@ -78,7 +78,7 @@ class Actor:
 
 
 class SteppedStore(MemoryStore):
-    """Every call of an actor is a step, as is each key of a listing or a deletion."""
+    """A store in which every call of an actor is a step, as is each key of a listing or a deletion."""
 
     def __init__(self, remote, conditional_delete):
         super().__init__()
@@ -130,7 +130,7 @@ class SteppedStore(MemoryStore):
 
 
 class InlinePool:
-    """Keeps all of a call on its actor's thread."""
+    """A pool that keeps all of a call on its actor's thread."""
 
     size = 1
 

@@ -58,7 +58,7 @@ class Machine(RuleBasedStateMachine):
     world = None
 
     def build(self, **kind):
-        """It starts with garbage that host 0 remembers, which is what makes gc dangerous."""
+        """Build a world with garbage that host 0 remembers, which is what makes gc dangerous."""
         self.world = World(**kind)
         self.world.run(0, 0, "pack", "abc")
         self.world.run(0, 0, "forget", 0)

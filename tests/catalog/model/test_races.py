@@ -14,8 +14,8 @@ SECRET = tree_of("e")["e"]
 
 
 @pytest.fixture
-def patient(monkeypatch):
-    """A paused actor stands for a slow one, which gc would not take for dead."""
+def no_fencing(monkeypatch):
+    """Keep gc from fencing: a paused actor stands for a slow one, which it would not take for dead."""
     monkeypatch.setattr("vhs.gc.stalled_writers.find_stalled", lambda *_: set())
 
 
@@ -39,7 +39,7 @@ def erased(world):
     return False
 
 
-@pytest.mark.usefixtures("patient")
+@pytest.mark.usefixtures("no_fencing")
 @pytest.mark.parametrize("call", ["put packs/", "swap snapshots/", "delete writers/"])
 def test_thorough_does_not_succeed_while_another_collector_has_a_copy(call):
     for step in count(1):
@@ -57,7 +57,7 @@ def test_thorough_does_not_succeed_while_another_collector_has_a_copy(call):
             world.check()
 
 
-@pytest.mark.usefixtures("patient")
+@pytest.mark.usefixtures("no_fencing")
 @pytest.mark.parametrize("stop", [Stop("list packs/"), Stop("put packs/"), Stop("swap snapshots/")], ids=str)
 def test_thorough_erases_the_copy_of_a_collector_that_overtakes_it(stop):
     with due_for_compaction() as world:

@@ -26,7 +26,7 @@ class LossError(AssertionError):
 
 
 def tree_of(files):
-    """Each letter is a file that is the same wherever it appears, so that trees share chunks."""
+    """Make a tree with a file for each letter, the same wherever it appears, so that trees share chunks."""
     return {letter: noise(2000, ord(letter)) for letter in files}
 
 
@@ -35,7 +35,7 @@ def read_tree(path):
 
 
 class World:
-    """Randomness and time are its own, so the same steps always have the same effects."""
+    """The hosts, with their own randomness and time, so that the same steps have the same effects."""
 
     def __init__(self, remote=False, conditional_delete=True, forgetful=False, small_packs=False):
         self._exit = ExitStack()
@@ -48,8 +48,8 @@ class World:
             "time.time_ns": self._time_ns,
             "time.sleep": lambda seconds, sleep=time.sleep: sleep(0),
             "vhs.catalog.reservation.HEARTBEAT_SECONDS": 1e6,
-            "vhs.gc.stalled_writers.PATIENCE_SECONDS": 0,
-            "vhs.cache.frames._PATIENCE_SECONDS": 0,
+            "vhs.gc.stalled_writers.STALL_SECONDS": 0,
+            "vhs.cache.frames._WAIT_SECONDS": 0,
         }
         if forgetful:
             settings["vhs.gc.sweep._REMEMBERED_EPOCHS"] = 0
@@ -207,14 +207,14 @@ class World:
 
     def _check_roots(self, where):
         store = self.stores[where]
-        context = self._hosts[0][where]._repo
-        remembered = context.last_control
+        opened = self._hosts[0][where]._repo
+        remembered = opened.last_control
         usable = {layout.pack_of(key) for key in store.keys(layout.PACKS)}
-        usable -= read_control(context)[0].doomed_packs()
-        context.last_control = remembered  # Looking must not refresh a host's view.
+        usable -= read_control(opened)[0].doomed_packs()
+        opened.last_control = remembered  # Looking must not refresh a host's view.
         held = set()
         for key in store.keys(layout.ROOT_PREFIXES):
-            if snapshot := read_root(context, key).root.snapshot:
+            if snapshot := read_root(opened, key).root.snapshot:
                 held.add(key)
                 if not snapshot.packs().keys() <= usable:
                     raise LossError(f"{key} needs a pack that is doomed or gone")

@@ -10,7 +10,7 @@ from vhs.format.roots import Root
 
 @pytest.fixture
 def history(repo, save, later):
-    """Of the name `task`. It is overdue, and so is `idle`, which is at another snapshot."""
+    """The history of the name `task`. It is overdue, and so is `idle`, which is at another snapshot."""
     saved = [save("task").id for _ in range(2)]
     save("idle")
     for name in "task", "idle":

@@ -179,8 +179,8 @@ def test_forget_says_who_holds_a_snapshot(repo, save):
 def test_unreadable_roots_can_be_replaced_or_removed(repo, save):
     broken, sound = save("main"), save("main")
     repo.fork("main", "agent")
-    context = repo._repo
-    for key in (f"snapshots/{broken.id}", key_of_name(context, "main"), key_of_name(context, "agent")):
+    opened = repo._repo
+    for key in (f"snapshots/{broken.id}", key_of_name(opened, "main"), key_of_name(opened, "agent")):
         damage(repo, key)
 
     repo.forget(broken.id[:8])

@@ -76,9 +76,9 @@ def test_a_name_is_spared_while_a_save_to_it_is_committing(repo, save, later, re
 
 
 def test_a_pinned_snapshot_outlasts_its_expiry_and_forget_says_so(repo, save, later, retain):
-    saved, context, pin_id = save(None, "mounted", expires="1h"), repo._repo, pins.new_pin_id()
-    control, _ = read_control(context)
-    pins.pin(Call(context), pin_id, resolve(context, saved.id), control.epoch, "/mnt", [])
+    saved, opened, pin_id = save(None, "mounted", expires="1h"), repo._repo, pins.new_pin_id()
+    control, _ = read_control(opened)
+    pins.pin(Call(opened), pin_id, resolve(opened, saved.id), control.epoch, "/mnt", [])
     later("2h")
     assert retain().snapshots == ()
     assert repo.forget(saved)[0].pins == (pin_id,)
@@ -96,7 +96,7 @@ def test_a_paused_gc_spares_a_snapshot_that_was_copied_back_for_good(repo, save,
 
 
 def test_tree_shows_ancestors_siblings_and_descendants(repo, save):
-    base, stranger = save("base"), save("stranger")
+    base, unrelated = save("base"), save("unrelated")
     repo.fork("base", "left", "right", "idle")
     left, right = save("left"), save("right")
     child, nephew = save("left"), save("right")
@@ -107,7 +107,7 @@ def test_tree_shows_ancestors_siblings_and_descendants(repo, save):
         (child.id, left.id, ("left",)),
         (right.id, base.id, ()),
     ]
-    assert [item.id for item in repo.tree()][-2:] == [nephew.id, stranger.id]
+    assert [item.id for item in repo.tree()][-2:] == [nephew.id, unrelated.id]
 
 
 def test_stubs_join_survivors_and_stay_few(repo, save, retain, all_roots):
@@ -146,7 +146,7 @@ def test_markers_are_repaired(repo, save, retain):
 
 
 def test_a_save_that_gc_took_for_dead_is_listed(repo, other_host, save, source, monkeypatch):
-    monkeypatch.setattr("vhs.gc.stalled_writers.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("vhs.gc.stalled_writers.STALL_SECONDS", 0)
     first = save("main")
 
     def collect():  # The second save has no packs of its own to lose, so it goes on afterwards.

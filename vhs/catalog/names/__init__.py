@@ -1,1 +1,1 @@
-"""Names: listing, setting, forking and deleting them."""
+"""Names, and the calls that list, set, fork and delete them."""

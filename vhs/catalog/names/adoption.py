@@ -1,4 +1,4 @@
-"""Adopting a stored state into a name's history, as a new snapshot with the same manifest."""
+"""Adoption: a stored state joins a name's history, as a new snapshot with the same manifest."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Making many names at one snapshot, with no data copied."""
+"""Forks: many new names at one snapshot, with no data copied."""
 
 from __future__ import annotations
 

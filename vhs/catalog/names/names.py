@@ -1,4 +1,4 @@
-"""Listing, setting and deleting names."""
+"""`name list`, `name set` and `name delete`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def describe_name(root: Root) -> Name:
 def list_names(
     call: Call, prefix: str, tags: Mapping[str, str] | None, limit: int, cursor: str | None
 ) -> Page[Name]:
-    """Pages follow the order of keys. Where those are hashed, a prefix cannot narrow the search."""
+    """List a page of names, in the order of their keys. If those are hashed, a prefix saves no reads."""
     wanted = check_tags(tags).items()
     whole_number(limit, "the limit", 1, 1 << 31)
     after = "" if cursor is None else _key_in(cursor)
@@ -88,16 +88,17 @@ def set_name(
     adopting: bool = False,
     if_unset: bool = False,
 ) -> Name:
-    stamp = 0 if ref is None else recent_control(call.repo).epoch
-    source = None if ref is None else resolve(call.repo, ref)
-    key, now_ns = key_of_name(call.repo, name), time.time_ns()
+    repo = call.repo
+    stamp = 0 if ref is None else recent_control(repo).epoch
+    source = None if ref is None else resolve(repo, ref)
+    key, now_ns = key_of_name(repo, name), time.time_ns()
 
     def changed(root: Root) -> Root:
         arrived = root.snapshot and (source is None or root.snapshot.id == source.snapshot.id)
         if arrived and root.changed_ns == now_ns and settings.applied_to(root) == root:
             return root  # Our own write, whose reply was lost.
         if source is None and root.snapshot is None:
-            raise no_such(call.repo, name)
+            raise no_such(repo.store, name)
         root = admit(root, name, token)
         if if_current and not (root.snapshot and root.snapshot.id.startswith(if_current)):
             where = f"at {short(root.snapshot.id)}" if root.snapshot else "not set"
@@ -107,8 +108,8 @@ def set_name(
         return settings.applied_to(root).replace(name=name, changed_ns=now_ns)
 
     if source is None:
-        return describe_name(update_root(call.repo, read_root(call.repo, key), changed).root)
-    seen = read_root(call.repo, key) if if_current or token else _read_or_discard(call.repo, key)[0]
+        return describe_name(update_root(repo, read_root(repo, key), changed).root)
+    seen = read_root(repo, key) if if_current or token else _read_or_discard(repo, key)[0]
     if adopting:
         wanted = Publication(
             name=name, tags={}, if_current=if_current, token=token, settings=settings.applied_to
@@ -119,7 +120,7 @@ def set_name(
 
 
 def _read_or_discard(repo: Repo, key: str) -> tuple[StoredRoot, bool]:
-    """Setting or deleting a name is how one is rid of its unreadable root. Say whether it was one."""
+    """Read a name's root, discarding it first if it is unreadable. Say whether it was discarded."""
     try:
         return read_root(repo, key), False
     except DamagedError:
@@ -160,11 +161,10 @@ def _delete(call: Call, name: str, token: bytes | None) -> DeletedName:
         # Found while the name stands, so that none belongs to a later name that is spelled the same.
         history = saved_under(call, name)
         if not (seen.root.snapshot or seen.root.lease or discarded or history):
-            raise no_such(call.repo, name)
+            raise no_such(call.repo.store, name)
         if clear_name(call.repo, seen, may_go):
             settled = [own for own in history if not _spare_if_being_saved(own.root, cleared)]
-            forgotten = forget_snapshots(call.detached(), settled)
-            return DeletedName(name=name, forgotten=tuple(forgotten))
+            return DeletedName(name=name, forgotten=tuple(forget_snapshots(call.detached(), settled)))
 
 
 def _spare_if_being_saved(own: Root, name: Root) -> bool:

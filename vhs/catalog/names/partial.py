@@ -1,4 +1,4 @@
-"""Reporting a call on several names of which some failed."""
+"""The error of a call on several names, of which some failed."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ KeepLast = int | Literal["all"]
 
 
 class Settings(Value):
-    """Checked changes. Whatever they do not mention stays as it is."""
+    """Checked changes to a name. Whatever they do not mention stays as it is."""
 
     tags: Mapping[str, str]
     untag: frozenset[str]

@@ -1,4 +1,4 @@
-"""The course of a diff: find out what the two arguments are, and compare them."""
+"""The steps of a diff: find out what the two arguments are, and compare them."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def diff(call: Call, ref: str, other: AnyPath, options: DiffOptions) -> Page[Dif
 
 
 def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:
-    """Text is a REF if the repository has one that is spelled so. Anything else is a path."""
+    """Resolve text that is a REF of this repository. Return None for anything else, which is a path."""
     if not isinstance(other, str):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Comparing two sides entry by entry, in the pages that they do not share."""
+"""The comparison of two sides, entry by entry, in the pages that they do not share."""
 
 from __future__ import annotations
 

@@ -28,20 +28,18 @@ _NO_PACK = bytes(PACK_ID_SIZE)
 
 
 class DiskSide:
-    """It leaves out what `other`, the snapshot that it is compared with, was told to exclude."""
+    """The side that is on disk, less what `other`, the snapshot that it is compared with, excluded."""
 
     def __init__(self, sources: Sources, idmap: IdRanges, ignore_files: bool, other: Reader) -> None:
-        call = other.call
+        call, repo = other.call, other.call.repo
         self.file_name = sources.file_name
         self._sources = sources
-        cached = StatCache(
-            call.host.cache, call.repo.scope, call.repo.protection, sources.origins, idmap
-        ).load()
+        cached = StatCache(call.host.cache, repo.scope, repo.protection, sources.origins, idmap).load()
         is_other = cached.content_id == other.snapshot.manifest.content_id
         known = other.cursor.load() if is_other else load_if_at_hand(call, cached.snapshot_id)
         try:
             walk = _walk(call, sources, CachedTree() if known is None else cached, ignore_files, other)
-            self._table = _survey(call, walk, known, idmap)
+            self._table = _scan(call, walk, known, idmap)
         except _core.Failure as failure:
             code, verb, path = failure.args
             if code == _core.FAILURE_REFUSED:
@@ -57,7 +55,7 @@ class DiskSide:
         position = (0, 0)
         while position[0] < len(self._table):
             content, placement, _, key, offset, _, _, position = self._table.encode_page(position)
-            self._pages[Leaf(key, offset, content_id(0, content, call.repo.protection))] = content, placement
+            self._pages[Leaf(key, offset, content_id(0, content, repo.protection))] = content, placement
 
     def leaves(self) -> Sequence[Leaf]:
         return list(self._pages)
@@ -72,7 +70,7 @@ class DiskSide:
         return None if (index := index_of(self._table, key)) is None else Record(*self._table.entry(index))
 
     def read(self, record: Record, start: int, length: int) -> bytes:
-        """Nothing is followed, and nothing but a regular file is opened, whatever has been swapped in."""
+        """Read part of a file. Whatever was swapped in, follow no link and open only a regular file."""
         names, file = paths.names_of(record.key), self._sources.origins[0][1]
         try:
             with ExitStack() as opened:
@@ -98,7 +96,7 @@ def _walk(call: Call, sources: Sources, cached: CachedTree, ignore_files: bool, 
     """Walk as the save of `other` did: if its ignore files excluded nothing, those on disk hide nothing."""
     exclusions = other.snapshot.exclusions
 
-    def run(heeding: bool) -> _core.Walk:
+    def run(use_ignore_files: bool) -> _core.Walk:
         walk = _core.Walk(
             sources.origins,
             cached.nodes,
@@ -106,30 +104,30 @@ def _walk(call: Call, sources: Sources, cached: CachedTree, ignore_files: bool, 
             cached.same_ids,
             call.repo.own.inodes(),
             exclusions.patterns,
-            skip_ignore_files=not heeding,
+            skip_ignore_files=not use_ignore_files,
         )
         call.phase("scan", "entries", lambda: (walk.count(), None))
         call.repeat_cpu(walk.step)
         return walk
 
-    def were_unheeded(folders: Iterable[bytes]) -> bool:
-        """A save records each ignore file that it heeds."""
+    def were_not_applied(folders: Iterable[bytes]) -> bool:
+        # A save records each ignore file that it applies.
         files = (other.cursor.find(paths.key_of([*paths.split_path(path), IGNORE_FILE])) for path in folders)
         return not exclusions.ignore_files and any(file and stat.S_ISREG(file.mode) for file in files)
 
     try:
         walk = run(ignore_files)
-        if not were_unheeded(folder for folder, _ in walk.ignore_files()):
+        if not were_not_applied(folder for folder, _ in walk.ignore_files()):
             return walk
     except _core.Failure as failure:
         code, _, path = failure.args
-        if code != _core.FAILURE_REFUSED or not were_unheeded([os.path.dirname(path)]):
+        if code != _core.FAILURE_REFUSED or not were_not_applied([os.path.dirname(path)]):
             raise
-    return run(heeding=False)
+    return run(use_ignore_files=False)
 
 
-def _survey(call: Call, walk: _core.Walk, known: _core.Table | None, idmap: IdRanges) -> _core.Table:
-    """Every entry on disk. Only those that the stat cache cannot vouch for are read; `known` has the rest."""
+def _scan(call: Call, walk: _core.Walk, known: _core.Table | None, idmap: IdRanges) -> _core.Table:
+    """List every entry on disk, reading only those that the stat cache misses. `known` has the rest."""
     edits = _core.Table()
     capture = _core.Capture(walk, edits, call.repo.protection.hasher, call.repo.protection.gear)
 

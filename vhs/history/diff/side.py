@@ -12,7 +12,7 @@ from vhs.snapshot.reader import Reader
 
 
 class Leaf(NamedTuple):
-    """Two leaves that are equal in these fields hold the same entries and extents."""
+    """A leaf's identity. Two that are equal in these fields hold the same entries and extents."""
 
     first_key: bytes
     first_offset: int
@@ -24,7 +24,7 @@ class Side(Protocol):
     own_paths: tuple[str, ...]  # Those of vhs's own folders and key file, each with a slash after it.
 
     def leaves(self) -> Sequence[Leaf]:
-        """All of them, in order."""
+        """List all leaves, in order."""
 
     def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
         """Yield each leaf's entries."""

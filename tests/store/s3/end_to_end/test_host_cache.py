@@ -53,7 +53,7 @@ def test_restores_that_run_together_fetch_each_frame_once(
 
 
 def test_a_stopped_fetcher_delays_others_but_does_not_stop_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(frames, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(frames, "_WAIT_SECONDS", 0.1)
     monkeypatch.delattr(fcntl, "F_OFD_SETLK", raising=False)  # As in conda-forge's and uv's Pythons.
     cache = frames.FrameCache(vhs.cache.folder.CacheFolder(str(tmp_path)), "scope")
     frame = Frame(bytes(16), 0, 4, 4)
