@@ -12,6 +12,7 @@ from vhs.cache.folder import CacheFolder
 from vhs.context import Host
 from vhs.context.own_paths import OwnPaths
 from vhs.format.layout import PACKS
+from vhs.store.local import LocalStore
 from vhs.store.memory import MemoryStore
 
 
@@ -76,3 +77,17 @@ def test_a_system_call_that_fails_unforeseen_is_explained(repo, source, monkeypa
     monkeypatch.setattr(OwnPaths, "inodes", fail)
     with pytest.raises(kind, match=f"some/path: {os.strerror(code)}"):
         repo.pack(source)
+
+
+def test_a_stalled_copy_leaves_the_budgets_to_other_calls(repo, source, tmp_path, monkeypatch):
+    saved = repo.pack(write_tree(source, {"file": noise(1 << 20, 0)}))
+    held, put = [], LocalStore.put
+
+    def note_budget(store, key, parts):
+        if key.startswith(PACKS):
+            held.append(repo._host.uploads._held)
+        put(store, key, parts)
+
+    monkeypatch.setattr(LocalStore, "put", note_budget)
+    repo.copy(saved, to=tmp_path / "other")
+    assert held == [0]

@@ -149,7 +149,8 @@ class RepositoryBase:
                 with spilling_into(self._host.cache.path):
                     yield call
             except OSError as error:
-                if error is call.caller.error or error.errno in (None, errno.EPIPE):
+                # A timeout is how a caller's signal handler stops a call.
+                if error is call.caller.error or error.errno in (None, errno.EPIPE, errno.ETIMEDOUT):
                     raise
                 raise _as_vhs_error(error) from error
 

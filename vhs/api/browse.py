@@ -9,6 +9,7 @@ from vhs.catalog.refs import resolve
 from vhs.format.paths import AnyPath
 from vhs.results import Entry, Page, Snapshot
 from vhs.snapshot import entries
+from vhs.snapshot.files import open_file
 from vhs.snapshot.reader import Reader
 
 
@@ -42,5 +43,5 @@ class BrowseMethods(RepositoryBase):
         """All of one file. For a large one, use `show(ref).open(path)`."""
         with self._call() as call:
             located = resolve(call.repo, ref_text(ref))
-            with entries.open_file(call.repo, located, path) as file:
+            with open_file(call.repo, located, path) as file:
                 return file.read()

@@ -120,7 +120,7 @@ class SaveMethods(RepositoryBase):
 
                 also_written = [("the mount's state", mounted.state.folder)] if mounted else []
                 still = stack.enter_context(frozen(call.repo, os.fsencode(host_path(freeze)), also_written))
-                options, still_device = still.thawing_once_read(options), still.device
+                options, still_device = still.thaw_after_read(options), still.device
             sources.warn_if_mounted(still_device)
             scan = Scan(
                 sources=sources,

@@ -36,9 +36,9 @@ class UpkeepMethods(RepositoryBase):
         with self._call(progress, cancel) as call, ExitStack() as opened:
             found = resolve_all(call.repo, wanted)
             if not isinstance(to, RepositoryBase):
-                other = self._unopened(to, True, self._host, self._key or False)
+                other = self._unopened(to, True, self._host.apart(), self._key or False)
                 to = opened.enter_context(other)
-            return copy(call, call.on(opened.enter_context(to._call()).repo), found)
+            return copy(call, call.on(opened.enter_context(to._counted())), found)
 
     def gc(
         self,

@@ -46,23 +46,24 @@ def pin(
     )
     try:
         holder = only_root(publish_stored(call, located, stamp, [update]))
-        for name in set(names) - {found_by.root.name if is_lasting else ""}:
-            hold_name(call.repo, name)
     except AccessDeniedError as error:
         raise AccessDeniedError(f"{error}; with read-only access, mount with --no-pin") from error
     except UnsupportedError as error:
         raise UnsupportedError(f"{error}; to read from this one, mount with --no-pin") from error
     except DamagedError as error:
         raise DamagedError(f"{error}; to read what is left, mount with --no-pin") from error
+    for name in set(names) - {found_by.root.name if is_lasting else ""}:
+        hold_name(call.repo, name)
     assert holder.root.snapshot
     return Located(snapshot=holder.root.snapshot, holder=holder)
 
 
 def add_name(repo: Repo, held: StoredRoot, names: Sequence[str]) -> None:
-    """Have a pin keep the last of `names` from expiring. If it is full, one that is not among them goes."""
-    if names[-1] not in mounted_names([held]):
+    """Have a pin keep `names` from expiring. If it is full, the names that are not among them go."""
+    if new := set(names) - mounted_names([held]):
         update_root(repo, held, lambda root: _with_names(root, names) if root.snapshot else root)
-        hold_name(repo, names[-1])
+        for name in new:
+            hold_name(repo, name)
 
 
 def _with_names(root: Root, names: Sequence[str]) -> Root:

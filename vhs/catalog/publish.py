@@ -82,7 +82,7 @@ def publish(
 
     def make_live(update: Update) -> StoredRoot:
         root = commit.make_live(update.seen.key, snapshot, update.change)
-        if commit.was_fenced:
+        if commit.was_fenced and update.seen.key.startswith(layout.SNAPSHOTS):
             with Tasks(Job(detached=True)) as marking:
                 start_markers(marking)
         return root
@@ -176,9 +176,9 @@ def publish_placement(
         return root
 
     outcomes: Outcomes = {}
-    with suppress(ConflictError, PacksLostError):
-        publish(
-            call, placed, stamp, [Update(seen, unchanged)], writer=writer, sources=sources, outcomes=outcomes
-        )
-        if outcomes:
+    with suppress(PacksLostError):
+        update = Update(seen, unchanged)
+        publish(call, placed, stamp, [update], writer=writer, sources=sources, outcomes=outcomes)
+    if outcomes:
+        with suppress(ConflictError):
             only_root(outcomes)

@@ -79,7 +79,7 @@ def run_copy(arguments: Namespace, console: Console) -> None:
         if arguments.to_plain or arguments.to_key_file is not None:
             key: KeyChoice = False if arguments.to_plain else None
             destination = opened.enter_context(
-                Repository._unopened(arguments.to, True, source._host, key, arguments.to_key_file)
+                Repository._unopened(arguments.to, True, source._host.apart(), key, arguments.to_key_file)
             )
         copied = source.copy(*arguments.refs, to=destination, progress=console.progress())
     console.result(copied, [item.id for item in copied])

@@ -49,6 +49,12 @@ class Host:
             batch = self._per_thread.batch = _core.Batch()
         return batch
 
+    def apart(self) -> Host:
+        """Give a host with the same threads and folder, for a store whose stall must use up no budget here."""
+        other = Host(self.cache, 1)
+        other.cpu, other._users = self.cpu, self._users
+        return other
+
     def join(self, user: object) -> None:
         self._users.add(id(user))
 

@@ -17,7 +17,7 @@ from vhs.catalog.reservation import Reservation
 from vhs.catalog.roots import StoredRoot, key_of_name, read_control, read_root
 from vhs.context import Call, Repo
 from vhs.copy.receipts import Receipts
-from vhs.copy.rekey import Rekeyer, find_rekeyed, find_rekeyed_parent, make_same_ids
+from vhs.copy.rekey import Rekeyer, find_rekeyed, find_rekeyed_parent, have_same_ids
 from vhs.copy.transfer import Transfer
 from vhs.errors import ConflictError, DamagedError, StoreUnavailableError, UsageError
 from vhs.format import layout
@@ -66,7 +66,7 @@ class _Copy:
         self._source, self._destination = source, destination
         self._reader = Reader(source, located)
         self._related = related
-        self._same_ids = make_same_ids(source.repo, destination.repo)
+        self._same_ids = have_same_ids(source.repo, destination.repo)
         holder = located.holder
         self._name = holder.root if holder.key.startswith(layout.NAMES) else None
         self._own = own_root_of(source.repo, located)

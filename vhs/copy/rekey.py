@@ -31,7 +31,7 @@ from vhs.packs.writer import PackWriter
 _DOMAIN = b"vhs copy of "
 
 
-def make_same_ids(a: Repo, b: Repo) -> bool:
+def have_same_ids(a: Repo, b: Repo) -> bool:
     return a.protection.digest(b"") == b.protection.digest(b"")
 
 

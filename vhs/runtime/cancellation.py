@@ -61,14 +61,15 @@ def note_error(error: BaseException | None) -> None:
 
 def in_this_scope(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Wrap what another thread is to run, so that it is cancelled along with this one."""
-    scope = _scope.get()
+    scope, is_shielded = _scope.get(), _is_shielded.get()
 
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        token = _scope.set(scope)
+        scope_before, shield_before = _scope.set(scope), _is_shielded.set(is_shielded)
         try:
             return function(*args, **kwargs)
         finally:
-            _scope.reset(token)
+            _scope.reset(scope_before)
+            _is_shielded.reset(shield_before)
 
     return run
 

@@ -35,7 +35,7 @@ class Freeze:
         self._directory = directory
         self._keeper = keeper
 
-    def thawing_once_read(self, options: SaveOptions) -> SaveOptions:
+    def thaw_after_read(self, options: SaveOptions) -> SaveOptions:
         def on_source_read() -> None:
             self.thaw()
             if options.on_source_read:

@@ -18,7 +18,7 @@ from vhs.format.xattrs import decode_xattrs
 from vhs.manifest.cursor import Cursor
 from vhs.results import ENTRY_TYPES, Entry, Snapshot
 from vhs.runtime.messages import warn
-from vhs.snapshot.files import open_file as open_file
+from vhs.snapshot.files import open_file
 from vhs.snapshot.lookup import look_up
 from vhs.snapshot.reader import Reader
 

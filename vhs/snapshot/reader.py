@@ -34,8 +34,9 @@ class Reader:
         self._move_to(located)
 
     def _move_to(self, located: Located) -> None:
-        self.located, self.snapshot = located, located.snapshot
+        # The cursor goes first, so a thread that finds no further move sees that it has changed.
         self.cursor = Cursor(PageReader(self.frames), located.snapshot.manifest, self._kept_leaves)
+        self.located, self.snapshot = located, located.snapshot
 
     def follow(self) -> bool:
         """Move to the snapshot's new placement, and say if it has one. Raise if it has been forgotten."""

@@ -11,7 +11,7 @@ from xxhash import xxh3_64
 from vhs.archive.output import Output
 from vhs.catalog.publish import new_writer_id
 from vhs.catalog.roots import read_root
-from vhs.context import Call, Host, Repo
+from vhs.context import Call, Repo
 from vhs.format import layout
 from vhs.format.bundles import Place
 from vhs.format.config import Config
@@ -59,13 +59,8 @@ class StagingStore(AppendingStore):
 
 @contextmanager
 def open_beside(call: Call, store: Store, config: Config, protection: Protection) -> Iterator[Call]:
-    """Continue a call in a bundle's store.
-
-    That shares only the CPU threads, so a slow pipe holds up no other call, and takes none of their budget.
-    """
-    host = Host(call.host.cache, 1)
-    host.cpu = call.host.cpu
-    with closing((repo := Repo(host, store, config, protection)).io):
+    """Continue a call in a bundle's store, which may be a slow pipe."""
+    with closing((repo := Repo(call.host.apart(), store, config, protection)).io):
         yield call.on(repo)
 
 

@@ -9,7 +9,7 @@ from vhs.archive.bundle.stores import StagingStore, open_beside, put_parent_stub
 from vhs.archive.output import scratch_file
 from vhs.catalog.refs import Located, find_by_id
 from vhs.context import Call, Repo
-from vhs.copy.rekey import Rekeyer, find_rekeyed, make_same_ids
+from vhs.copy.rekey import Rekeyer, find_rekeyed, have_same_ids
 from vhs.copy.transfer import Transfer
 from vhs.errors import NotFoundError
 from vhs.format.bundles import Base
@@ -35,7 +35,7 @@ class _Resealed(Protection):
 def find_base(repo: Repo, bundle: Repo, base: Base, relatives: list[Located]) -> Located:
     """Find a thin bundle's base. `relatives` count too, since a name keeps a forgotten snapshot."""
     found = next((relative for relative in relatives if relative.snapshot.id == base.id), None)
-    found = found or (find_by_id(repo, base.id) if make_same_ids(repo, bundle) else find_rekeyed(repo, *base))
+    found = found or (find_by_id(repo, base.id) if have_same_ids(repo, bundle) else find_rekeyed(repo, *base))
     if found is None:
         raise NotFoundError(
             f"{printable(bundle.store.location)} is a thin bundle, and {printable(repo.store.location)} "
@@ -50,7 +50,7 @@ def completed(
 ) -> Iterator[tuple[Call, SnapshotRecord]]:
     """Give a repository in which all of a thin bundle's snapshot can be read, and its placement there."""
     repo, protection = call.repo, bundle.repo.protection
-    same_ids = make_same_ids(repo, bundle.repo)
+    same_ids = have_same_ids(repo, bundle.repo)
     if repo.protection.encrypted or same_ids:
         protection = _Resealed(protection, repo.protection)
     with scratch_file(repo) as (output, file):
