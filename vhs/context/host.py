@@ -50,7 +50,7 @@ class Host:
         return batch
 
     def apart(self) -> Host:
-        """Give a host with the same threads and folder, for a store whose stall must use up no budget here."""
+        """Give a host with the same threads and folder, for a store that must hold no budget here."""
         other = Host(self.cache, 1)
         other.cpu, other._users = self.cpu, self._users
         return other
