@@ -40,7 +40,7 @@ def test_unmount_tells_of_the_writes_that_a_save_left_out(
     assert "left out of its last save: a/new.log;" in caplog.text
 
 
-def test_a_save_that_heeds_no_ignore_files_has_everything(mounts, repo, shown, caplog):
+def test_a_save_that_obeys_no_ignore_files_has_everything(mounts, repo, shown, caplog):
     write_tree(shown, {"notes": "work", ".vhsignore": "*"})
     repo.pack(shown)
     write_tree(shown, {"a/.vhsignore": "pattern\n" * 200_000, ".vhsignore": "notes"})

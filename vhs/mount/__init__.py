@@ -1,1 +1,1 @@
-"""Snapshots served through FUSE, writable layers over them, and saving what was written to those."""
+"""Mounts: snapshots served through FUSE, the writable layers over them, and the saves of those."""

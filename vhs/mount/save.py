@@ -26,7 +26,7 @@ from vhs.snapshot.reader import Reader
 class MountSave:
     """One save of a mount, whose own history decides what the changes apply to, whatever the parent.
 
-    `scan` is that of the path that the user gave. `frozen_device` is one that is being held still.
+    `scan` is that of the path that the user gave. `frozen_device` is the one that `--freeze` holds still.
     """
 
     def __init__(
@@ -77,12 +77,9 @@ class MountSave:
         return content
 
     def _keep_name(self, name: str, saved: str, attempt: Attempt) -> None:
-        replaced = attempt.named.snapshot.id if attempt.named else None
-        if (
-            replaced
-            and not self.options.publication.if_current
-            and replaced not in self.record.own_snapshots()
-        ):
+        """Have the pin keep a name from expiring, and warn if the save took it from another writer."""
+        named = None if self.options.publication.if_current else attempt.named
+        if named and (replaced := named.snapshot.id) not in self.record.own_snapshots():
             warn(
                 f"{name} was at {short(replaced)}, which did not come from the mount on "
                 f"{printable(self.state.directory)}, and whose changes are not in this save; "

@@ -1,4 +1,4 @@
-"""Mounting, and finding again what an earlier mount of the same directory left unsaved."""
+"""The start of a mount, or the recovery of what an earlier one of the same directory left unsaved."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ from vhs.format import layout
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import system
 from vhs.mount.backends import BACKENDS
-from vhs.mount.daemon.launch import Launch, Orders
+from vhs.mount.daemon.launch import DaemonConfig, Launch
+from vhs.mount.repositories import Reopen, is_mount_of
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, locked_folder
 from vhs.mount.state.places import folders_at, mounts_folder, new_folder
-from vhs.mount.state.record import VERSION, Kind, MountRecord, is_of
-from vhs.mount.unmount import Reopen, describe, release, warn_of_excluded
+from vhs.mount.state.record import VERSION, Kind, MountRecord
+from vhs.mount.unmount import describe, release, warn_of_excluded
 from vhs.results.mounts import Mount
 from vhs.runtime.messages import note, printable
 from vhs.snapshot.reader import Reader
@@ -77,7 +78,7 @@ class MountSession:
                 if not folder:
                     return self._mount_anew(state)
                 passed.add(folder)
-                if stack.enter_context(state.locked(check)) and (earlier := self._clear_away(state)):
+                if stack.enter_context(state.locked(check)) and (earlier := self._take_down_stale(state)):
                     return self._recover(state, earlier)
 
     def _refuse_own_folders(self) -> None:
@@ -85,7 +86,7 @@ class MountSession:
             if f"{os.path.realpath(folder)}/".startswith(os.path.join(self._options.directory, "")):
                 raise UsageError(f"a mount on {self._where} would hide {printable(folder)}, which vhs needs")
 
-    def _clear_away(self, state: MountState) -> MountRecord | None:
+    def _take_down_stale(self, state: MountState) -> MountRecord | None:
         """Take down a mount that has lost its daemon or its place. Return its record, to recover it."""
         earlier = state.read()
         if earlier is None:
@@ -103,9 +104,9 @@ class MountSession:
             if earlier.writable:
                 raise TargetError(f"the last mount on {self._where} is still in use; stop what uses it")
             return None  # It lives on elsewhere, with its pin, and its daemon will release it.
-        if backend.has_unsaved(state, earlier) or (
-            earlier.excluded and self._is_meant(earlier, earlier.saved)
-        ):
+        if backend.has_unsaved(state, earlier):
+            return earlier
+        if earlier.excluded and self._asks_for(earlier, earlier.saved):
             return earlier
         release(state, earlier, self._reopen)
         warn_of_excluded(earlier)
@@ -152,7 +153,7 @@ class MountSession:
 
     def _recover(self, state: MountState, record: MountRecord) -> Mount:
         repo, options = self._call.repo, self._options
-        if not self._is_meant(record, record.snapshot, record.saved):
+        if not self._asks_for(record, record.snapshot, record.saved):
             raise ConflictError(
                 f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
                 f"{short(record.snapshot)} {self._where} --writable --repo {printable(record.repository)}`, "
@@ -179,9 +180,9 @@ class MountSession:
         note(f"found the unsaved writes of an earlier mount on {self._where}")
         return mounted.replace(recovered=True)
 
-    def _is_meant(self, record: MountRecord, *snapshots: str | None) -> bool:
+    def _asks_for(self, record: MountRecord, *snapshots: str | None) -> bool:
         """Say whether the call is for a writable mount of one of a record's snapshots."""
-        if not (self._options.writable and is_of(self._call.repo, record)):
+        if not (self._options.writable and is_mount_of(self._call.repo, record)):
             return False
         wanted = self._options.ref
         if self._name:
@@ -192,7 +193,7 @@ class MountSession:
         return any(known and known.startswith(wanted) for known in snapshots)
 
     def _make_directory(self) -> bool:
-        """Say whether it had to be made."""
+        """Make the directory or check that it is empty. Say whether it had to be made."""
         try:
             with os.scandir(self._options.directory) as entries:
                 if next(entries, None):
@@ -212,7 +213,7 @@ class MountSession:
         snapshot, names = located.snapshot, [key_of_name(call.repo, self._name)] if self._name else []
 
         def serve(state: MountState, images: Sequence[int] = (), under_overlay: bool = False) -> int:
-            orders = Orders(
+            config = DaemonConfig(
                 directory=state.directory,
                 folder=state.folder,
                 holder=located.holder.key,
@@ -224,6 +225,6 @@ class MountSession:
                 under_overlay=under_overlay,
                 images=list(images),
             )
-            return self._launch.serve(orders, call.check)
+            return self._launch.serve(config, call.check)
 
         return BACKENDS[record.kind].attach(state, record, Reader(call, located), serve)

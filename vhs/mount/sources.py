@@ -1,4 +1,4 @@
-"""Opening the sources of a save when some are mounts, which may have stopped or be on their way out."""
+"""The sources of a save when some are mounts, which may have stopped or be on their way out."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
 from vhs.errors import SourceError, UsageError
 from vhs.mount.backends import BACKENDS
+from vhs.mount.repositories import is_mount_of
 from vhs.mount.save import MountSave
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.places import is_bare
-from vhs.mount.state.record import MountRecord, is_of
+from vhs.mount.state.record import MountRecord
 from vhs.results import SavedSnapshot
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
@@ -30,7 +31,7 @@ class WritableMount(NamedTuple):
     record: MountRecord
 
     def belongs_to(self, repo: Repo) -> bool:
-        return is_of(repo, self.record)
+        return is_mount_of(repo, self.record)
 
     def save(
         self, call: Call, options: SaveOptions, scan: Scan, frozen_device: bytes | None
@@ -47,7 +48,7 @@ class WritableMount(NamedTuple):
 def open_mounted_sources(
     source: str | None, parts: Mapping[str, str], mounts: list[tuple[str, str]], job: Job
 ) -> Iterator[tuple[Sources, WritableMount | None]]:
-    """Open them, given what `mounts_around` found. If `source` is a writable mount, it stays locked."""
+    """Open a save's sources, given what `mounts_around` found. A writable `source` mount stays locked."""
     with ExitStack() as locks:
         for directory, path in mounts:
             try:
@@ -61,7 +62,7 @@ def open_mounted_sources(
 
 
 def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMount | None:
-    """Keep other saves and unmounts away. None means that `path` is to be read like any other.
+    """Lock a mount against other saves and unmounts. None means that `path` is to be read like any other.
 
     The bare directory of a mount is refused, since it would pass for a sandbox whose files were all deleted.
     """

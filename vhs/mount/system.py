@@ -1,11 +1,12 @@
-"""Mounting and unmounting, and other system calls that Python lacks."""
+"""The system calls that mounts need and Python lacks, and helpers around them."""
 
 from __future__ import annotations
 
 import ctypes
 import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from vhs.errors import TargetError, UnsupportedError, VhsError
@@ -32,14 +33,14 @@ def _checked(result: int) -> None:
 
 
 def mount(source: str, directory: str, kind: str, options: str, read_only: bool = False) -> None:
-    """A snapshot is untrusted, so its setuid bits and devices have no effect."""
+    """Mount a file system. A snapshot is untrusted, so its setuid bits and devices have no effect."""
     flags = _NO_SUID | _NO_DEVICES | _NO_ATIME | (_READ_ONLY if read_only else 0)
     names = map(os.fsencode, (source, directory, kind))
     _checked(_libc.mount(*names, ctypes.c_ulong(flags), os.fsencode(options)))
 
 
 def mount_fuse(source: str, directory: str, options: list[str], read_only: bool) -> int:
-    """Return the descriptor on which the kernel will send its requests."""
+    """Mount a FUSE file system, and return the descriptor on which the kernel will send its requests."""
     try:
         device = os.open(_DEVICE, os.O_RDWR)
     except OSError as error:
@@ -67,17 +68,17 @@ def _mount_through_helper(directory: str, options: list[str]) -> int:
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            complaint = _run_helper(["-o", ",".join(options), "--", directory], theirs.fileno())
-        if complaint is not None:
+            failure = _run_helper(["-o", ",".join(options), "--", directory], theirs.fileno())
+        if failure is not None:
             raise UnsupportedError(
-                f"cannot mount on {printable(directory)}: {complaint}; mounting needs {_HELPER} (the package "
+                f"cannot mount on {printable(directory)}: {failure}; mounting needs {_HELPER} (the package "
                 "fuse3) or root, and in a container --cap-add SYS_ADMIN; `vhs restore` needs neither"
             )
         return socket.recv_fds(ours, 1, 1)[1][0]
 
 
 def _run_helper(arguments: list[str], channel: int | None = None) -> str | None:
-    """Return what it complained of, if it failed."""
+    """Run fusermount3, and return its error message if it fails."""
     import subprocess
 
     try:
@@ -97,12 +98,12 @@ def unmount(directory: str, even_if_busy: bool = False) -> None:
         _checked(_libc.umount2(os.fsencode(directory), _NO_FOLLOW | (_DETACH if even_if_busy else 0)))
         return
     except OSError as error:
-        complaint = error.strerror
+        failure = error.strerror
         if error.errno == errno.EPERM:
-            complaint = _run_helper(["-uz" if even_if_busy else "-u", "--", directory])
-    if complaint is not None:
+            failure = _run_helper(["-uz" if even_if_busy else "-u", "--", directory])
+    if failure is not None:
         raise VhsError(
-            f"cannot unmount {printable(directory)}: {complaint}; "
+            f"cannot unmount {printable(directory)}: {failure}; "
             "stop the processes, loop devices and mounts that use it"
         )
 
@@ -125,7 +126,7 @@ def mounts_inside(directory: str) -> list[str]:
     )
 
 
-def places_of(source: str) -> list[str]:
+def mount_points_of(source: str) -> list[str]:
     """List the real paths on which the whole of a file system is mounted."""
     mounts = mount_table(wanted := os.fsencode(source))
     return [os.fsdecode(mount.point) for mount in mounts if (mount.root, mount.source) == (b"/", wanted)]
@@ -149,8 +150,8 @@ def remove_tree(folder: str) -> None:
 
 
 @contextmanager
-def within_reach(path: bytes) -> Iterator[bytes]:
-    """The same place, under a path that is short enough for a system call."""
+def short_path(path: bytes) -> Iterator[bytes]:
+    """Give a path to the same place that is short enough for a system call."""
     with ExitStack() as stack:
         while len(path) > _LONGEST_PATH:
             cut = path.rindex(b"/", 0, _LONGEST_PATH)
@@ -174,14 +175,22 @@ def write_all(file: int, data: bytes | bytearray | memoryview, offset: int) -> N
 
 
 def status_of(path: str | bytes) -> os.stat_result | None:
-    """Give None if there is no such path. Unlike `os.path.exists`, this takes no other failure for that."""
+    """Give a path's `lstat`, or None if it is missing. Unlike `os.path.exists`, this hides no other error."""
     try:
         return os.lstat(path)
     except FileNotFoundError:
         return None
 
 
+def wait_while(condition: Callable[[], bool], seconds: float, interval: float) -> bool:
+    """Poll until a condition is false, and say whether that came in time."""
+    deadline = time.monotonic() + seconds
+    while (holds := condition()) and time.monotonic() <= deadline:
+        time.sleep(interval)
+    return not holds
+
+
 def touch_access_time(path: bytes) -> None:
-    """Change nothing that a snapshot holds, and follow no symlink at the end."""
+    """Set a path's atime, which no snapshot holds, following no symlink at its end."""
     times = (ctypes.c_long * 4)(0, _TIME_NOW, 0, _TIME_OMIT)
     _checked(_libc.utimensat(_AT_CWD, path, times, _AT_NO_FOLLOW))

@@ -1,24 +1,18 @@
-"""Unmounting, without ever dropping a write that the caller has not given up."""
+"""The end of a mount, which never drops a write that the caller has not given up."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-
 from vhs.catalog import pins
-from vhs.context import Repo
 from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
 from vhs.mount import system
 from vhs.mount.backends import BACKENDS
+from vhs.mount.repositories import Reopen
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.record import MountRecord
 from vhs.results.mounts import Mount
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, some_of, warn
-
-# Opens the repository at a location, which need not be the caller's.
-Reopen = Callable[[str], AbstractContextManager[Repo]]
 
 _EXIT_SECONDS = 5.0
 
@@ -101,6 +95,6 @@ def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
     if backend.await_end(state, _EXIT_SECONDS):
         refuse_to_lose(mount_again)  # Something may have been written since the first look.
     elif record.writable and not discard:
-        places = system.places_of(state.source)
+        places = system.mount_points_of(state.source)
         elsewhere = f"at {some_of(places)}" if places else "as in a container"
         raise VhsError(f"{where} is still mounted elsewhere, {elsewhere}; end that, and try again")

@@ -25,7 +25,7 @@ def mount_table(mentioning: bytes = b"") -> list[MountedFileSystem]:
     for special in b"\\ \t\n":
         mentioning = mentioning.replace(bytes([special]), b"\\%03o" % special)
     lines = read_whole(b"/proc/self/mountinfo").split(b"\n")
-    return [_parsed(line.split(b" ")) for line in lines if line and mentioning in line]
+    return [parse_line(line) for line in lines if line and mentioning in line]
 
 
 def mount_id_of(file: int) -> bytes:
@@ -38,7 +38,8 @@ def mount_of(file: int) -> MountedFileSystem | None:
     return next((mount for mount in mount_table(wanted) if mount.mount_id == wanted), None)
 
 
-def _parsed(fields: list[bytes]) -> MountedFileSystem:
+def parse_line(line: bytes) -> MountedFileSystem:
+    fields = line.split(b" ")
     root, point, source = map(_unescaped, (fields[3], fields[4], fields[-2]))
     options = dict(option.partition(b"=")[::2] for option in fields[-1].split(b","))
     upper = _unescaped(options[b"upperdir"]) if b"upperdir" in options else None

@@ -46,7 +46,7 @@ def test_each_save_reads_only_the_blocks_written_since_the_last(mounts, repo, im
     repo.unmount(image.parent)
 
 
-def test_a_save_whose_forerunner_is_gone_is_whole(repo, image):
+def test_a_save_whose_predecessor_is_gone_is_whole(repo, image):
     write_at(image, 0, b"first")
     repo.forget(repo.pack(image))
     repo.name_delete("vm")

@@ -27,7 +27,7 @@ _MAX_IMAGES = 64
 
 
 def images_in(cursor: Cursor) -> dict[int, Record]:
-    """By node number. Nothing, unless the snapshot is all images: one file, or parts that are files."""
+    """Find a snapshot's images by node number, if it has nothing else: one file, or parts that are files."""
     if cursor.top.entries > _MAX_IMAGES + 1:
         return {}
     files = dict(list(enumerate(cursor.records(), 1))[1:])
@@ -46,7 +46,7 @@ def _opened(state: MountState, record: MountRecord) -> Iterator[dict[int, Writte
 
 
 class Images(ReadOnly):
-    """The same daemon as for a read-only mount, which here keeps the written blocks of each image."""
+    """A mount with the same daemon as a read-only one, which here keeps each image's written blocks."""
 
     kind = "images"
 
@@ -102,10 +102,11 @@ def _save(saving: MountSave, written: dict[int, WrittenBlocks]) -> SavedSnapshot
                 metadata=image.describe(files[number]),
                 resizes=True,
             )
-        return Patches(scan=scan.replace(sources=sources), patches=patches, keeps_rest=True)
+        return Patches(scan=scan, patches=patches, keeps_rest=True)
 
     stored = {name: f"{state.image(number)}.data" for number, name in names.items() if not held[name]}
     with open_sources(None, shown | stored) as sources:
+        scan = scan.replace(sources=sources)
         saved = saving.run(choose)
     saving.count_as_saved(
         saved, [image.finish_save for image in written.values()], clean=_fingerprint(held.values())

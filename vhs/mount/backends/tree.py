@@ -45,7 +45,7 @@ class Tree(Backend):
             upper.create(state, directory)
             record = record.replace(clean=upper.fingerprint(state, record))
         state.write(record := record.replace(pid=pid, unused=False))
-        with originals.originals_cached(state, directory, partial(originals.find_nodes, reader)):
+        with originals.originals_cached(state, directory, reader):
             mount_overlay(state, directory)
         return record
 
@@ -68,14 +68,15 @@ class Tree(Backend):
         from vhs.save.sources.overlay import Overlay
 
         state, record, clean = saving.state, saving.record, None
+        excluded: list[bytes] = []
         if covered := system.mounts_inside(state.directory):
             warn(f"did not enter other mounts: {some_of(covered)}")
 
         def choose(attempt: Attempt) -> Producer:
             nonlocal clean
-            is_linked = _link_up(saving)
+            is_linked = _copy_up_links(saving)
             clean = upper.fingerprint(state, record, record.clean or "")
-            if is_linked and _link_up(saving):  # Again, for a link that was first written to in between.
+            if is_linked and _copy_up_links(saving):  # Again, for a link first written to in between.
                 return Overlay(scan=scan, lower=saving.mounted(attempt), originals=originals.Originals)
             note(
                 f"reading all of {printable(state.directory)}, since a changed hard link cannot be copied up"
@@ -86,7 +87,6 @@ class Tree(Backend):
             top = os.fsencode(state.upper)
             excluded[:] = (path for path in content.excluded() if upper.was_written(b"%b/%b" % (top, path)))
 
-        excluded: list[bytes] = []
         with open_sources(state.upper, None) as sources:
             shown = sources.replace(paths={b"": os.fsencode(state.directory)})
             scan = saving.scan.replace(sources=shown, also_own=_own_inodes_in(state, saving.call.repo.own))
@@ -96,9 +96,10 @@ class Tree(Backend):
         return saved.replace(left_out=tuple(dict.fromkeys((*saved.left_out, *covered))))
 
 
-def _link_up(saving: MountSave) -> bool:
+def _copy_up_links(saving: MountSave) -> bool:
+    """Copy up the other names of changed hard links, and say whether that was possible."""
     try:
-        originals.link_up(saving.state, lambda numbers: originals.find_nodes(saving.reader(), numbers))
+        originals.copy_up_links(saving.state, saving.reader)
     except OSError as error:
         if error.errno not in _CANNOT_COPY_UP:
             raise

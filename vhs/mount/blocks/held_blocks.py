@@ -50,18 +50,18 @@ class HeldBlocks(WrittenBlocks):
                 raise
 
     def write(self, data: memoryview, offset: int, read_saved: ReadSaved) -> int:
-        with self._around(offset, offset + len(data), read_saved):
+        with self._storing_edges(offset, offset + len(data), read_saved):
             done = super().write(data, offset, read_saved)
             self._forget(offset, offset + done)
             return done
 
     def zero(self, offset: int, length: int, read_saved: ReadSaved) -> None:
-        with self._around(offset, offset + length, read_saved):
+        with self._storing_edges(offset, offset + length, read_saved):
             super().zero(offset, length, read_saved)
             self._forget(offset, offset + length)
 
     def resize(self, size: int, read_saved: ReadSaved) -> None:
-        with self._around(size, old_size := max(size, self.size()), read_saved):
+        with self._storing_edges(size, old_size := max(size, self.size()), read_saved):
             super().resize(size, read_saved)
             self._forget(size, old_size + BLOCK - 1)
 
@@ -97,8 +97,8 @@ class HeldBlocks(WrittenBlocks):
             return b" ".join([self._last_failure, *(b"%x" % bound for bound in bounds)])
 
     @contextmanager
-    def _around(self, start: int, stop: int, read_saved: ReadSaved) -> Iterator[None]:
-        """Make ready for a change: a held block that it covers only in part is stored first."""
+    def _storing_edges(self, start: int, stop: int, read_saved: ReadSaved) -> Iterator[None]:
+        """Lock for a change, and first store each held block that it covers only in part."""
         with self._holding:
             for edge in (start, stop) if self._held else ():
                 if edge % BLOCK and (edge == start or edge < self.size()) and edge // BLOCK in self._held:
@@ -138,5 +138,6 @@ def read_report(image: str | int) -> bytes:
 
 
 def ranges_in(report: bytes) -> list[tuple[int, int]]:
+    """Parse a `HeldBlocks.report` into half-open ranges of bytes."""
     bounds = [int(word, 16) * BLOCK for word in report.split()[1:]]
     return list(zip(bounds[::2], bounds[1::2], strict=True))

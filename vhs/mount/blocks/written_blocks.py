@@ -16,7 +16,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from vhs.errors import DamagedError
 from vhs.format.records import Record
@@ -38,7 +38,7 @@ _MOUNTED_SIZE = _OWN_STATE + 1  # Eight bytes.
 _FIRST_STATE = 4096
 _SCAN = 1 << 20
 
-ReadSaved = Callable[[memoryview, int], int]
+ReadSaved = Callable[[memoryview, int], int]  # Fills a buffer from an offset of the mounted snapshot's file.
 
 
 def _blocks(offset: int, length: int) -> tuple[int, int]:
@@ -46,7 +46,7 @@ def _blocks(offset: int, length: int) -> tuple[int, int]:
 
 
 class WrittenBlocks:
-    """Threads may share one. `read_saved` fills a buffer from the mounted snapshot's file."""
+    """The written blocks of one image, laid over the snapshot's file. Threads may share one."""
 
     def __init__(self, stem: str, flags: int = 0) -> None:
         self._stem = stem
@@ -60,13 +60,10 @@ class WrittenBlocks:
 
     @staticmethod
     def create(stem: str, record: Record) -> None:
-        blocks = WrittenBlocks(stem, os.O_CREAT | os.O_TRUNC)
-        try:
+        with closing(WrittenBlocks(stem, os.O_CREAT | os.O_TRUNC)) as blocks:
             os.ftruncate(blocks.data, record.size)
             head = _ATTRIBUTES.pack(*record[1:6]) + UNTOUCHED + record.size.to_bytes(8, "little")
             system.write_all(blocks._map, head, 0)
-        finally:
-            blocks.close()
 
     def close(self) -> None:
         os.close(self.data)
@@ -95,7 +92,7 @@ class WrittenBlocks:
         )
 
     def read_into(self, buffer: memoryview, offset: int, read_saved: ReadSaved) -> int:
-        """`buffer` holds zeros, which stay where the image has outgrown the snapshot's file."""
+        """Read into a buffer of zeros, which stay where the image has outgrown the snapshot's file."""
         length = max(0, min(len(buffer), self.size() - offset))
         first, end = _blocks(offset, length)
         for run in re.finditer(b"\0+|[^\0]+", self._states(first, end)):
@@ -108,7 +105,7 @@ class WrittenBlocks:
         return length
 
     def write(self, data: memoryview, offset: int, read_saved: ReadSaved) -> int:
-        """Return how many bytes were written, which is fewer if the disk fills. A failure changes none."""
+        """Write bytes and return how many, which is fewer if the disk fills. A failure changes none."""
         with self._changing(offset, len(data), read_saved):
             size = self.size()
             done = os.pwrite(self.data, data, offset)
@@ -157,7 +154,7 @@ class WrittenBlocks:
         with self._locked():
             seconds, nanos = divmod(time.time_ns(), 10**9)
             self._store_attributes(lambda record: record._replace(mtime=seconds, mtime_ns=nanos))
-            self._cover_what_was_cut(offset + length)
+            self._mark_truncated(offset + length)
             for block, saved in edges.items():
                 if self._states(block, block + 1) == UNTOUCHED:
                     system.write_all(self.data, saved[: max(0, self.size() - block * BLOCK)], block * BLOCK)
@@ -175,8 +172,8 @@ class WrittenBlocks:
             if UNTOUCHED in (states := self._states(start, min(end, start + _SCAN))):
                 self._set_states(start, DIRTY * len(states))
 
-    def _cover_what_was_cut(self, new_size: int) -> None:
-        """Before the image grows. A daemon that was killed as it cut the file left those blocks untouched."""
+    def _mark_truncated(self, new_size: int) -> None:
+        """Before the image grows, mark the blocks that a daemon killed in a truncation left untouched."""
         if new_size > (size := self.size()):
             mounted = int.from_bytes(os.pread(self._map, 8, _MOUNTED_SIZE), "little")
             end = -(-min(new_size, mounted) // BLOCK)
@@ -185,14 +182,13 @@ class WrittenBlocks:
                     self._set_states(start, states.replace(UNTOUCHED, DIRTY))
 
     def has_unsaved(self) -> bool:
-        """Every change also makes the attributes dirty."""
-        return os.pread(self._map, 1, _OWN_STATE) in UNSAVED
+        return os.pread(self._map, 1, _OWN_STATE) in UNSAVED  # Every change also makes the attributes dirty.
 
     def begin_save(self) -> None:
-        self._turn(DIRTY, SAVING)
+        self._replace_state(DIRTY, SAVING)
 
     def finish_save(self) -> None:
-        self._turn(SAVING, SAVED)
+        self._replace_state(SAVING, SAVED)
 
     def ranges(self, states: bytes, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """Yield the half-open range of bytes of each run of blocks in any of some states.
@@ -207,7 +203,7 @@ class WrittenBlocks:
     def _mapped_blocks(self) -> int:
         return max(0, os.fstat(self._map).st_size - _FIRST_STATE)
 
-    def _turn(self, old: bytes, new: bytes) -> None:
+    def _replace_state(self, old: bytes, new: bytes) -> None:
         with self._locked():
             for first, piece in self._pieces(0, self._mapped_blocks()):
                 if old in piece:

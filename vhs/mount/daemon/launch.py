@@ -1,4 +1,4 @@
-"""Starting a daemon, and the few messages that pass before it is on its own."""
+"""The start of a daemon, and the few messages that pass before it is on its own."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from vhs.value import Value
 # `-S` saves the time that `site` takes. The daemon is given this process's path instead.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from vhs.mount.daemon.main import main; main()"
 _POLL_MILLISECONDS = 50
-_KILL = 9
+_KILL = 9  # SIGKILL.
 
 # Set by the CLI, whose process ends after one mount. It then needs no standby, and it may fork, which is
 # sooner ready than a new interpreter: a library's caller may have memory, locks and secrets that a daemon
@@ -36,7 +36,7 @@ class Access(Value):
     key: bytes | None
 
 
-class Orders(Value):
+class DaemonConfig(Value):
     """What to serve, and where."""
 
     directory: str
@@ -104,13 +104,13 @@ class Launch:
     """A daemon that starts up before it is told what to serve. `close` kills it unless it is serving."""
 
     def __init__(self, access: Access) -> None:
-        self._ordered = self._serving = False
+        self._configured = self._serving = False
         self._parent = os.getpid()
         ends: list[int] = []
         try:
             for _ in range(3):
                 ends += os.pipe()
-            input_, self._orders, self._replies, output, self._complaints, error = ends
+            input_, self._stdin, self._stdout, output, self._stderr, error = ends
             theirs = (input_, output, error)
             self._child = (_fork if is_last and threading.active_count() == 1 else _spawn)(theirs)
         except OSError as failure:
@@ -120,40 +120,38 @@ class Launch:
         for pipe in theirs:
             os.close(pipe)
         with suppress(BrokenPipeError):
-            send(self._orders, access.as_dict())
+            send(self._stdin, access.as_dict())
 
     def is_idle(self) -> bool:
-        """Whether it awaits its orders. One that has failed or ended has replied, or closed its pipe."""
-        return not self._ordered and not self._events(0)
+        """Say whether it awaits its config. One that has failed or ended has replied, or closed its pipe."""
+        return not self._configured and not self._events(0)
 
     def close(self) -> None:
         if self._parent == os.getpid():  # In a fork of the caller, only the pipes are ours.
-            # Once the daemon has ended, and if the caller reaps all its children, the ID may be a stranger's.
+            # Once the daemon has ended, and if the caller reaps all its children, the ID may be another's.
             is_alive = not self._events(0) & select.POLLHUP
             for kill in (os.kill, os.killpg) if is_alive and not self._serving else ():
                 with suppress(ProcessLookupError, PermissionError):  # It may not have its own group yet.
                     kill(self._child, _KILL)
             # The daemon is this child's child, so nobody need wait for that.
             with suppress(ChildProcessError):
-                os.waitpid(self._child, 0 if is_alive or self._ordered else os.WNOHANG)
-        self._close_pipes()
+                os.waitpid(self._child, 0 if is_alive or self._configured else os.WNOHANG)
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            os.close(pipe)
 
-    def serve(self, orders: Orders, check: Callable[[], None]) -> int:
-        """Return the daemon's process ID once its mount is usable."""
-        self._ordered = True
+    def serve(self, config: DaemonConfig, check: Callable[[], None]) -> int:
+        """Tell the daemon what to serve, and return its process ID once the mount is usable."""
+        self._configured = True
         with suppress(BrokenPipeError):
-            send(self._orders, orders.as_dict())
+            send(self._stdin, config.as_dict())
         while not self._events(_POLL_MILLISECONDS):
             check()
         try:
-            reply = receive(self._replies)
+            reply = receive(self._stdout)
         except EOFError:
-            last_words = (
-                os.read(self._complaints, 1 << 16).decode(errors="replace").strip().rpartition("\n")[2]
-            )
-            raise errors.VhsError(
-                f"the mount's daemon did not start: {last_words or 'it was killed'}"
-            ) from None
+            stderr = os.read(self._stderr, 1 << 16).decode(errors="replace")
+            cause = stderr.strip().rpartition("\n")[2] or "it was killed"
+            raise errors.VhsError(f"the mount's daemon did not start: {cause}") from None
         if not isinstance(reply, int):
             kind, message = reply
             raise getattr(errors, kind, errors.VhsError)(message)
@@ -162,9 +160,5 @@ class Launch:
 
     def _events(self, milliseconds: int) -> int:
         replies = select.poll()
-        replies.register(self._replies, select.POLLIN)
+        replies.register(self._stdout, select.POLLIN)
         return sum(events for _, events in replies.poll(milliseconds))
-
-    def _close_pipes(self) -> None:
-        for pipe in (self._orders, self._replies, self._complaints):
-            os.close(pipe)

@@ -1,7 +1,4 @@
-"""Keeping a daemon started for a repository's next mount.
-
-Starting Python, and for S3 importing boto3, is most of the time that a mount takes.
-"""
+"""The idle daemon for a repository's next mount, whose time would mostly go to starting Python and boto3."""
 
 from __future__ import annotations
 
@@ -16,8 +13,8 @@ from vhs.mount.daemon.launch import Access, Launch
 from vhs.mount.state.places import folders_at
 
 
-def _circumstances() -> object:
-    """What a daemon inherits that decides where it mounts, with whose rights, and who pays for it."""
+def _inherited_state() -> object:
+    """Collect what a daemon inherits that decides where it mounts, with whose rights, and in which cgroup."""
     try:
         places = [os.stat(f"/proc/thread-self/{name}") for name in ("root", "ns/mnt", "ns/net", "ns/user")]
         with open("/proc/thread-self/cgroup", "rb", buffering=0) as file:
@@ -28,8 +25,8 @@ def _circumstances() -> object:
     return os.getpid(), user, dict(os.environ), groups, [(place.st_dev, place.st_ino) for place in places]
 
 
-def _works_in_a_mount() -> bool:
-    """A daemon starts in the caller's folder, and would keep that mount busy after the caller has left it."""
+def _cwd_is_in_a_mount() -> bool:
+    # A daemon starts in the caller's folder, and would keep that mount busy after the caller has left it.
     try:
         folder = os.getcwd()
         while folder != "/" and not folders_at(folder):
@@ -40,7 +37,7 @@ def _works_in_a_mount() -> bool:
 
 
 class Standby:
-    """Holds at most one idle daemon, which ends with `close` or with this process. For any threads."""
+    """At most one idle daemon, which ends with `close` or with this process. Threads may share one."""
 
     def __init__(self, access: Access) -> None:
         self._access = access
@@ -50,14 +47,14 @@ class Standby:
 
     @contextmanager
     def lend(self) -> Iterator[Launch]:
-        now = _circumstances()
+        now = _inherited_state()
         lent = self._take(now) or Launch(self._access)
         try:
             yield lent
         except BaseException:
             lent.close()
             raise
-        if launch.is_last or _works_in_a_mount():
+        if launch.is_last or _cwd_is_in_a_mount():
             lent.close()
         elif lent.is_idle():  # The mount shares another's daemon.
             self._keep(lent, now)

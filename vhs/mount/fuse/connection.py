@@ -1,4 +1,4 @@
-"""Answering the kernel's requests on a FUSE descriptor."""
+"""The server of the kernel's requests on a FUSE descriptor."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
-from vhs.errors import UnsupportedError
+from vhs.errors import UnsupportedError, VhsError
 from vhs.mount.fuse import protocol
 from vhs.mount.fuse.protocol import IN_HEADER, OUT_HEADER
+from vhs.runtime.threads import start_thread
 
 # An int is an errno. A function gives the reply once other requests have been served, so it gets a thread.
 Reply = bytes | bytearray | memoryview | int | Callable[[], "Reply"]
@@ -33,9 +35,10 @@ _FEATURES = (
 
 
 class Connection:
-    """An operation with no handler gets ENOSYS, and the kernel never asks again.
+    """The threads that read one mount's requests, pass them to handlers and send the replies.
 
-    That is how OPEN and OPENDIR go unanswered, which also makes it keep file data and listings cached.
+    An operation with no handler gets ENOSYS, and the kernel never asks again. That is how OPEN and OPENDIR go
+    unanswered, which also makes it keep file data and listings cached.
     """
 
     def __init__(
@@ -78,13 +81,12 @@ class Connection:
             with suppress(OSError):  # It has none cached.
                 os.write(self._device, notice)
 
-        (thread := threading.Thread(target=notify, daemon=True)).start()
-        thread.join(_LOCKED_PAGE_SECONDS)
+        start_thread(notify, "vhs-fuse-notice").join(_LOCKED_PAGE_SECONDS)
 
     def _add_thread(self) -> None:
-        with self._counting, suppress(RuntimeError):  # With no thread to be had, the others carry on.
+        with self._counting, suppress(VhsError):  # With no thread to be had, the others carry on.
             if self._may_start:
-                threading.Thread(target=self._serve, name="vhs-fuse", daemon=True).start()
+                start_thread(self._serve, "vhs-fuse")
                 self._may_start -= 1
 
     def _serve(self) -> None:
@@ -106,8 +108,7 @@ class Connection:
                 continue  # Nothing is kept for a node, and these take no reply.
             if self._may_start and not self._idle:
                 self._add_thread()
-            handler = self._handlers.get(operation)
-            if handler:
+            if handler := self._handlers.get(operation):
                 self._answer(unique, handler, node, request)
             else:
                 self._send(unique, errno.ENOSYS)
@@ -115,7 +116,7 @@ class Connection:
     def _answer(self, unique: int, handler: Callable[..., Reply], *arguments: object) -> None:
         try:
             if callable(reply := handler(*arguments)):
-                threading.Thread(target=self._answer, args=(unique, reply), daemon=True).start()
+                start_thread(partial(self._answer, unique, reply), "vhs-fuse-reply")
                 return
         except Exception as error:  # Whatever went wrong, the caller must not be left waiting.
             self._report(error)
@@ -124,10 +125,8 @@ class Connection:
         self._send(unique, reply)
 
     def _send(self, unique: int, reply: bytes | bytearray | memoryview | int) -> None:
-        try:
+        with suppress(OSError):  # The caller was killed, or the file system has been unmounted.
             if isinstance(reply, int):
                 os.write(self._device, OUT_HEADER.pack(OUT_HEADER.size, -reply, unique))
             else:
                 os.writev(self._device, [OUT_HEADER.pack(OUT_HEADER.size + len(reply), 0, unique), reply])
-        except OSError:
-            pass  # The caller was killed, or the file system has been unmounted.

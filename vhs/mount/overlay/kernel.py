@@ -1,10 +1,9 @@
-"""The overlayfs mount itself: making it, and asking the kernel whether it is still in use."""
+"""The overlayfs mount itself: its options, and whether the kernel still has it in use."""
 
 from __future__ import annotations
 
 import errno
 import os
-import time
 
 from vhs.errors import TargetError, UnsupportedError
 from vhs.mount import system
@@ -47,17 +46,12 @@ def mount_overlay(state: MountState, lower: str) -> None:
 
 
 def await_overlay_end(state: MountState, seconds: float) -> bool:
-    """An overlay outlives its mount point in a bind mount, in another namespace, or after `umount --lazy`."""
-    deadline = time.monotonic() + seconds
-    while _is_upper_in_use(state):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(_POLL_SECONDS)
-    return True
+    """Wait out an overlay, which lives on in a bind mount, another namespace or after `umount --lazy`."""
+    return system.wait_while(lambda: _is_upper_in_use(state), seconds, _POLL_SECONDS)
 
 
 def _is_upper_in_use(state: MountState) -> bool:
-    """Ask the kernel, which alone knows, by trying to mount the upper layer again.
+    """Try to mount the upper layer again, since only the kernel knows whether it is in use.
 
     If it is free, the trial fails at its next step, for a work directory that is the upper one. So it writes
     nothing, and works on a full disk.

@@ -22,7 +22,7 @@ def lower_of(record: MountRecord) -> MountState:
     return MountState(directory, folder_stem(directory))
 
 
-def _use_mark(lower: MountState, user: MountState) -> str:
+def _user_file(lower: MountState, user: MountState) -> str:
     return f"{lower.folder}/users/{os.path.basename(user.folder)}"
 
 
@@ -39,10 +39,10 @@ def join(
     """Count a fork among the layer's users, and start its daemon if need be. Give its path and PID."""
     lower = lower_of(record)
     with lower.locked(check, create=True):
-        for folder in (os.path.dirname(_use_mark(lower, state)), os.path.dirname(lower.directory)):
+        for folder in (os.path.dirname(_user_file(lower, state)), os.path.dirname(lower.directory)):
             with suppress(FileExistsError):
                 os.mkdir(folder, 0o700)
-        os.close(os.open(_use_mark(lower, state), os.O_WRONLY | os.O_CREAT, 0o600))
+        os.close(os.open(_user_file(lower, state), os.O_WRONLY | os.O_CREAT, 0o600))
         shared = lower.read()
         if not (shared and lower.has_daemon() and lower.is_mounted()):
             if not shared:  # A mount that was killed may have left a daemon that is still starting.
@@ -64,9 +64,9 @@ def leave(state: MountState, record: MountRecord) -> None:
         if not exists:
             return
         with suppress(FileNotFoundError):
-            os.unlink(_use_mark(lower, state))
+            os.unlink(_user_file(lower, state))
         with suppress(FileNotFoundError):
-            if os.listdir(os.path.dirname(_use_mark(lower, state))):
+            if os.listdir(os.path.dirname(_user_file(lower, state))):
                 return
         if lower.is_mounted():
             system.unmount(lower.directory, even_if_busy=True)

@@ -1,4 +1,4 @@
-"""The entries that a writable tree has copied up, and keeping the names of a hard link together."""
+"""The originals of what a writable tree has copied up, which keep the names of a hard link together."""
 
 from __future__ import annotations
 
@@ -16,13 +16,11 @@ from vhs.mount.state.folder import MountState
 from vhs.mount.views.nodes import LINKED, number_of
 from vhs.snapshot.reader import Reader
 
-# Gives each key of some nodes of the mounted snapshot, with the node's number. It reads the whole manifest.
-FindNodes = Callable[[Collection[int]], Iterable[tuple[int, bytes]]]
-
 _NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
 
 
-def find_nodes(reader: Reader, numbers: Collection[int]) -> list[tuple[int, bytes]]:
+def _keys_of(reader: Reader, numbers: Collection[int]) -> list[tuple[int, bytes]]:
+    """List each key of some nodes, after the node's number. This reads the whole manifest."""
     table = reader.read(Cursor.load)
     others = [(number, table.key(number - 1)) for number in numbers if 0 < number <= len(table)]
     return [link for link in _links_in(table) if link[0] in numbers] + others
@@ -33,14 +31,14 @@ def _links_in(table: _core.Table) -> list[tuple[int, bytes]]:
 
 
 class Originals:
-    """Finds the entry that a copy was made from, by its handle, which unlike a path no rename changes."""
+    """The entries that copies were made from, by file handle, which unlike a path no rename changes."""
 
     def __init__(self, lower: Cursor) -> None:
         self._lower = lower
         self._links: dict[int, bytes] | None = None
 
     def __call__(self, handle: bytes, likely: bytes | None) -> Row | None:
-        """Unless a hard link has the `likely` key, finding it takes a look at every page."""
+        """Find a handle's entry. For a hard link without the `likely` key, that reads every page."""
         if len(handle) < _NODE_IN_HANDLE.stop:
             return None
         if not (number := _node_in(handle)) & LINKED:
@@ -55,8 +53,8 @@ class Originals:
 
 
 @contextmanager
-def originals_cached(state: MountState, lower: str, find: FindNodes) -> Iterator[None]:
-    """Mount the overlay within this. It ties a hard link's names together through the file's original.
+def originals_cached(state: MountState, lower: str, reader: Reader) -> Iterator[None]:
+    """Have the kernel cache the originals that tie hard links together. Mount the overlay within this.
 
     A new daemon knows a hard link only once it has been looked up. And overlayfs deletes a copy that has no
     name yet if it cannot open the original, whatever the cause, so those are held open.
@@ -64,13 +62,13 @@ def originals_cached(state: MountState, lower: str, find: FindNodes) -> Iterator
     copies = _by_node(upper.copied_links(state))
     for path, status in upper.statuses(state.upper):
         linked = status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
-        if linked and (origin := upper.mark(path, "origin")):
+        if linked and (origin := upper.overlay_xattr(path, "origin")):
             copies[_node_in(origin)] = path
     with ExitStack() as stack:
-        for number, key in dict(find(copies) if copies else ()).items():
+        for number, key in dict(_keys_of(reader, copies) if copies else ()).items():
             with (
-                system.within_reach(b"/".join([os.fsencode(lower), *names_of(key)])) as original,
-                system.within_reach(copies[number]) as copy,
+                system.short_path(b"/".join([os.fsencode(lower), *names_of(key)])) as original,
+                system.short_path(copies[number]) as copy,
             ):
                 os.lstat(original)
                 if os.lstat(copy).st_nlink == 1:
@@ -78,26 +76,25 @@ def originals_cached(state: MountState, lower: str, find: FindNodes) -> Iterator
         yield
 
 
-def link_up(state: MountState, find: FindNodes) -> None:
+def copy_up_links(state: MountState, open_reader: Callable[[], Reader]) -> None:
     """Bring every name of a changed hard link into the upper layer, so that it alone says what has changed.
 
     Overlayfs shows a change under all of a file's names, but only adds those that were themselves used.
     """
-    numbers = _by_node(upper.partly_copied_links(state))
-    if not numbers:
+    if not (numbers := _by_node(upper.partly_copied_links(state))):
         return
     merged = os.fsencode(state.directory)
     device = os.stat(merged).st_dev
     shown_at = _where_lower_folders_show(os.fsencode(state.upper))
-    for number, key in find(numbers):
+    for number, key in _keys_of(open_reader(), numbers):
         names = names_of(key)
         for depth in range(len(names)):
             if (folder := shown_at.get(tuple(names[:depth]))) is not None:
                 path = b"/".join([merged, *folder, *names[depth:]])
-                with suppress(FileNotFoundError, NotADirectoryError), system.within_reach(path) as near:
-                    status = os.lstat(near)
+                with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
+                    status = os.lstat(short)
                     if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
-                        system.touch_access_time(near)
+                        system.touch_access_time(short)
 
 
 def _by_node(copies: Iterable[bytes]) -> dict[int, bytes]:
@@ -110,18 +107,18 @@ def _node_in(handle: bytes) -> int:
 
 
 def _where_lower_folders_show(top: bytes) -> dict[tuple[bytes, ...], tuple[bytes, ...]]:
-    """The path in the mount of the top directory and of each one that was renamed, by its lower path."""
+    """Map the lower path of the top directory, and of each renamed one, to its path in the mount."""
     shown_at: dict[tuple[bytes, ...], tuple[bytes, ...]] = {(): ()}
     ahead: list[tuple[tuple[bytes, ...], tuple[bytes, ...]]] = [((), ())]
     while ahead:
         shown, lower = ahead.pop()
         with (
             suppress(FileNotFoundError, NotADirectoryError),
-            system.within_reach(b"/".join([top, *shown])) as near,
-            os.scandir(near) as entries,
+            system.short_path(b"/".join([top, *shown])) as short,
+            os.scandir(short) as entries,
         ):
             for entry in (entry for entry in entries if entry.is_dir(follow_symlinks=False)):
-                redirect = upper.mark(entry.path, "redirect")
+                redirect = upper.overlay_xattr(entry.path, "redirect")
                 if redirect and redirect.startswith(b"/"):
                     origin = tuple(redirect.split(b"/")[1:])
                 else:

@@ -1,4 +1,4 @@
-"""The upper layer of a writable tree: making it, reading its marks, and telling whether it has changed."""
+"""The upper layer of a writable tree: its top directory, overlayfs's xattrs in it, and its fingerprint."""
 
 from __future__ import annotations
 
@@ -24,11 +24,11 @@ _HARMLESS_SIGNAL = 23  # SIGURG, for when somebody's open breaks a lease.
 _FLUSHED_SINGLY = 1000
 _TMPFS = 0x01021994
 _HASHED_BLOCK = 64 << 10
-_PASSING_MARKS = {f"trusted.overlay.{name}" for name in ("impure", "origin", "uuid")}
+_TRANSIENT_XATTRS = {f"trusted.overlay.{name}" for name in ("impure", "origin", "uuid")}
 
 
 def create(state: MountState, lower: str) -> None:
-    """An overlay's top directory has the upper layer's attributes, so that takes the snapshot's."""
+    """Make the upper layer with the attributes of the snapshot's top, since the overlay shows the layer's."""
     draft = f"{state.upper}.new"
     os.mkdir(draft)
     os.mkdir(state.work)
@@ -53,7 +53,7 @@ def statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
     folders = [os.fsencode(upper)]
     yield folders[0], os.lstat(upper)
     while folders:
-        with system.within_reach(folder := folders.pop()) as near, os.scandir(near) as entries:
+        with system.short_path(folder := folders.pop()) as short, os.scandir(short) as entries:
             for entry in entries:
                 path, status = b"%b/%b" % (folder, entry.name), entry.stat(follow_symlinks=False)
                 yield path, status
@@ -74,7 +74,7 @@ def fingerprint(state: MountState, record: MountRecord, earlier: str | None = No
     try:
         copies = ((copy, os.lstat(copy)) for copy in partly_copied_links(state))
         for path, status in chain(statuses(state.upper), copies):
-            digest += xxh3_128_intdigest(repr(_signs_of_change(path, status)).encode())
+            digest += xxh3_128_intdigest(repr(_change_indicators(path, status)).encode())
             if with_data and stat.S_ISREG(status.st_mode):
                 digest += _digest_of_data(path, status)
             if not stat.S_ISDIR(status.st_mode):
@@ -92,26 +92,26 @@ def fingerprint(state: MountState, record: MountRecord, earlier: str | None = No
     return f"{digest:x}-{newest}"
 
 
-def _signs_of_change(path: bytes, status: os.stat_result) -> tuple[object, ...]:
+def _change_indicators(path: bytes, status: os.stat_result) -> tuple[object, ...]:
     if not stat.S_ISDIR(status.st_mode):
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    # Not the ctime: overlayfs changes its marks on a directory that is merely listed or mounted.
-    with system.within_reach(path) as near:
+    # Not the ctime: overlayfs changes its xattrs on a directory that is merely listed or mounted.
+    with system.short_path(path) as short:
         try:
-            names = set(os.listxattr(near, follow_symlinks=False)) - _PASSING_MARKS
+            names = set(os.listxattr(short, follow_symlinks=False)) - _TRANSIENT_XATTRS
         except OSError as error:
             if error.errno != errno.E2BIG:
                 raise
             return path, status.st_ctime_ns  # More xattrs than Linux can list. A save can still exclude it.
-        xattrs = sorted((name, os.getxattr(near, name, follow_symlinks=False)) for name in names)
+        xattrs = sorted((name, os.getxattr(short, name, follow_symlinks=False)) for name in names)
     return path, status.st_ino, status.st_mode, status.st_uid, status.st_gid, status.st_mtime_ns, xattrs
 
 
 @contextmanager
 def _opened(path: bytes) -> Iterator[int]:
     """Open what a sandbox may have swapped for a symlink or a FIFO."""
-    with system.within_reach(path) as near:
-        file = os.open(near, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    with system.short_path(path) as short:
+        file = os.open(short, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         yield file
     finally:
@@ -139,7 +139,7 @@ def _digest_of_data(path: bytes, status: os.stat_result) -> int:
 
 
 def _flush_mappings(upper: bytes, paths: list[bytes]) -> None:
-    """A write through a shared mapping moves the ctime only if the page was clean."""
+    """Write back mapped files, since a write through a mapping moves the ctime only if its page is clean."""
     for path in paths if len(paths) <= _FLUSHED_SINGLY else [upper]:
         with _opened(path) as file:
             if path == upper:
@@ -158,11 +158,10 @@ def _may_have_writer(file: int) -> bool:
     return False
 
 
-def mark(path: bytes, name: str) -> bytes | None:
-    """Read one of overlayfs's own xattrs."""
+def overlay_xattr(path: bytes, name: str) -> bytes | None:
     try:
-        with system.within_reach(path) as near:
-            return os.getxattr(near, f"trusted.overlay.{name}", follow_symlinks=False)
+        with system.short_path(path) as short:
+            return os.getxattr(short, f"trusted.overlay.{name}", follow_symlinks=False)
     except OSError as error:
         if error.errno not in (errno.ENODATA, errno.ENOENT, errno.ENOTDIR, errno.EOPNOTSUPP):
             raise
@@ -179,12 +178,12 @@ def copied_links(state: MountState) -> list[bytes]:
 def partly_copied_links(state: MountState) -> list[bytes]:
     """List the copies that show under a name which the upper layer lacks."""
     # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
-    return [copy for copy in copied_links(state) if mark(copy, "nlink") != b"U-1"]
+    return [copy for copy in copied_links(state) if overlay_xattr(copy, "nlink") != b"U-1"]
 
 
 def was_written(path: bytes) -> bool:
     """Say whether a path in the upper layer has an entry, and not just the whiteout of a deleted one."""
-    with suppress(FileNotFoundError, NotADirectoryError), system.within_reach(path) as near:
-        status = os.lstat(near)
+    with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
+        status = os.lstat(short)
         return not stat.S_ISCHR(status.st_mode) or bool(status.st_rdev)
     return False

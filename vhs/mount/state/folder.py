@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.002
 
 
 class MountState:
-    """Hold `locked` around any change. A tree's lock is taken before its lower's."""
+    """The folder of the mount on a directory. Hold `locked` around a change, a tree's before its lower's."""
 
     def __init__(self, directory: str, folder: str) -> None:
         self.directory = directory
@@ -57,16 +57,16 @@ class MountState:
         return self.source in system.sources_at(self.directory)
 
     def is_visible(self) -> bool:
-        """Say whether it is mounted, with nothing over it."""
+        """Say whether the mount is on its directory, with nothing over it."""
         return system.sources_at(self.directory)[-1:] == [self.source]
 
     def claim_for_daemon(self) -> int:
-        """Return a descriptor. For as long as that is open, the mount has a daemon."""
+        """Take the daemon's lock. The mount has a daemon for as long as the returned descriptor is open."""
         fcntl.flock(claim := os.open(self._daemon, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
         return claim
 
     def forget_daemon(self) -> None:
-        """Let a new one start, though the last still serves whoever kept its mount open."""
+        """Let a new daemon start, though the last still serves whoever kept its mount open."""
         remove_record(self.folder)
         with suppress(FileNotFoundError):
             os.unlink(self._daemon)
@@ -82,12 +82,7 @@ class MountState:
             _unlock_and_close(file)
 
     def await_daemon_exit(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while self.has_daemon():
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(_POLL_SECONDS)
-        return True
+        return system.wait_while(self.has_daemon, seconds, _POLL_SECONDS)
 
 
 def state_at(directory: str) -> MountState | None:

@@ -47,7 +47,7 @@ def folders_at(directory: str) -> list[str]:
 
 
 def _may_be_mounted(directory: str) -> bool:
-    """Spare most paths a look at the mount table. FUSE and overlayfs have devices of the major number 0."""
+    """Rule out most paths without the mount table. FUSE and overlayfs have devices of the major number 0."""
     try:
         device = os.lstat(directory).st_dev
         return os.major(device) == 0 and device != os.lstat(os.path.dirname(directory)).st_dev
@@ -63,7 +63,7 @@ def _moved_to(directory: str, names: set[str]) -> list[str]:
         name
         for source in system.sources_at(directory)
         if (name := source.removeprefix(SOURCE_PREFIX)) in names
-        and directory in (places := system.places_of(source))
+        and directory in (places := system.mount_points_of(source))
         and not any(f"{mounts_folder()}/{name}".startswith(folder_stem(place)) for place in places)
     ]
 

@@ -13,9 +13,7 @@ from typing import Literal, get_args
 
 from xxhash import xxh3_64_hexdigest
 
-from vhs.catalog.pins import MAX_NAMES, pinned
-from vhs.catalog.refs import find_by_id
-from vhs.context import Repo
+from vhs.catalog.pins import MAX_NAMES
 from vhs.mount import system
 from vhs.value import Value
 
@@ -80,15 +78,8 @@ class MountRecord(Value):
         return self
 
 
-def is_of(repo: Repo, record: MountRecord) -> bool:
-    """Say whether a mount is of this repository. The scope that vhs 1.0 gave a bucket followed the region."""
-    if record.scope == repo.scope or record.repository != repo.store.location:
-        return record.scope == repo.scope
-    return bool(pinned(repo, record.pin) if record.pin else find_by_id(repo, record.snapshot))
-
-
 def read_record(folder: str) -> MountRecord | None:
-    """Raise `ValueError`, `TypeError` or `RecursionError` if it is damaged."""
+    """Read a folder's record, if any. Damage raises `ValueError`, `TypeError` or `RecursionError`."""
     record = None
     if (stored := _read(f"{folder}/{FILE}")) is not None:
         middle = len(stored) // 2
@@ -106,7 +97,7 @@ def _parsed(text: bytes) -> MountRecord:
 
 
 def write_record(folder: str, record: MountRecord) -> None:
-    """Write it durably, since it is the way back to a pin and to unsaved writes."""
+    """Write a record durably, since it is the way back to a pin and to unsaved writes."""
     path, line = f"{folder}/{FILE}", with_checksum(json.dumps(record.as_dict()).encode())
     stored = _read(path) or b""
     if len(line) <= (half := len(stored) // 2):

@@ -19,7 +19,7 @@ def _pieces() -> list[str]:
 
 
 def build() -> None:
-    """Take as much of it as there is room for. Processes race for it without a lock."""
+    """Take as much of the reserve as there is room for. Processes race for it without a lock."""
     with suppress(OSError):
         for piece in _pieces():
             file = os.open(piece, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)

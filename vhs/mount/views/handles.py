@@ -1,4 +1,4 @@
-"""Opening the file handles by which overlayfs keeps the names of a changed hard link together.
+"""The file handles by which overlayfs keeps the names of a changed hard link together.
 
 Without one, a link whose mode was changed splits in two once the kernel has evicted its original, and a
 write under one name can undo a write under another. But overlayfs finds a file stale that the kernel knows
@@ -32,8 +32,8 @@ def look_up_by_path(directory: str, key: bytes) -> bool:
                     try:
                         os.dup2(theirs.fileno(), 0)
                         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-                        with system.within_reach(b"/".join([os.fsencode(directory), *names_of(key)])) as near:
-                            entry = os.open(near, os.O_PATH | os.O_NOFOLLOW)
+                        with system.short_path(b"/".join([os.fsencode(directory), *names_of(key)])) as short:
+                            entry = os.open(short, os.O_PATH | os.O_NOFOLLOW)
                         socket.send_fds(socket.socket(fileno=0), [b"."], [entry])
                     finally:
                         os._exit(0)

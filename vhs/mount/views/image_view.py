@@ -29,7 +29,7 @@ _SEEK_STEP = 64 << 20
 
 
 class ImageView(SnapshotView):
-    """Every change passes through the kernel, so what it has cached stays right."""
+    """A view with writable images. Every change passes through the kernel, so its cache stays right."""
 
     def __init__(
         self, repo: Repo, located: Located, history: ReadHistory, images: Mapping[int, HeldBlocks]
@@ -48,8 +48,7 @@ class ImageView(SnapshotView):
         }
 
     def attributes(self, node: Node) -> bytes:
-        image = self._images.get(node.number)
-        if image is None:
+        if (image := self._images.get(node.number)) is None:
             return super().attributes(node)
         record = image.describe(node.record)
         inode, allocated = self.nodes.inode_and_allocation(node)
@@ -75,7 +74,7 @@ class ImageView(SnapshotView):
         return status.f_bavail * status.f_frsize
 
     def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
-        """A written block counts as data, even if it holds zeros, and so does all from a held one on."""
+        """Find data or a hole. A written block is data even if zeros, and so is all from a held one on."""
         held = self._images[number].first_held()
         if held is not None and held <= offset:
             return offset if wanted else stop
@@ -136,8 +135,7 @@ class ImageView(SnapshotView):
 
     def _set_attributes(self, number: int, request: memoryview) -> Reply:
         given, size, mtime, mtime_ns, mode, uid, gid = protocol.SETATTR_IN.unpack_from(request, BODY)
-        image = self._images.get(number)
-        if image is None:
+        if (image := self._images.get(number)) is None:
             return errno.EPERM
 
         def change(old: Record) -> Record:

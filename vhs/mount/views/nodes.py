@@ -40,7 +40,7 @@ class Node(NamedTuple):
 
 
 class Nodes:
-    """The nodes of one snapshot, in whichever placement its reader has. Any threads may share one."""
+    """The nodes of one snapshot, in whichever placement its reader has. Threads may share one."""
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
@@ -107,13 +107,13 @@ class Nodes:
 
 
 def number_of(table: _core.Table, place: int) -> int:
-    """`table` is a whole manifest or, for a hard link, a part with all of its extents."""
+    """Give an entry's node number. `table` is a whole manifest or, for a hard link, has all its extents."""
     record = Record._make(table.entry(place))
     return _number_of_link(_hash_of_link(record, table.extents(place))) if record.link_group else place + 1
 
 
 def _hash_of_link(record: Record, extents: Iterable[tuple[object, ...]]) -> bytes:
-    """The group alone does not make entries one file. Their frames, which gc changes, do not count."""
+    """Hash what a link's names share: more than the group, but not the frames, which gc changes."""
     hasher = blake3(repr(tuple(record._replace(key=b"", flags=0))).encode())
     for extent in extents:
         hasher.update(repr(extent[:5]).encode())

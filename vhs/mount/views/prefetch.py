@@ -29,7 +29,7 @@ _BATCH = 256
 
 
 class ReadHistory:
-    """`roots` are the keys of those that the mount was resumed from, the most telling first."""
+    """The parts that a mount reads, stored for the keys of the `roots` that it came from, the best first."""
 
     def __init__(self, repo: Repo, roots: Sequence[str]) -> None:
         self._repo = repo
@@ -75,13 +75,11 @@ def prefetch(parts: Sequence[Part], nodes: Nodes, frames: MountFetcher) -> None:
         wanted: list[Frame] = []
         for key, part in batch:
             if node := nodes.find(key):
-                reader = FileReader(nodes.reader, node.record)
-                wanted += (
-                    Frame(*e.frame) for e in reader.extents(part * _PART_SIZE, (part + 1) * _PART_SIZE)
-                )
+                file = FileReader(nodes.reader, node.record)
+                wanted += (Frame(*e.frame) for e in file.extents(part * _PART_SIZE, (part + 1) * _PART_SIZE))
         frames.fetch_soon(wanted)
 
 
 def _ends(leaves: list[PageRef]) -> list[PageRef]:
-    """A file's entry is in its first leaf, and the part in question in the last."""
+    """Give the first leaf, which has a file's entry, and the last, which has the part in question."""
     return leaves[:1] + leaves[-1:]

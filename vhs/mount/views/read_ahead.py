@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from vhs.cache.frames import Stored
 from vhs.context import Call, Repo
@@ -26,7 +27,7 @@ _KEPT_STREAMS = 64
 
 
 class MountFetcher(Fetcher):
-    """Guesses have threads of their own, so a read that somebody waits for never queues behind them."""
+    """A fetcher that fetches ahead on threads of its own, so that no waiting read queues behind that."""
 
     def __init__(self, repo: Repo) -> None:
         super().__init__(Call(repo, detached=True))
@@ -48,10 +49,7 @@ class MountFetcher(Fetcher):
         turns = {frame: turn for turn, frame in enumerate(missing)}
         runs = ranges(sorted(missing), _BACKGROUND_RANGE)
         for run in sorted(runs, key=lambda run: min(map(turns.__getitem__, run))):
-            self._fetch_in_background(run)
-
-    def _fetch_in_background(self, run: list[Frame]) -> None:
-        self.in_background(lambda: self.fetch(run))
+            self.in_background(partial(self.fetch, run))
 
     def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
         if time.monotonic() < self._failed_at + _FAIL_FAST_SECONDS:
@@ -64,24 +62,24 @@ class MountFetcher(Fetcher):
 
 
 class ReadAhead:
-    """Fetches in front of each file that is read in order, as far again as it has been read."""
+    """The files that are being read in order. Each is fetched ahead as far again as it has been read."""
 
     def __init__(self, frames: MountFetcher) -> None:
         self._frames = frames
         self._lock = threading.Lock()
         self._streams: dict[FileReader, tuple[int, int, int]] = {}  # Its start, its end, and how far fetched.
 
-    def note(self, reader: FileReader, offset: int, length: int) -> None:
+    def note(self, file: FileReader, offset: int, length: int) -> None:
         end = offset + length
         with self._lock:
-            start, reached, fetched = self._streams.pop(reader, (offset, offset, end))
+            start, reached, fetched = self._streams.pop(file, (offset, offset, end))
             if abs(offset - reached) > _REORDERING:
                 start, reached, fetched = offset, offset, end
             window = min(max(end - start, _FIRST_WINDOW), _LARGEST_WINDOW)
-            due = offset > start and fetched < min(end + window // 2, reader.size)
-            self._streams[reader] = (start, max(reached, end), end + window if due else fetched)
+            due = offset > start and fetched < min(end + window // 2, file.size)
+            self._streams[file] = (start, max(reached, end), end + window if due else fetched)
             if len(self._streams) > _KEPT_STREAMS:
                 del self._streams[next(iter(self._streams))]
         if due:
-            extents = reader.extents(max(fetched, end), end + window)
+            extents = file.extents(max(fetched, end), end + window)
             self._frames.in_background(lambda: self._frames.fetch_soon(Frame(*e.frame) for e in extents))

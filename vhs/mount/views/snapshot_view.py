@@ -23,12 +23,11 @@ from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
 from vhs.runtime.messages import printable
 from vhs.snapshot.reader import Reader
 
-FOREVER = 1 << 30  # Seconds.
-
+_FOREVER = 1 << 30  # Seconds.
 _KEPT_LEAVES = 1024
 _BLOCK = 4096
 _MAX_NAME_FIELD = 1025
-_NO_ENTRY = protocol.ENTRY_OUT.pack(0, FOREVER, 0) + bytes(protocol.ATTR.size)
+_NO_ENTRY = protocol.ENTRY_OUT.pack(0, _FOREVER, 0) + bytes(protocol.ATTR.size)
 _DOTS = 2
 _INODE = slice(protocol.ENTRY_OUT.size, protocol.ENTRY_OUT.size + 8)  # In an entry.
 _OVERLAY = b"trusted.overlay."
@@ -40,12 +39,12 @@ def _name_at(request: memoryview, offset: int) -> bytes:
 
 
 def _folder_key(key: bytes) -> bytes:
-    """What the keys of a directory's children start with."""
+    """Give what the keys of a directory's children start with."""
     return paths.children_range(paths.names_of(key))[0]
 
 
 def _sized(request: memoryview, value: bytes) -> Reply:
-    """A caller first asks how much room an answer needs, and then for the answer."""
+    """Reply with a value, or with its size, which a caller asks for first."""
     (room,) = protocol.SIZE.unpack_from(request, BODY)
     return protocol.SIZE.pack(len(value)) if not room else value if len(value) <= room else errno.ERANGE
 
@@ -65,7 +64,7 @@ def pack_attributes(inode: int, record: Record, allocated: int, ctime_ns: int | 
 
 
 class SnapshotView:
-    """Handlers run on many threads at once.
+    """The FUSE handlers that show a snapshot. They run on many threads at once.
 
     `under_overlay` is the directory of a lower layer. There the snapshot's own overlay xattrs are escaped, so
     that they are shown and not obeyed.
@@ -98,7 +97,7 @@ class SnapshotView:
             protocol.GETXATTR: self._get_xattr,
             protocol.LISTXATTR: self._list_xattrs,
             protocol.LSEEK: self._seek,
-            protocol.STATFS: self._describe,
+            protocol.STATFS: self._statfs,
             protocol.ACCESS: self._access,
         }
 
@@ -107,10 +106,10 @@ class SnapshotView:
         return pack_attributes(inode, node.record, allocated)
 
     def _entry(self, node: Node) -> bytes:
-        return protocol.ENTRY_OUT.pack(node.number, FOREVER, FOREVER) + self.attributes(node)
+        return protocol.ENTRY_OUT.pack(node.number, _FOREVER, _FOREVER) + self.attributes(node)
 
     def _open_handle(self, number: int) -> Reply:
-        """Only a hard link's is worth its cost. Any other copy does without its original."""
+        """Open a hard link's file handle. Any other is not worth the cost: its copy needs no original."""
         if not ((directory := self._under_overlay) and self.nodes.knows_link(number)):
             return _NO_ENTRY
         from vhs.mount.views.handles import look_up_by_path
@@ -133,7 +132,7 @@ class SnapshotView:
         return self._entry(node) if node else _NO_ENTRY
 
     def _get_attributes(self, number: int, request: memoryview) -> Reply:
-        return protocol.ATTR_OUT.pack(FOREVER) + self.attributes(self.nodes.get(number))
+        return protocol.ATTR_OUT.pack(_FOREVER) + self.attributes(self.nodes.get(number))
 
     def _list(self, number: int, request: memoryview) -> Reply:
         offset, room = protocol.IO_IN.unpack_from(request, BODY)
@@ -169,16 +168,15 @@ class SnapshotView:
         return buffer[: self.read_saved(number, buffer, offset)]
 
     def read_saved(self, number: int, buffer: memoryview, offset: int) -> int:
-        reader = self.nodes.file(number)
+        file = self.nodes.file(number)
         if self._read_ahead:
             self._history.note(self.nodes.record(number).key, offset, len(buffer))
-            self._read_ahead.note(reader, offset, len(buffer))
+            self._read_ahead.note(file, offset, len(buffer))
         try:
-            return reader.read_into(buffer, offset)
+            return file.read_into(buffer, offset)
         except DamagedError as error:
-            raise DamagedError(
-                f"{printable(paths.path_of(self.nodes.record(number).key))}: {error}"
-            ) from error
+            path = paths.path_of(self.nodes.record(number).key)
+            raise DamagedError(f"{printable(path)}: {error}") from error
 
     def _seek(self, number: int, request: memoryview) -> Reply:
         offset, whence = protocol.LSEEK_IN.unpack_from(request, BODY)
@@ -192,7 +190,7 @@ class SnapshotView:
         return self.nodes.record(number).size
 
     def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
-        """Where data next starts or, if it is not `wanted`, a hole. At `stop` or beyond means nowhere."""
+        """Find where data next starts or, if it is not `wanted`, a hole. `stop` or beyond means nowhere."""
         for extent in self.nodes.file(number).extents(offset, stop):
             if wanted:
                 return max(offset, extent.offset)
@@ -223,7 +221,7 @@ class SnapshotView:
         return _sized(request, b"".join(name + b"\0" for name in names))
 
     def _access(self, number: int, request: memoryview) -> Reply:
-        """Asked only on a user's private mount, where everything may be read, whoever owns it."""
+        """Check access. Only a user's private mount is asked, where all may be read, whoever owns it."""
         (mask,) = protocol.SIZE.unpack_from(request, BODY)
         mode = self.nodes.record(number).mode
         return errno.EACCES if mask & os.X_OK and not (stat.S_ISDIR(mode) or mode & 0o111) else b""
@@ -231,7 +229,7 @@ class SnapshotView:
     def free_bytes(self) -> int:
         return 0
 
-    def _describe(self, number: int, request: memoryview) -> Reply:
-        root, free = self.nodes.reader.cursor.top, self.free_bytes() // _BLOCK
-        blocks = (-(-root.file_bytes // _BLOCK) + free, free, free)
-        return protocol.STATFS_OUT.pack(*blocks, root.entries, 0, _BLOCK, paths.MAX_NAME, _BLOCK)
+    def _statfs(self, number: int, request: memoryview) -> Reply:
+        top, free = self.nodes.reader.cursor.top, self.free_bytes() // _BLOCK
+        blocks = (-(-top.file_bytes // _BLOCK) + free, free, free)
+        return protocol.STATFS_OUT.pack(*blocks, top.entries, 0, _BLOCK, paths.MAX_NAME, _BLOCK)

@@ -1,0 +1,18 @@
+"""The repository that a mount belongs to, which need not be the caller's."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from vhs.catalog.pins import pinned
+from vhs.catalog.refs import find_by_id
+from vhs.context import Repo
+from vhs.mount.state.record import MountRecord
+
+Reopen = Callable[[str], AbstractContextManager[Repo]]  # Opens the repository at a location.
+
+
+def is_mount_of(repo: Repo, record: MountRecord) -> bool:
+    """Say whether a mount is of this repository. The scope that vhs 1.0 gave a bucket followed the region."""
+    if record.scope == repo.scope or record.repository != repo.store.location:
+        return record.scope == repo.scope
+    return bool(pinned(repo, record.pin) if record.pin else find_by_id(repo, record.snapshot))
