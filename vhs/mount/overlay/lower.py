@@ -73,4 +73,4 @@ def leave(state: MountState, record: MountRecord) -> None:
         with suppress(OSError):
             os.rmdir(lower.directory)  # Which also takes it off in the namespaces that have a copy.
         lower.await_daemon_exit(_EXIT_SECONDS)
-        lower.remove()
+        lower.remove(strict=True)  # Only a repeat of this unmount would come back for what is left.

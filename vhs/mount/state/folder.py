@@ -48,10 +48,15 @@ class MountState:
     def write(self, record: MountRecord) -> None:
         write_record(self.folder, record)
 
-    def remove(self) -> None:
-        """Delete the folder, the record first, so that what a kill leaves is never taken for a mount."""
+    def remove(self, strict: bool = False) -> None:
+        """Delete the folder, the record first, so that what a kill leaves is never taken for a mount.
+
+        Unless `strict`, what cannot be deleted stays, such as a file that a sandbox has made immutable.
+        """
+        import shutil
+
         remove_record(self.folder)
-        system.remove_tree(self.folder)
+        (shutil.rmtree if strict else system.remove_tree)(self.folder)
 
     def is_mounted(self) -> bool:
         return self.source in system.sources_at(self.directory)
