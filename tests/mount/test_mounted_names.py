@@ -15,6 +15,11 @@ def saved_source(request, repo, source):
     return path
 
 
+def skip_two_hours(monkeypatch):
+    later = time.time_ns() + 2 * 3600 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: later)
+
+
 def warnings_in(caplog):
     found = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     caplog.clear()
@@ -45,8 +50,7 @@ def test_names_do_not_expire_while_they_are_mounted(mounts, repo, saved_source, 
     repo.fork("work", ["mounted", long_name, "idle"], expires="1h")
     shown = mounts("mounted", writable=writable)
     saves = [repo.pack(shown, name=name) for name in ("mounted", "mounted", long_name) if writable]
-    later = time.time_ns() + 2 * 3600 * 10**9
-    monkeypatch.setattr(time, "time_ns", lambda: later)
+    skip_two_hours(monkeypatch)
 
     repo.gc()
     assert {name.name for name in repo.name_list()} == {"work", "mounted", *[long_name] * writable}
@@ -56,3 +60,16 @@ def test_names_do_not_expire_while_they_are_mounted(mounts, repo, saved_source, 
     repo.gc()
     with pytest.raises(vhs.NotFoundError):
         repo.show("mounted")
+
+
+def test_the_mounted_name_and_the_last_32_saved_do_not_expire(mounts, repo, saved_source, monkeypatch):
+    names = [f"turn-{turn * 17 % 40:02}" for turn in range(40)]  # Not in alphabetical order, nor its reverse.
+    repo.fork("work", ["mounted", *names], expires="1h")
+    shown = mounts("mounted", writable=True)
+    for name in names:
+        repo.pack(shown, name=name)
+    skip_two_hours(monkeypatch)
+
+    repo.gc()
+
+    assert {name.name for name in repo.name_list()} == {"work", "mounted", *names[-32:]}
