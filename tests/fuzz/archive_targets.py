@@ -35,7 +35,7 @@ def _short(tar):
 
 
 def _tar(data):
-    """With a right checksum in every block that says it is a header."""
+    """Put a right checksum in every block that says it is a header."""
     tar = bytearray(data.replace(_RUN, _ZEROS))
     for at in range(0, len(tar) - 511, 512):
         if tar[at + 257 : at + 262] == b"ustar":

@@ -23,7 +23,7 @@ def join(*parts):
 
 
 def split(data, count=None):
-    """With `count`, exactly that many parts."""
+    """Split an input into its parts, or into exactly `count`."""
     if count is None:
         return data.split(_BETWEEN)
     return (data.split(_BETWEEN, count - 1) + [b""] * count)[:count]
@@ -34,14 +34,14 @@ def body_of(envelope):
 
 
 def each_may_refuse(*calls):
-    """One call's refusal must not keep the input from the others."""
+    """Make every call, so that one's refusal does not keep the input from the others."""
     for call in calls:
         with suppress(VhsError):
             call()
 
 
 def a_third_may_refuse(data, *calls):
-    """Whole commands are slow, so an input gets the third of them that its checksum picks."""
+    """Make the third of the calls that the input's checksum picks, since whole commands are slow."""
     each_may_refuse(*calls[zlib.crc32(data) % 3 :: 3])
 
 
@@ -91,7 +91,7 @@ class Bench:
 
     @contextmanager
     def target(self):
-        """A path to restore to. Whatever appears beside it has escaped."""
+        """Give a path to restore to. Whatever appears beside it has escaped."""
         around = self.folder / "around"
         around.mkdir(0o700)
         try:

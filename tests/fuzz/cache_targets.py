@@ -77,7 +77,7 @@ def _mix(value):
 
 
 def _signed(hint):
-    """With the checksum of cext/chunk/segment.c, unless the slot is empty."""
+    """Give a hint the checksum of cext/chunk/segment.c, unless the slot is empty."""
     if len(hint) < _HINT or not any(hint[-8:]):
         return hint
     value = _mix(_HINT - 8 + 1)

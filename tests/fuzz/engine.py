@@ -33,14 +33,25 @@ _PARSERS = (
     "vhs/mount/views/nodes.py",
     "vhs/mount/views/prefetch.py",
     "vhs/mount/state/record.py",
+    "vhs/mount/blocks/held_blocks.py",
     "vhs/mount/blocks/written_blocks.py",
+    "vhs/runtime/mount_table.py",
 )
 
 
+def parser_modules(patterns=_PARSERS):
+    """List the modules that patterns match. Exit if one matches none, or a moved parser would go unguided."""
+    modules = []
+    for pattern in patterns:
+        if not (paths := [path for path in cores.TOP.glob(pattern) if path.stem != "__init__"]):
+            sys.exit(f"no module matches {pattern}; update _PARSERS in {__file__}")
+        modules += (".".join(path.relative_to(cores.TOP).with_suffix("").parts) for path in paths)
+    return modules
+
+
 def _instrument():
-    """Only the parsers, since each module takes a while."""
-    paths = [path for pattern in _PARSERS for path in cores.TOP.glob(pattern) if path.stem != "__init__"]
-    modules = [".".join(path.relative_to(cores.TOP).with_suffix("").parts) for path in paths]
+    """Instrument only the parsers, since each module takes a while."""
+    modules = parser_modules()
     with redirect_stderr(io.StringIO()), atheris.instrument_imports(include=modules):
         for module in modules:
             importlib.import_module(module)
@@ -63,7 +74,7 @@ def _fuzz(name, seconds, scratch):
 
 
 def _passes(name, seconds):
-    """libFuzzer ends its process, and instrumenting is slow, so each target gets a fork."""
+    """Fuzz a target in a fork, since libFuzzer ends its process and instrumenting is slow."""
     log = FOUND / f"{name}.log"
     with tempfile.TemporaryDirectory(prefix="vhs-fuzz-") as scratch:
         if not (child := os.fork()):

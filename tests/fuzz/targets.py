@@ -2,17 +2,31 @@
 
 from contextlib import suppress
 
-from tests.fuzz import archive_targets, cache_targets, format_targets, store_targets, typed_targets
+from tests.fuzz import (
+    archive_targets,
+    cache_targets,
+    format_targets,
+    mount_targets,
+    store_targets,
+    typed_targets,
+)
 from vhs.errors import VhsError
 
 TARGETS = {
     target.__name__: target
-    for module in (format_targets, cache_targets, archive_targets, store_targets, typed_targets)
+    for module in (
+        format_targets,
+        cache_targets,
+        archive_targets,
+        mount_targets,
+        store_targets,
+        typed_targets,
+    )
     for target in module.TARGETS
 }
 
 
 def survive(run, data):
-    """A parser may return, or raise a `VhsError`."""
+    """Run a target, whose parser may return, or raise a `VhsError`."""
     with suppress(VhsError):
         run(data)

@@ -1,6 +1,9 @@
 """Each fuzz target on its seeds and a few blind changes to them, with the ordinary core."""
 
+import importlib
 import random
+import sys
+from unittest import mock
 
 import pytest
 
@@ -24,3 +27,11 @@ def test_a_target_accepts_its_seeds_and_survives_changes_to_them(name, tmp_path)
         choice = random.Random(0)
         for _ in range(30):
             survive(run, mutated(choice, choice.choice(seeds)))
+
+
+def test_the_engine_finds_every_parser_and_fails_if_one_has_moved(monkeypatch):
+    monkeypatch.setitem(sys.modules, "atheris", mock.Mock())  # Only `make fuzz` and `make sanitize` have it.
+    engine = importlib.import_module("tests.fuzz.engine")
+    assert "vhs.runtime.mount_table" in engine.parser_modules()
+    with pytest.raises(SystemExit, match="no module matches vhs/moved/"):
+        engine.parser_modules(["vhs/format/*.py", "vhs/moved/*.py"])

@@ -1,0 +1,64 @@
+"""What a mount's daemon and the kernel report. Both are trusted, so what they can say must be read back."""
+
+import os
+import re
+from contextlib import closing, suppress
+
+from tests.fuzz.bench import join, split
+from vhs.errors import StoreUnavailableError
+from vhs.format.records import Record
+from vhs.mount.blocks.held_blocks import HeldBlocks, ranges_in
+from vhs.mount.blocks.written_blocks import BLOCK, WrittenBlocks
+from vhs.runtime.mount_table import parse_line
+
+
+def held_report(bench):
+    """The input as a report, and then as the numbers of the blocks that a daemon fails to store."""
+    stem = os.fspath(bench.folder / "image")
+    WrittenBlocks.create(stem, Record(b"\0disk", 0o100600))
+
+    def read_saved(buffer, offset):
+        raise StoreUnavailableError("the store is down")
+
+    def run(data):
+        with suppress(ValueError):  # No daemon says that.
+            assert len(ranges_in(data)) == len(data.split()[1:]) / 2
+        offsets = {int.from_bytes(data[at : at + 2], "little") * BLOCK for at in range(0, len(data), 2)}
+        with closing(HeldBlocks(stem)) as image:
+            for offset in offsets:
+                with suppress(StoreUnavailableError):
+                    image.write_back(memoryview(b"x"), offset, read_saved)
+            report = image.report()
+        ranges = ranges_in(report)
+        covered = {offset for start, stop in ranges for offset in range(start, stop, BLOCK)}
+        assert len(report) < 64 << 10, "it must fit an xattr"
+        assert covered == offsets or (covered > offsets and len(ranges) == 2000)
+
+    many_runs = b"".join(block.to_bytes(2, "little") for block in range(0, 4200, 2))
+    return [b"0123456789abcdef 0 2 1f 20", b"\0\0\1\0\7\0", many_runs], run
+
+
+def _escaped(field, special=b""):
+    """Escape a field as the kernel does."""
+    return re.sub(rb"[ \t\n\\%b]" % special, lambda found: b"\\%03o" % ord(found[0]), field)
+
+
+def mount_table_line(bench):
+    """The input is a mount's paths and source, which whoever mounts may choose, and its optional fields."""
+
+    def run(data):
+        root, point, source, upper, tags = split(data, 5)
+        options = b"rw,upperdir=%b,index=on" % _escaped(upper, b",") if upper else b"rw"
+        before = [b"36", b"35", b"0:52", _escaped(root), _escaped(point), b"rw,nosuid", *tags.split()]
+        mount = parse_line(b" ".join([*before, b"-", b"overlay", _escaped(source, b"#"), options]))
+        assert mount[:5] == (b"36", b"0:52", root, point, source)
+        assert mount.upper == (upper or None) and b"rw" in mount.options
+
+    odd = b"/a b\t\n\\040\\N{x}\xff,=#"
+    return [
+        join(b"/", b"/srv/box", b"vhs:0123", b"", b""),
+        join(odd, odd, b"", odd, b"shared:1 master:2"),
+    ], run
+
+
+TARGETS = [held_report, mount_table_line]
