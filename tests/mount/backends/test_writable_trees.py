@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -400,3 +401,12 @@ def test_a_mount_inside_is_left_out_with_a_warning(mounts, repo, base, caplog):
     assert saved.left_out == ("é and space",)
     assert "did not enter other mounts: é and space" in caplog.text
     assert len(repo.ls(saved, "é and space")) == 0
+
+
+def test_a_lower_layer_is_saved_like_any_directory_and_is_no_place_to_mount(mounts, repo, source):
+    saved = repo.pack(write_tree(source, {"file": "text"}))
+    mounts(saved, writable=True)
+    (lower,) = Path(os.environ["VHS_STATE_DIR"], "lowers").iterdir()
+    assert repo.cat(repo.pack(lower), "file") == b"text"
+    with pytest.raises(vhs.TargetError, match="a vhs mount already"):
+        repo.mount(saved, lower)

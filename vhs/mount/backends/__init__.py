@@ -7,3 +7,4 @@ from vhs.mount.backends.tree import Tree
 
 # A new mount gets the first that suits it.
 BACKENDS: dict[str, Backend] = {backend.kind: backend for backend in (ReadOnly(), Images(), Tree())}
+BACKENDS["lower"] = BACKENDS["read-only"]  # For whoever names a lower layer's own directory.

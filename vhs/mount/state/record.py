@@ -51,7 +51,7 @@ class MountRecord(Value):
 
     @property
     def writable(self) -> bool:
-        return self.kind in ("images", "tree")
+        return self.kind not in ("read-only", "lower")
 
     def own_snapshots(self) -> set[str]:
         """Give the IDs of the mounted snapshot and of the saves that the record remembers."""

@@ -80,7 +80,13 @@ class SnapshotView:
 
     def handlers(self) -> dict[int, Handler]:
         def following(handler: Handler) -> Handler:
-            return lambda number, request: self.nodes.reader.read(lambda _: handler(number, request))
+            def handle(number: int, request: memoryview) -> Reply:
+                try:
+                    return handler(number, request)
+                except DamagedError:  # What was wrong has been evicted, so even with no move this may work.
+                    return self.nodes.reader.read(lambda _: handler(number, request))
+
+            return handle
 
         return {operation: following(handler) for operation, handler in self._operations().items()}
 
