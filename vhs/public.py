@@ -33,7 +33,8 @@ from vhs.results import (
     Warmed,
 )
 from vhs.results.archives import Exported
-from vhs.results.mounts import Mount, Pin
+from vhs.results.host import Check, HostStatus
+from vhs.results.mounts import Mount, MountStatus, Pin
 from vhs.results.names import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
 from vhs.results.upkeep import Collected, Copied, CopiedSnapshot
 from vhs.runtime.job import Progress
@@ -43,6 +44,7 @@ __all__ = [
     "CacheInfo",
     "CancelledError",
     "Change",
+    "Check",
     "Cleared",
     "Collected",
     "ConflictError",
@@ -57,9 +59,11 @@ __all__ = [
     "Exported",
     "Forgotten",
     "Fork",
+    "HostStatus",
     "Lease",
     "Missing",
     "Mount",
+    "MountStatus",
     "Name",
     "NoSpaceError",
     "NotFoundError",

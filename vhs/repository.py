@@ -4,6 +4,7 @@ from vhs.api.archives import ArchiveMethods
 from vhs.api.browse import BrowseMethods
 from vhs.api.cache import CacheMethods
 from vhs.api.compare import CompareMethods
+from vhs.api.host import HostMethods
 from vhs.api.leases import LeaseMethods
 from vhs.api.mounts import MountMethods
 from vhs.api.names import NameMethods
@@ -23,6 +24,7 @@ class Repository(
     NameMethods,
     LeaseMethods,
     UpkeepMethods,
+    HostMethods,
 ):
     """A place that holds snapshots. Keep one open for as long as it is needed, and share it between threads.
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from tests.support.needs import need, need_root
 from tests.support.trees import assert_same_tree
+from vhs.errors import VhsError
+from vhs.mount.service.client import Service
 
 TIME_LIMIT_SECONDS = 120
 
@@ -32,6 +34,17 @@ def pidfd_of(pid):
 def kill_by_pidfd(process):
     with suppress(ProcessLookupError):
         _system_call(_PIDFD_SEND_SIGNAL, process, signal.SIGKILL, 0, 0)
+
+
+def keeper_of(server):
+    parent = int(Path(f"/proc/{server}/stat").read_text().rpartition(") ")[2].split()[1])
+    return parent if parent and b"vhs.host.keeper" in Path(f"/proc/{parent}/cmdline").read_bytes() else None
+
+
+def children_of(pid):
+    with suppress(FileNotFoundError):
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return []
 
 
 def need_mounts():
@@ -83,8 +96,8 @@ class Mounts:
         self._repo = repo
         self._folder = folder
         self._numbers = itertools.count()
-        self._daemons = {}  # A pidfd for each, so that no other process can get the signal.
-        self._watchdog = threading.Timer(TIME_LIMIT_SECONDS, self._kill_daemons)
+        self._processes = {}  # A pidfd for each keeper and server, so that no other can get the signal.
+        self._watchdog = threading.Timer(TIME_LIMIT_SECONDS, self._kill_services)
 
     def __enter__(self):
         self._watchdog.start()
@@ -97,12 +110,8 @@ class Mounts:
         self.reboot()
 
     def reboot(self):
-        """End every daemon and every mount of vhs's, and leave the disks as they are."""
-        self._kill_daemons()
-        for pid in self._daemons:
-            assert self.has_ended(pid)
-        while self._daemons:
-            os.close(self._daemons.popitem()[1])
+        """End the service and every mount of vhs's, and leave the disks as they are."""
+        self.stop_service()
         for point, kind in mounts_under(self._folder):
             if kind in ("overlay", "fuse.vhs"):
                 subprocess.run(["umount", "--lazy", "--no-canonicalize", point], check=False)
@@ -118,15 +127,30 @@ class Mounts:
         return self._folder / f"place {next(self._numbers)}"
 
     def watch(self, pid):
-        if pid not in self._daemons:
-            self._daemons[pid] = pidfd_of(pid)
+        """Take a server, with its keeper, for one to end when the test does."""
+        with suppress(FileNotFoundError, ProcessLookupError):
+            for each in filter(None, [keeper_of(pid), pid]):
+                if each not in self._processes:
+                    self._processes[each] = pidfd_of(each)
 
     def has_ended(self, pid, seconds=20):
-        return bool(select.select([self._daemons[pid]], [], [], seconds)[0])
+        return bool(select.select([self._processes[pid]], [], [], seconds)[0])
 
     def kill(self, pid):
-        kill_by_pidfd(self._daemons[pid])
+        """Kill one process. If it is a server, its keeper starts another."""
+        self.watch(pid)
+        kill_by_pidfd(self._processes[pid])
         assert self.has_ended(pid)
+
+    def stop_service(self):
+        """Kill each keeper and then its server, so that all mounts stop."""
+        with suppress(VhsError), Service() as service:  # One that a command has started, or a failed mount.
+            self.watch(service.ask({"do": "status"})["keeper_pid"])
+        self._kill_services()
+        for pid in self._processes:
+            assert self.has_ended(pid)
+        while self._processes:
+            os.close(self._processes.popitem()[1])
 
     def restored(self, ref):
         target = self.new_path()
@@ -138,6 +162,11 @@ class Mounts:
         assert_same_tree(directory, self.restored(saved))
         return saved
 
-    def _kill_daemons(self):
-        for daemon in self._daemons.values():
-            kill_by_pidfd(daemon)
+    def _kill_services(self):
+        for pid, process in list(self._processes.items()):
+            with suppress(ProcessLookupError):  # A keeper may have started servers that no test has seen.
+                _system_call(_PIDFD_SEND_SIGNAL, process, signal.SIGSTOP, 0, 0)
+                for child in children_of(pid):
+                    self.watch(child)
+        for process in list(self._processes.values()):
+            kill_by_pidfd(process)

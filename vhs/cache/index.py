@@ -16,6 +16,7 @@ from vhs.cache.folder import CacheFolder, footprint
 from vhs.errors import DamagedError
 from vhs.format import wire
 from vhs.format.pages import PageRef
+from vhs.runtime.memory_file import memory_file
 
 _SEGMENT_EXTENTS = 1 << 19  # Bounds the memory that sorting takes.
 _MERGE_RATIO = 4
@@ -71,7 +72,7 @@ class HostIndex:
                 if failure.args[0] == _core.FAILURE_MALFORMED:
                     self._delete_files()  # This view keeps them open, since its caller counts on `covers`.
         for start, stop in _extent_ranges(table):
-            segment = _Segment(b"", self._own(_memfd()))
+            segment = _Segment(b"", self._own(memory_file("vhs-index")))
             try:
                 segment.hints = _core.write_segment(segment.file, table, start, stop, stamp)
             except _core.Failure as error:
@@ -144,17 +145,6 @@ class HostIndex:
     def _drop(self, segments: list[_Segment]) -> None:
         for segment in segments:
             self._folder.delete(self._prefix + segment.name.hex())
-
-
-def _memfd() -> int:
-    if hasattr(os, "memfd_create"):  # conda-forge's Python, built for an old libc, lacks it.
-        return os.memfd_create("vhs-index")
-    import ctypes
-
-    file: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"vhs-index", 1)  # MFD_CLOEXEC
-    if file < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return file
 
 
 def _manifest_key(manifest: PageRef) -> bytes:

@@ -43,7 +43,7 @@ def _without_lease(root: Root) -> Root:
     return root.replace(lease=None) if root.snapshot else Root(intents=root.intents)
 
 
-def acquire(call: Call, name: str, ttl_ns: int, wait_ns: int) -> Lease:
+def acquire(call: Call, name: str, ttl_ns: int, wait_ns: int, quiet: bool = False) -> Lease:
     token = os.urandom(TOKEN_SIZE)
 
     def take(root: Root) -> Root:
@@ -64,7 +64,7 @@ def acquire(call: Call, name: str, ttl_ns: int, wait_ns: int) -> Lease:
             _sleep_until(call, min(deadline, time.monotonic() + pause))
             pause = min(2 * pause, _LONGEST_POLL_SECONDS)
             continue
-        if root.snapshot is None:
+        if root.snapshot is None and not quiet:
             note(f"the name {name} has no snapshot yet; the lease reserves it")
         return _describe(root)
 

@@ -25,6 +25,8 @@ COMMANDS = {
     "restore": ("restore", "bring a snapshot back, or roll a directory or image back in place"),
     "mount": ("mounts", "use a snapshot at once, fetching only what is read"),
     "unmount": ("mounts", "take a mount away, unless it has unsaved writes"),
+    "mounts": ("mounts", "list this host's mounts, stopped ones too"),
+    "host": ("host", "run, inspect, upgrade or stop the service that serves mounts"),
     "list": ("browse", "list snapshots, newest first"),
     "show": ("browse", "describe a snapshot"),
     "ls": ("browse", "list a directory in a snapshot"),

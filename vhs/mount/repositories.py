@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 
 from vhs.catalog.pins import pinned
 from vhs.catalog.refs import find_by_id
-from vhs.context import Repo
+from vhs.context import Call, Repo
 from vhs.mount.state.record import MountRecord
 
-Reopen = Callable[[str], AbstractContextManager[Repo]]  # Opens the repository at a location.
+Reopen = Callable[[str], AbstractContextManager[Call]]  # Begins a call on the repository at a location.
 
 
 def is_mount_of(repo: Repo, record: MountRecord) -> bool:

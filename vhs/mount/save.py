@@ -97,8 +97,9 @@ class MountSave:
     ) -> None:
         """Record, with some `fields`, that a save has covered the writes. It stands even if this fails."""
         record = self.record.with_name(self.options.publication.name, saved.id)
+        conflict = None if self.options.publication.name == record.name else record.conflict
         try:
-            self.state.write(record.replace(saved=saved.id, recovered=False, **fields))
+            self.state.write(record.replace(saved=saved.id, recovered=False, conflict=conflict, **fields))
             for step in afterwards:  # In this order, a crash only leaves something to be saved once more.
                 step()
         except OSError as error:

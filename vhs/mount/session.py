@@ -3,57 +3,55 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 
+from vhs.arguments.durations import SECOND
 from vhs.arguments.host_paths import state_folder
 from vhs.catalog import pins
 from vhs.catalog.refs import Located, resolve
-from vhs.catalog.roots import key_of_name, recent_control
-from vhs.catalog.syntax import looks_like_id, short
+from vhs.catalog.roots import recent_control
+from vhs.catalog.syntax import short
 from vhs.context import Call
 from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, VhsError
-from vhs.format import layout
 from vhs.format.snapshots import SnapshotRecord
-from vhs.mount import system
+from vhs.mount import drive, system
 from vhs.mount.backends import BACKENDS
-from vhs.mount.daemon.launch import DaemonConfig, Launch
+from vhs.mount.backends.images import images_in
+from vhs.mount.options import MountOptions
 from vhs.mount.repositories import Reopen, is_mount_of
-from vhs.mount.state import reserve
+from vhs.mount.service import client
+from vhs.mount.service.handover import Handover, drive_key
+from vhs.mount.state import quota, reserve
 from vhs.mount.state.folder import MountState, locked_folder
 from vhs.mount.state.places import folders_at, mounts_folder, new_folder
-from vhs.mount.state.record import VERSION, Kind, MountRecord
+from vhs.mount.state.record import Kind, MountRecord
+from vhs.mount.state.version import VERSION, check_version
 from vhs.mount.unmount import describe, release, warn_of_excluded
 from vhs.results.mounts import Mount
 from vhs.runtime.messages import note, printable
 from vhs.snapshot.reader import Reader
-from vhs.value import Value
 
 _EXIT_SECONDS = 2.0
-
-
-class MountOptions(Value):
-    ref: str
-    directory: str  # A real path.
-    writable: bool
-    allow_other: bool
-    pin: bool
+_SHARING_FIELDS = ("version", "namespace", "outage_wait_ns")  # Mounts that differ in one share nothing.
+_IMAGES_OUTAGE_WAIT_NS = 600 * SECOND  # An EIO would kill a guest.
 
 
 class MountSession:
     """One call of `mount`."""
 
-    def __init__(self, call: Call, options: MountOptions, launch: Launch, reopen: Reopen) -> None:
+    def __init__(self, call: Call, options: MountOptions, handover: Handover, reopen: Reopen) -> None:
         self._call = call
         self._options = options
-        self._launch = launch
+        self._handover = handover
         self._reopen = reopen
         self._where = printable(options.directory)
-        self._name = "" if looks_like_id(options.ref) else options.ref
+        self._name = options.name
 
     def run(self) -> Mount:
         self._refuse_own_folders()
         try:
+            check_version(upgrade=True)
             mounted = self._run()
         except OSError as error:
             named = error.filename not in (None, self._options.directory)
@@ -114,13 +112,24 @@ class MountSession:
 
     def _mount_anew(self, state: MountState) -> Mount:
         repo, options = self._call.repo, self._options
-        record, made = None, False
+        record, lease, made = None, None, False
         try:
+            if (
+                self._name and options.exclusive
+            ):  # Before the name is read, so that it cannot move afterwards.
+                lease = drive.take_lease(self._call, self._name, options.wait_ns)
+            if self._name and options.create:
+                drive.create_if_missing(self._call, self._name, lease, bool(options.idmap))
             stamp = recent_control(repo).epoch if options.pin else None
             reader = Reader(self._call, resolve(repo, options.ref))
             backend = next(each for each in BACKENDS.values() if each.suits(reader, options.writable))
+            new = self._with_options(self._new_record(reader.snapshot, backend.kind), reader).replace(
+                lease=lease
+            )
             made = self._make_directory()
-            record = backend.create(state, self._new_record(reader.snapshot, backend.kind), reader)
+            if options.quota:
+                quota.create(state.folder, options.quota)
+            record = backend.create(state, new, reader)
             state.write(record)  # Before the pin, so that a crash never leaves one that nobody knows of.
             return describe(state, self._attach(state, record, reader.located, stamp))
         except BaseException:
@@ -131,6 +140,8 @@ class MountSession:
                     release(state, record, self._reopen)
                 else:
                     state.remove()
+                    if self._name and lease:
+                        drive.release_lease(repo, self._name, lease)
                 if made:
                     os.rmdir(state.directory)
             raise
@@ -144,11 +155,31 @@ class MountSession:
             repository=repo.store.location,
             scope=repo.scope,
             snapshot=snapshot.id,
-            version=VERSION,
-            namespace=system.mount_namespace(),
+            name=self._name,
+            quota=options.quota,
+            idmap=list(map(list, options.idmap)) or None,
             pin=pins.new_pin_id() if options.pin else None,
             names={self._name: snapshot.id} if self._name else None,
             only_image=os.path.join(options.directory, file_name) if file_name else None,
+        )
+
+    def _with_options(self, record: MountRecord, reader: Reader) -> MountRecord:
+        """Give a record the options that may differ each time that it is mounted, and the server's ID."""
+        options, outage_wait_ns = self._options, self._options.outage_wait_ns
+        if not record.name and (options.exclusive or options.save_every_ns):
+            flag = "--exclusive" if options.exclusive else "--save-every"
+            raise UsageError(f"{flag} needs a name to mount, and {options.ref} is a snapshot ID")
+        if outage_wait_ns is None:
+            outage_wait_ns = (
+                _IMAGES_OUTAGE_WAIT_NS if self._call.repo.store.remote and reader.read(images_in) else 0
+            )
+        return record.replace(
+            version=VERSION,
+            namespace=system.mount_namespace(),
+            pid=self._handover.offer(),
+            save_every_ns=options.save_every_ns,
+            suid=options.suid,
+            outage_wait_ns=outage_wait_ns,
         )
 
     def _recover(self, state: MountState, record: MountRecord) -> Mount:
@@ -166,12 +197,28 @@ class MountSession:
         else:
             located = resolve(repo, record.snapshot)
             record = record.replace(pin=pins.new_pin_id() if options.pin else None)
-        namespace = system.mount_namespace()
-        if (record.version, record.namespace) != (VERSION, namespace):
-            BACKENDS[record.kind].release(state, record)
+        self._refuse_other_options(record)
+        earlier = record
+        record = self._with_options(
+            record.replace(name=record.name or self._name), Reader(self._call, located)
+        )
+        if any(getattr(record, field) != getattr(earlier, field) for field in _SHARING_FIELDS):
+            BACKENDS[record.kind].release(state, earlier)
+        client.drop(drive_key(state))
+        if record.name and options.exclusive:
+            record = record.replace(
+                lease=drive.take_lease(self._call, record.name, options.wait_ns, record.lease)
+            )
+        elif record.name and record.lease:
+            drive.release_lease(repo, record.name, record.lease)
+            record = record.replace(lease=None)
+        if record.name and record.name not in (record.names or ()):
+            record = record.with_name(record.name, resolve(repo, options.ref).snapshot.id)
         reserve.release()
         try:
-            state.write(record := record.replace(recovered=True, version=VERSION, namespace=namespace))
+            if record.quota:
+                quota.make_room_to_recover(state.folder)
+            state.write(record := record.replace(recovered=True))
             self._make_directory()
             mounted = describe(state, self._attach(state, record, located, stamp))
         except BaseException:
@@ -179,6 +226,19 @@ class MountSession:
             raise
         note(f"found the unsaved writes of an earlier mount on {self._where}")
         return mounted.replace(recovered=True)
+
+    def _refuse_other_options(self, record: MountRecord) -> None:
+        """Refuse to recover writes with another quota or other IDs than those that they were made under."""
+        idmap = list(map(list, self._options.idmap))
+        for flag, wanted, had in (
+            ("--quota", self._options.quota, record.quota),
+            ("--idmap", idmap, record.idmap),
+        ):
+            if wanted and wanted != had:
+                raise ConflictError(
+                    f"{self._where} has unsaved writes from a mount with another {flag}; leave that out to "
+                    "get them back, or drop them with `vhs unmount --discard`"
+                )
 
     def _asks_for(self, record: MountRecord, *snapshots: str | None) -> bool:
         """Say whether the call is for a writable mount of one of a record's snapshots."""
@@ -207,24 +267,10 @@ class MountSession:
         self, state: MountState, record: MountRecord, located: Located, stamp: int | None
     ) -> MountRecord:
         """Pin, serve and mount. With a `stamp`, the pin has yet to be made."""
-        call, options = self._call, self._options
+        call = self._call
         if record.pin and stamp is not None:
             located = pins.pin(call, record.pin, located, stamp, record.directory, list(record.names or ()))
-        snapshot, names = located.snapshot, [key_of_name(call.repo, self._name)] if self._name else []
-
-        def serve(state: MountState, images: Sequence[int] = (), under_overlay: bool = False) -> int:
-            config = DaemonConfig(
-                directory=state.directory,
-                folder=state.folder,
-                holder=located.holder.key,
-                identity=snapshot.identity,
-                placement=snapshot.placement(),
-                resumed_from=[*names, layout.snapshot_key(snapshot.id)],
-                may_write_to_store=options.pin,
-                allow_other=options.allow_other and not under_overlay,
-                under_overlay=under_overlay,
-                images=list(images),
-            )
-            return self._launch.serve(config, call.check)
-
-        return BACKENDS[record.kind].attach(state, record, Reader(call, located), serve)
+        serve = partial(self._handover.serve, record, located)
+        record = BACKENDS[record.kind].attach(state, record, Reader(call, located), serve)
+        self._handover.start_drive(state, record)
+        return record

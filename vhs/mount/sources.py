@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
-from vhs.errors import SourceError, UsageError
+from vhs.errors import ConflictError, SourceError, UsageError
 from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import is_mount_of
 from vhs.mount.save import MountSave
+from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.places import is_bare
 from vhs.mount.state.record import MountRecord
@@ -36,12 +37,34 @@ class WritableMount(NamedTuple):
     def save(
         self, call: Call, options: SaveOptions, scan: Scan, frozen_device: bytes | None
     ) -> SavedSnapshot:
-        if scan.idmap:
-            raise UsageError("a mount shows the snapshot's own user and group IDs, so leave out --idmap")
+        state, record = self
+        idmap = [(saved, shown, count) for saved, shown, count in record.idmap or ()]
+        if scan.idmap not in ([], idmap):
+            raise UsageError("a save of a mount gives its files the snapshot's own IDs, so leave out --idmap")
+        if is_drive := bool(record.name) and options.publication.name == record.name:
+            options = _as_one_writer(options, record)
         try:
-            return BACKENDS[self.record.kind].save(MountSave(call, *self, options, scan, frozen_device))
+            if record.quota and not scan.rehash:
+                quota.check_nothing_lost(state.folder, state.directory)
+            saving = MountSave(call, state, record, options, scan.replace(idmap=idmap), frozen_device)
+            return BACKENDS[record.kind].save(saving)
+        except ConflictError as conflict:
+            if is_drive and conflict.snapshot_id:
+                with suppress(OSError):
+                    state.write(record.replace(conflict=conflict.snapshot_id))
+            raise
         except OSError as error:
-            raise SourceError(f"cannot save {printable(self.state.directory)}: {error.strerror}") from error
+            raise SourceError(f"cannot save {printable(state.directory)}: {error.strerror}") from error
+
+
+def _as_one_writer(options: SaveOptions, record: MountRecord) -> SaveOptions:
+    """Have a save to the mounted name use the mount's lease, if it has one and the caller brings none."""
+    wanted = options.publication
+    if not record.lease or wanted.token:
+        return options
+    # A lease that was lost and taken again leaves the name where the other writer put it.
+    expected = wanted.if_current or (record.names or {}).get(record.name or "")
+    return options.replace(publication=wanted.replace(token=bytes.fromhex(record.lease), if_current=expected))
 
 
 @contextmanager
@@ -71,15 +94,20 @@ def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMoun
     if not (state and record):
         if path == directory and is_bare(directory):
             raise SourceError(f"{where} was unmounted before it could be saved, so nothing was")
-    elif path == directory or os.path.basename(path) == os.path.basename(record.only_image or ""):
-        visible = state.is_visible()
-        if visible and BACKENDS[record.kind].is_served(state, record):
-            return WritableMount(state, record) if record.writable else None
-        if visible or is_bare(directory):
-            raise SourceError(
-                f"the mount on {where} has stopped, and its writes are kept; "
-                f"run `vhs mount {short(record.snapshot)} {where} --writable`, then save again"
-                if record.writable
-                else f"the mount on {where} has stopped; mount it again, or run `vhs unmount`"
-            )
+        return None
+    is_whole = path == directory or os.path.basename(path) == os.path.basename(record.only_image or "")
+    if is_whole and (state.is_visible() or is_bare(directory)):
+        require_running(state, record)
+        return WritableMount(state, record) if record.writable else None
     return None
+
+
+def require_running(state: MountState, record: MountRecord) -> None:
+    if not (state.is_visible() and BACKENDS[record.kind].is_served(state, record)):
+        where = printable(state.directory)
+        raise SourceError(
+            f"the mount on {where} has stopped, and its writes are kept; "
+            f"run `vhs mount {short(record.snapshot)} {where} --writable`, then save again"
+            if record.writable
+            else f"the mount on {where} has stopped; mount it again, or run `vhs unmount`"
+        )

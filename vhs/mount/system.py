@@ -21,6 +21,7 @@ _AT_CWD, _AT_NO_FOLLOW = -100, 0x100
 _TIME_NOW, _TIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 _LONGEST_PATH = 4095 - 256  # Which leaves room for one more name.
 _LIFTED_DEPTH = 100
+_NEW_MOUNT_NAMESPACE = 0x20000
 _DEVICE = "/dev/fuse"
 _HELPER = "fusermount3"
 
@@ -32,14 +33,16 @@ def _checked(result: int) -> None:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
 
 
-def mount(source: str, directory: str, kind: str, options: str, read_only: bool = False) -> None:
-    """Mount a file system. A snapshot is untrusted, so its setuid bits and devices have no effect."""
-    flags = _NO_SUID | _NO_DEVICES | _NO_ATIME | (_READ_ONLY if read_only else 0)
+def mount(
+    source: str, directory: str, kind: str, options: str, read_only: bool = False, suid: bool = False
+) -> None:
+    """Mount a file system, whose devices and by default setuid bits have no effect, as it is untrusted."""
+    flags = _NO_DEVICES | _NO_ATIME | _READ_ONLY * read_only | _NO_SUID * (not suid)
     names = map(os.fsencode, (source, directory, kind))
     _checked(_libc.mount(*names, ctypes.c_ulong(flags), os.fsencode(options)))
 
 
-def mount_fuse(source: str, directory: str, options: list[str], read_only: bool) -> int:
+def mount_fuse(source: str, directory: str, options: list[str], read_only: bool, suid: bool = False) -> int:
     """Mount a FUSE file system, and return the descriptor on which the kernel will send its requests."""
     try:
         device = os.open(_DEVICE, os.O_RDWR)
@@ -50,7 +53,7 @@ def mount_fuse(source: str, directory: str, options: list[str], read_only: bool)
         ) from None
     own = [f"fd={device}", "rootmode=40000", f"user_id={os.geteuid()}", f"group_id={os.getegid()}"]
     try:
-        mount(source, directory, "fuse.vhs", ",".join([*own, *options]), read_only)
+        mount(source, directory, "fuse.vhs", ",".join([*own, *options]), read_only, suid)
     except OSError as error:
         os.close(device)
         if error.errno != errno.EPERM:
@@ -109,7 +112,17 @@ def unmount(directory: str, even_if_busy: bool = False) -> None:
 
 
 def mount_namespace() -> int:
-    return os.stat("/proc/self/ns/mnt").st_ino
+    return os.stat("/proc/thread-self/ns/mnt").st_ino
+
+
+def open_mount_namespace() -> int:
+    return os.open("/proc/thread-self/ns/mnt", os.O_RDONLY)
+
+
+def enter_mount_namespace(namespace: int) -> None:
+    """Move into an open namespace, unless this is it. Only for a process that has one thread."""
+    if os.fstat(namespace).st_ino != mount_namespace():
+        _checked(_libc.setns(namespace, _NEW_MOUNT_NAMESPACE))
 
 
 def sources_at(directory: str) -> list[str]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from vhs.catalog import pins
 from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
-from vhs.mount import system
+from vhs.mount import drive, system
 from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import Reopen
+from vhs.mount.service import client
+from vhs.mount.service.handover import drive_key
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.record import MountRecord
@@ -15,6 +19,7 @@ from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, some_of, warn
 
 _EXIT_SECONDS = 5.0
+_SAVES = 3
 
 
 def describe(state: MountState, record: MountRecord) -> Mount:
@@ -24,18 +29,25 @@ def describe(state: MountState, record: MountRecord) -> Mount:
         writable=record.writable,
         pin=record.pin,
         pid=record.pid,
+        saved=record.saved,
     )
 
 
 def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
     """Drop all that a mount held, once it is off its directory."""
     BACKENDS[record.kind].release(state, record)
+    if record.lease or record.save_every_ns:
+        client.drop(drive_key(state))
     if record.pin:
+        left = f"the mount's pin was left ({{}}); remove it with `vhs pin delete {record.pin}`"
         try:
-            with reopen(record.repository) as repo:
-                pins.unpin(repo, record.pin)
+            with reopen(record.repository) as call:
+                pins.unpin(call.repo, record.pin)
+                left = f"the lease on {record.name} was not released ({{}}), and will run out by itself"
+                if record.name and record.lease:
+                    drive.release_lease(call.repo, record.name, record.lease)
         except VhsError as error:
-            warn(f"the mount's pin was left ({error}); remove it with `vhs pin delete {record.pin}`")
+            warn(left.format(error))
     state.remove()
     reserve.settle(refill=record.writable)
 
@@ -49,13 +61,16 @@ def warn_of_excluded(record: MountRecord) -> None:
         )
 
 
-def unmount(job: Job, directory: str, discard: bool, reopen: Reopen) -> Mount:
+def unmount(job: Job, directory: str, discard: bool, save: bool, reopen: Reopen) -> Mount:
     where = printable(directory)
     try:
         if state := state_at(directory):
             with state.locked(job.check) as exists:
                 if exists and (record := _record_of(state, discard)):
-                    _take_down(state, record, discard)
+                    if save and record.writable:
+                        record = _save_and_take_down(state, record, reopen)
+                    else:
+                        _take_down(state, record, discard)
                     release(state, record, reopen)
                     if not discard:
                         warn_of_excluded(record)
@@ -75,6 +90,16 @@ def _record_of(state: MountState, discard: bool) -> MountRecord | None:
         if not discard:
             raise
         return MountRecord(directory=state.directory, kind="read-only", repository="", scope="", snapshot="")
+
+
+def _save_and_take_down(state: MountState, record: MountRecord, reopen: Reopen) -> MountRecord:
+    """Save a mount to its name and take it off its directory, saving again if it was written to meanwhile."""
+    for _ in range(_SAVES):
+        if not drive.save_to_name(partial(reopen, record.repository), state, record):
+            break
+        record = state.read() or record
+    _take_down(state, record, discard=False)
+    return record
 
 
 def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from vhs.value import Value
 
 
@@ -10,8 +12,24 @@ class Mount(Value):
     directory: str
     writable: bool
     pin: str | None
-    pid: int  # Of the daemon, which forks of one snapshot share.
+    pid: int  # Of the host service's server, when it was mounted.
     recovered: bool = False  # Whether it holds the writes of an earlier mount.
+    saved: str | None = None  # The snapshot that it was last saved as.
+
+
+class MountStatus(Value):
+    """One of this host's mounts. After a `conflict` it runs, but its name is not saved to."""
+
+    directory: str
+    name: str | None  # The one that was mounted.
+    id: str
+    repository: str
+    writable: bool
+    backend: str
+    state: Literal["running", "conflict", "stopped"]
+    unsaved: bool
+    bytes_used: int  # By its writes, on this host.
+    quota: int | None
 
 
 class Pin(Value):

@@ -68,6 +68,9 @@ class Images(ReadOnly):
         held = _fingerprint(read_report(f"{state.directory}/{name}") for name in os.listdir(state.directory))
         return held is not None and held != record.clean
 
+    def bytes_used(self, state: MountState, record: MountRecord) -> int:
+        return sum(os.stat(f"{state.image(number)}.data").st_blocks * 512 for number in record.images or ())
+
     def save(self, saving: MountSave) -> SavedSnapshot:
         with _opened(saving.state, saving.record) as written:
             return _save(saving, written)

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 class Serve(Protocol):
-    def __call__(self, state: MountState, images: Sequence[int] = (), under_overlay: bool = False) -> int:
-        """Start a daemon that shows the snapshot, in which only `images` can change. Return its PID."""
+    def __call__(self, state: MountState, images: Sequence[int] = (), under_overlay: bool = False) -> None:
+        """Mount the snapshot through FUSE on the directory of `state`. Only `images` can change."""
 
 
 class Backend(Protocol):
@@ -32,7 +32,7 @@ class Backend(Protocol):
         """Make what a new mount needs before its record is written, and complete that record."""
 
     def attach(self, state: MountState, record: MountRecord, reader: Reader, serve: Serve) -> MountRecord:
-        """Put a new or stopped mount on its directory. Write its record, and return that."""
+        """Put a new or stopped mount on its directory. Return its record, written if it has changed."""
 
     def is_served(self, state: MountState, record: MountRecord) -> bool:
         """Say whether the daemon that it was attached with still runs."""
@@ -41,6 +41,9 @@ class Backend(Protocol):
         """Wait until a mount that is off its directory cannot be used from elsewhere, and say if so."""
 
     def has_unsaved(self, state: MountState, record: MountRecord) -> bool: ...
+
+    def bytes_used(self, state: MountState, record: MountRecord) -> int:
+        """Add up the room that its writes take on this host."""
 
     def save(self, saving: MountSave) -> SavedSnapshot:
         """Save what was written, through `saving.run`, and then call `saving.count_as_saved`."""

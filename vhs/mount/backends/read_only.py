@@ -25,7 +25,7 @@ class ReadOnly(Backend):
         return record
 
     def attach(self, state: MountState, record: MountRecord, reader: Reader, serve: Serve) -> MountRecord:
-        state.write(record := record.replace(pid=serve(state, record.images or ())))
+        serve(state, record.images or ())
         return record
 
     def is_served(self, state: MountState, record: MountRecord) -> bool:
@@ -36,6 +36,9 @@ class ReadOnly(Backend):
 
     def has_unsaved(self, state: MountState, record: MountRecord) -> bool:
         return False
+
+    def bytes_used(self, state: MountState, record: MountRecord) -> int:
+        return 0
 
     def save(self, saving: MountSave) -> SavedSnapshot:
         raise AssertionError("a read-only mount is saved like any directory")

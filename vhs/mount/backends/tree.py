@@ -13,6 +13,7 @@ from vhs.mount import system
 from vhs.mount.backends.protocol import Backend, Serve
 from vhs.mount.overlay import lower, originals, upper
 from vhs.mount.overlay.kernel import await_overlay_end, mount_overlay
+from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.results import SavedSnapshot
@@ -40,13 +41,13 @@ class Tree(Backend):
         return record.replace(unused=True)
 
     def attach(self, state: MountState, record: MountRecord, reader: Reader, serve: Serve) -> MountRecord:
-        directory, pid = lower.join(state, record, partial(serve, under_overlay=True), reader.call.check)
+        directory, lower_id = lower.join(state, record, partial(serve, under_overlay=True), reader.call.check)
         if not system.status_of(state.upper):
             upper.create(state, directory)
             record = record.replace(clean=upper.fingerprint(state, record))
-        state.write(record := record.replace(pid=pid, unused=False))
+        state.write(record := record.replace(lower_id=lower_id, unused=False))
         with originals.originals_cached(state, directory, reader):
-            mount_overlay(state, directory)
+            mount_overlay(state, directory, record.suid)
         return record
 
     def is_served(self, state: MountState, record: MountRecord) -> bool:
@@ -59,6 +60,13 @@ class Tree(Backend):
         if record.unused or not system.status_of(state.upper):
             return False
         return record.clean is None or upper.fingerprint(state, record) != record.clean
+
+    def bytes_used(self, state: MountState, record: MountRecord) -> int:
+        if record.quota or not system.status_of(state.upper):
+            return quota.used(state.folder, record.quota) if record.quota else 0
+        return sum(
+            {status.st_ino: status.st_blocks * 512 for _, status in upper.statuses(state.upper)}.values()
+        )
 
     def release(self, state: MountState, record: MountRecord) -> None:
         lower.leave(state, record)

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 from vhs.errors import VhsError
+from vhs.mount.blocks.held_pages import HeldPages
 from vhs.mount.blocks.written_blocks import BLOCK, ReadSaved, WrittenBlocks
 
 # The daemon answers this xattr of an image with `HeldBlocks.report`. It is never listed.
@@ -26,11 +27,10 @@ _MAX_REPORTED_RUNS = 2000  # Which fit in an xattr.
 class HeldBlocks(WrittenBlocks):
     """An image as its daemon serves it. Past the limit a block is lost, and reading it fails."""
 
-    def __init__(self, stem: str) -> None:
+    def __init__(self, stem: str, memory: int) -> None:
         super().__init__(stem)
         self._holding = threading.RLock()
-        self._held: dict[int, bytes | None] = {}
-        self._last_failure = b""
+        self._held = HeldPages(memory)
 
     def write_back(self, data: memoryview, offset: int, read_saved: ReadSaved) -> None:
         """Write whole pages from the kernel's cache. A failure is still raised, for `msync` to report."""
@@ -42,9 +42,9 @@ class HeldBlocks(WrittenBlocks):
             except (OSError, VhsError):
                 for at in range(done - done % BLOCK, len(data), BLOCK):
                     block = (offset + at) // BLOCK
-                    fits = len(self._held) < _MAX_HELD_BLOCKS or self._held.get(block)
+                    fits = len(self._held) < _MAX_HELD_BLOCKS or self._held.is_intact(block)
                     self._held[block] = bytes(data[at : at + BLOCK]) if fits else None
-                self._last_failure = os.urandom(8).hex().encode()
+                self._held.note_failure()
                 with suppress(OSError):
                     self.set_attributes(lambda same: same)  # Which counts as unsaved after a crash too.
                 raise
@@ -79,7 +79,7 @@ class HeldBlocks(WrittenBlocks):
     def store_held(self, read_saved: ReadSaved) -> None:
         """Store what is held, or raise why that is still not possible."""
         with self._holding:
-            for block in sorted(self._held, key=lambda block: self._held[block] is None):
+            for block in sorted(self._held, key=lambda block: not self._held.is_intact(block)):
                 self._store(block, read_saved)
 
     def first_held(self) -> int | None:
@@ -94,7 +94,7 @@ class HeldBlocks(WrittenBlocks):
             gaps = [(before + 1, after) for before, after in pairwise(blocks) if after > before + 1]
             widest = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: _MAX_REPORTED_RUNS - 1])
             bounds = [blocks[0], *(bound for gap in widest for bound in gap), blocks[-1] + 1]
-            return b" ".join([self._last_failure, *(b"%x" % bound for bound in bounds)])
+            return b" ".join([self._held.last_failure, *(b"%x" % bound for bound in bounds)])
 
     @contextmanager
     def _storing_edges(self, start: int, stop: int, read_saved: ReadSaved) -> Iterator[None]:

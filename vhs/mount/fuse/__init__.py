@@ -1,4 +1,4 @@
 """The FUSE binding, which knows nothing of snapshots.
 
-It speaks the kernel's protocol itself, so that a host needs no libfuse and a daemon starts at once.
+It speaks the kernel's protocol itself, so that no libfuse is needed and a server can take over a mount.
 """

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import errno
+import fcntl
+import mmap
 import os
+import select
+import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from vhs.errors import UnsupportedError, VhsError
@@ -32,6 +37,18 @@ _FEATURES = (
     | protocol.MAX_PAGES
     | protocol.PARALLEL_DIROPS
 )
+_MOST_IDLE = 4  # A thread that would be one more ends instead.
+
+_leaving = threading.Event()
+_busy: list[None] = []  # An item for each request that is being answered, on any connection.
+
+
+def await_quiet(seconds: float) -> None:
+    """Stop taking requests, for a process that is about to end, and wait a while for those that it has."""
+    _leaving.set()
+    deadline = time.monotonic() + seconds
+    while _busy and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 class Connection:
@@ -48,14 +65,31 @@ class Connection:
         self._handlers = handlers
         self._report = report
         self._counting = threading.Lock()
-        self._may_start = 0
+        self._may_start = self._running = 0
         self._idle: list[None] = []  # An item for each thread that awaits a request; changed without a lock.
-        self.ended = threading.Event()
+        self._clone: int | None = None
+        self.ended = threading.Event()  # Set once no thread uses the descriptor any more.
 
-    def start(self, threads: int, more_features: int) -> None:
-        """Agree on features, then serve on up to `threads` threads until the file system is unmounted."""
-        request = os.read(self._device, _BUFFER_SIZE)
-        _, unique, _ = IN_HEADER.unpack_from(request)
+    def start(self, threads: int, more_features: int, resumed: bool) -> None:
+        """Serve on up to `threads` threads until the file system is unmounted. The descriptor is borrowed.
+
+        It may come from a process that was killed, whose unanswered requests are then answered here.
+        """
+        if not resumed and self._poll(select.POLLIN):
+            request = os.read(self._device, _BUFFER_SIZE)
+            if (header := IN_HEADER.unpack_from(request))[0] == protocol.INIT:
+                self._agree(header[1], request, more_features)
+            else:
+                self._dispatch(memoryview(request))
+        try:
+            os.write(self._device, OUT_HEADER.pack(OUT_HEADER.size, protocol.RESEND, 0))
+        except OSError:
+            self._use_clone()
+        self._may_start = threads - 1
+        self._running = 1
+        start_thread(self._serve, "vhs-fuse")
+
+    def _agree(self, unique: int, request: bytes, more_features: int) -> None:
         major, minor, read_ahead, offered = protocol.INIT_IN.unpack_from(request, protocol.BODY)
         if (major, minor) < (protocol.MAJOR, protocol.OLDEST_MINOR):
             raise UnsupportedError("mounts need Linux 5.1 or later; use `vhs restore` here")
@@ -65,8 +99,25 @@ class Connection:
         self._send(
             unique, protocol.INIT_OUT.pack(protocol.MAJOR, protocol.MINOR, read_ahead, features, *limits)
         )
-        self._may_start = threads
-        self._add_thread()
+
+    def _use_clone(self) -> None:
+        """Serve through a descriptor of this process's own, on a kernel that cannot resend.
+
+        The requests that a kill leaves unanswered then fail, where they would otherwise wait for ever.
+        """
+        with suppress(OSError), ExitStack() as on_failure:
+            on_failure.callback(os.close, clone := os.open("/dev/fuse", os.O_RDWR))
+            fcntl.ioctl(clone, protocol.CLONE_DEVICE, self._device.to_bytes(4, sys.byteorder))
+            on_failure.pop_all()
+            self._device = self._clone = clone
+
+    def has_ended(self) -> bool:
+        """Say whether the file system has been unmounted, even if every thread is busy."""
+        return self._poll(select.POLLERR)
+
+    def _poll(self, wanted: int) -> bool:
+        (device := select.poll()).register(self._device, wanted)
+        return any(events & wanted for _, events in device.poll(0))
 
     def drop_cached(self, node: int, offset: int, length: int) -> None:
         """Have the kernel forget some of a file's pages. A handler may call this before it replies.
@@ -88,30 +139,48 @@ class Connection:
             if self._may_start:
                 start_thread(self._serve, "vhs-fuse")
                 self._may_start -= 1
+                self._running += 1
 
     def _serve(self) -> None:
-        buffers = [bytearray(_BUFFER_SIZE)]
-        request = memoryview(buffers[0])
-        while True:
-            self._idle.append(None)
-            try:
-                os.readv(self._device, buffers)
-            except FileNotFoundError:
-                continue  # The request was withdrawn.
-            except OSError:
-                self.ended.set()
+        try:
+            buffers = [
+                mmap.mmap(-1, _BUFFER_SIZE, mmap.MAP_PRIVATE)
+            ]  # Only the pages that are used take memory.
+            while not _leaving.is_set() and len(self._idle) < _MOST_IDLE:
+                self._idle.append(None)
+                try:
+                    os.readv(self._device, buffers)
+                except FileNotFoundError:
+                    continue  # The request was withdrawn.
+                except OSError:
+                    return
+                finally:
+                    self._idle.pop()
+                _busy.append(None)
+                if self._may_start and not self._idle:
+                    self._add_thread()
+                self._dispatch(memoryview(buffers[0]))
+                _busy.pop()
+        finally:
+            self._retire()
+
+    def _retire(self) -> None:
+        with self._counting:
+            self._may_start += 1
+            self._running -= 1
+            if self._running or _leaving.is_set():
                 return
-            finally:
-                self._idle.pop()
-            operation, unique, node = IN_HEADER.unpack_from(request)
-            if operation in (protocol.FORGET, protocol.BATCH_FORGET):
-                continue  # Nothing is kept for a node, and these take no reply.
-            if self._may_start and not self._idle:
-                self._add_thread()
-            if handler := self._handlers.get(operation):
-                self._answer(unique, handler, node, request)
-            else:
-                self._send(unique, errno.ENOSYS)
+        if self._clone is not None:
+            os.close(self._clone)
+        self._device = -1  # A late reply must not go to whichever file gets that number next.
+        self.ended.set()
+
+    def _dispatch(self, request: memoryview) -> None:
+        operation, unique, node = IN_HEADER.unpack_from(request)
+        if handler := self._handlers.get(operation):
+            self._answer(unique, handler, node, request)
+        elif operation not in (protocol.FORGET, protocol.BATCH_FORGET):  # Those take no reply.
+            self._send(unique, errno.ENOSYS)
 
     def _answer(self, unique: int, handler: Callable[..., Reply], *arguments: object) -> None:
         try:

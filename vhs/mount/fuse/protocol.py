@@ -9,6 +9,7 @@ ROOT = 1
 LOOKUP, FORGET, GETATTR, SETATTR, READLINK = 1, 2, 3, 4, 5
 SYMLINK, MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK = 6, 8, 9, 10, 11, 12, 13
 READ, WRITE, STATFS, FSYNC, GETXATTR, LISTXATTR = 15, 16, 17, 20, 22, 23
+INIT = 26
 ACCESS, CREATE, BATCH_FORGET, FALLOCATE, READDIRPLUS, RENAME2, LSEEK = 34, 35, 42, 43, 44, 45, 46
 
 # Features, agreed in INIT.
@@ -32,6 +33,8 @@ OUT_HEADER = Struct("=IiQ")  # Length, error, request.
 
 INVALIDATE_INODE = 2  # A notice has this in place of an error, and no request.
 INVALIDATE_INODE_OUT = Struct("=Qqq")  # Node, offset, length.
+RESEND = 7  # A notice, from Linux 6.9: queue again each request that was read and not answered.
+CLONE_DEVICE = 0x8004E500  # An ioctl: make a new descriptor another way into an open one's connection.
 
 INIT_IN = Struct("=IIII")  # Major, minor, read-ahead, features.
 INIT_OUT = Struct("=IIIIHHIIH34x")  # Those; background limit and threshold; write size, time grain, pages.

@@ -9,6 +9,7 @@ from vhs.errors import TargetError, UnsupportedError
 from vhs.mount import system
 from vhs.mount.state.folder import MountState
 from vhs.runtime.messages import printable
+from vhs.runtime.mount_table import mount_table
 
 # Directories can be renamed, hard links stay linked, a change of attributes copies no data, and all
 # entries have one device number.
@@ -22,10 +23,10 @@ def _layers(lower: str, top: str, work: str) -> str:
     return ",".join(f"{name}={path.translate(escapes)}" for name, path in layers.items())
 
 
-def mount_overlay(state: MountState, lower: str) -> None:
+def mount_overlay(state: MountState, lower: str, suid: bool) -> None:
     options = _layers(lower, state.upper, state.work)
     try:
-        system.mount(state.source, state.directory, "overlay", f"{options},{_FEATURES}")
+        system.mount(state.source, state.directory, "overlay", f"{options},{_FEATURES}", suid=suid)
     except OSError as error:
         where = printable(state.directory)
         if error.errno == errno.EBUSY:
@@ -43,6 +44,30 @@ def mount_overlay(state: MountState, lower: str) -> None:
     if os.statvfs(state.directory).f_flag & os.ST_RDONLY:
         system.unmount(state.directory, even_if_busy=True)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), state.work)
+
+
+def try_overlay(folder: str) -> str | None:
+    """Mount and unmount an overlay in a scratch folder. Say what it lacks, if anything."""
+    lower, top, work, merged = places = [f"{folder}/{name}" for name in ("lower", "upper", "work", "merged")]
+    for place in places:
+        os.mkdir(place)
+    system.mount("vhs-check", merged, "overlay", f"{_layers(lower, top, work)},{_FEATURES}")
+    try:
+        options = mount_table(os.fsencode(merged))[-1].options
+        # The kernel quietly turns off a feature that the upper layer cannot have.
+        lacking = [
+            name.decode()
+            for name in (b"index", b"metacopy", b"redirect_dir")
+            if options.get(name, b"on") != b"on"
+        ]
+        has_index = os.path.isdir(f"{work}/index")
+    finally:
+        system.unmount(merged)
+    return (
+        f"the state folder's file system has no {', '.join(lacking or ['index'])}"
+        if lacking or not has_index
+        else None
+    )
 
 
 def await_overlay_end(state: MountState, seconds: float) -> bool:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from xxhash import xxh3_64_hexdigest
+
 from vhs.arguments.host_paths import state_folder
 from vhs.mount import system
 from vhs.mount.state.folder import MountState
@@ -16,8 +18,10 @@ _EXIT_SECONDS = 5.0
 
 
 def lower_of(record: MountRecord) -> MountState:
-    """Give the lower layer's state. Only forks of one version, in one mount namespace, share it."""
+    """Give the lower layer's state. Forks share it if they have the same version, namespace and options."""
     sharers = f"-{record.version}-{record.namespace}" if record.version > 1 else ""
+    if record.idmap or record.outage_wait_ns:
+        sharers += "-" + xxh3_64_hexdigest(repr((record.idmap, record.outage_wait_ns)).encode())
     directory = f"{state_folder()}/lowers/{record.scope}-{record.snapshot}{sharers}"
     return MountState(directory, folder_stem(directory))
 
@@ -27,16 +31,19 @@ def _user_file(lower: MountState, user: MountState) -> str:
 
 
 def is_served(record: MountRecord) -> bool:
-    """Say whether the daemon that the overlay was laid on still runs."""
+    """Say whether the very mount that the overlay was laid on is still served."""
     lower = lower_of(record)
     current = lower.read()
-    return current is not None and current.pid == record.pid and lower.has_daemon()
+    is_same = current and (
+        current.lower_id == record.lower_id if record.lower_id else current.pid == record.pid
+    )
+    return bool(is_same) and lower.has_daemon()
 
 
 def join(
-    state: MountState, record: MountRecord, serve: Callable[[MountState], int], check: Callable[[], None]
-) -> tuple[str, int]:
-    """Count a fork among the layer's users, and start its daemon if need be. Give its path and PID."""
+    state: MountState, record: MountRecord, serve: Callable[[MountState], None], check: Callable[[], None]
+) -> tuple[str, str | None]:
+    """Count a fork among the layer's users, and mount it if need be. Give its path and its ID."""
     lower = lower_of(record)
     with lower.locked(check, create=True):
         for folder in (os.path.dirname(_user_file(lower, state)), os.path.dirname(lower.directory)):
@@ -52,9 +59,13 @@ def join(
             lower.forget_daemon()
             with suppress(FileExistsError):
                 os.mkdir(lower.directory)
-            shared = record.replace(directory=lower.directory, kind="lower", pin=None, saved=None, clean=None)
-            lower.write(shared := shared.replace(pid=serve(lower)))
-    return lower.directory, shared.pid
+            serve(lower)
+            own = dict.fromkeys(("pin", "saved", "clean", "lease", "quota"))
+            shared = record.replace(
+                directory=lower.directory, kind="lower", lower_id=os.urandom(8).hex(), **own
+            )
+            lower.write(shared)
+    return lower.directory, shared.lower_id
 
 
 def leave(state: MountState, record: MountRecord) -> None:

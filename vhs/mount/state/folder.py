@@ -1,4 +1,4 @@
-"""One mount's folder on this host: its record, its locks, its daemon's log and whatever was written to it."""
+"""One mount's folder on this host: its record, its locks and whatever was written to it."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 
 from vhs.errors import DamagedError
 from vhs.mount import system
+from vhs.mount.state import quota
 from vhs.mount.state.places import SOURCE_PREFIX, folders_at
 from vhs.mount.state.record import MountRecord, read_record, remove_record, write_record
+from vhs.mount.state.version import check_version
 from vhs.runtime.messages import printable
 
 _POLL_SECONDS = 0.002
@@ -24,13 +27,29 @@ class MountState:
         self.directory = directory
         self.folder = folder
         self.source = SOURCE_PREFIX + os.path.basename(folder)
-        self.upper = f"{self.folder}/upper"
-        self.work = f"{self.folder}/work"
-        self.log = f"{self.folder}/log"
         self._daemon = f"{self.folder}/daemon.lock"
 
+    @cached_property
+    def data(self) -> str:
+        """The folder that has what was written. That of a quota is mounted now, if it is not yet."""
+        return quota.attach(self.folder) if self._has_disk() else self.folder
+
+    @property
+    def upper(self) -> str:
+        return f"{self.data}/upper"
+
+    @property
+    def work(self) -> str:
+        return f"{self.data}/work"
+
     def image(self, number: int) -> str:
-        return f"{self.folder}/image-{number}"
+        return f"{self.data}/image-{number}"
+
+    def _has_disk(self) -> bool:
+        return system.status_of(f"{self.folder}/{quota.IMAGE}") is not None
+
+    def has_detached_disk(self) -> bool:
+        return self._has_disk() and not quota.is_attached(self.folder)
 
     def locked(self, check: Callable[[], None], create: bool = False) -> AbstractContextManager[bool]:
         """Lock the folder, and give whether it exists: whoever held the lock before may have removed it."""
@@ -56,6 +75,7 @@ class MountState:
         import shutil
 
         remove_record(self.folder)
+        quota.detach(self.folder)
         (shutil.rmtree if strict else system.remove_tree)(self.folder)
 
     def is_mounted(self) -> bool:
@@ -95,6 +115,7 @@ def state_at(directory: str) -> MountState | None:
 
     A directory has several only if earlier ones live on elsewhere, as in a container.
     """
+    check_version()
     states = [MountState(directory, folder) for folder in folders_at(directory)]
     if len(states) > 1:
         states.sort(key=lambda state: (not state.is_visible(), not _may_hold_writes(state)))

@@ -15,16 +15,18 @@ from xxhash import xxh3_64_hexdigest
 
 from vhs.catalog.pins import MAX_NAMES
 from vhs.mount import system
+from vhs.mount.state.version import VERSION, too_new
 from vhs.value import Value
 
-# A "tree" is an overlay on a "lower", which forks share. Each of the others has a daemon of its own.
+# A "tree" is an overlay on a "lower", which forks share. Each of the others is a FUSE mount of its own.
 Kind = Literal["read-only", "images", "tree", "lower"]
 
-VERSION = 2
 FILE = "record"
 # The JSON alone. vhs 1.0 may go on saving a mount that it made, so this is kept up to date, and believed.
 FILE_OF_VERSION_1 = "mount.json"
-_ADDED_IN_VERSION_2 = ("version", "namespace", "unused", "names", "excluded")
+_FIELDS_OF_VERSION_1 = (
+    "directory kind repository scope snapshot pin pid saved recovered images only_image clean"
+)
 
 _BLOCK = 4096
 _ROOM_TO_GROW = 8192
@@ -36,7 +38,7 @@ class MountRecord(Value):
     repository: str
     scope: str
     snapshot: str
-    version: int = 1  # Of the daemon that serves it.
+    version: int = 1  # Of the state folder's layout, as the vhs that last mounted it knew that.
     namespace: int = 0  # The mount namespace that it was made in.
     pin: str | None = None
     pid: int = 0
@@ -48,6 +50,15 @@ class MountRecord(Value):
     only_image: str | None = None  # Its path, if the snapshot is one file.
     clean: str | None = None  # The fingerprint of what was written, when it last had nothing to save.
     excluded: str | None = None  # Says which written files the last save left out.
+    name: str | None = None  # The one that was mounted.
+    lease: str | None = None  # The token, if it is that name's one writer.
+    save_every_ns: int | None = None
+    conflict: str | None = None  # The snapshot that was kept when its last save could not move the name.
+    quota: int | None = None
+    idmap: list[list[int]] | None = None
+    suid: bool = False
+    outage_wait_ns: int = 0
+    lower_id: str | None = None  # Tells the mount of a lower layer from a later one in its place.
 
     @property
     def writable(self) -> bool:
@@ -61,14 +72,27 @@ class MountRecord(Value):
         if name is None:
             return self
         others = [item for item in (self.names or {}).items() if item[0] != name]
-        return self.replace(names=dict([*others, (name, snapshot_id)][-MAX_NAMES:]))
+        names = dict([*others, (name, snapshot_id)][-MAX_NAMES:])
+        mounted = {key: value for key, value in others if key == self.name}  # Which is never forgotten.
+        return self.replace(names=names if self.name in names else mounted | names)
 
     def checked(self) -> MountRecord:
-        optional = (self.pin, self.saved, self.only_image, self.clean, self.excluded)
+        optional: tuple[object, ...] = (self.pin, self.saved, self.only_image, self.clean, self.excluded)
+        optional += (self.name, self.lease, self.conflict, self.lower_id)
         texts = (self.directory, self.repository, self.scope, self.snapshot)
-        numbers = (self.version, self.namespace, self.pid, *(self.images or ()))
+        numbers = (
+            self.version,
+            self.namespace,
+            self.pid,
+            *(self.images or ()),
+            self.outage_wait_ns,
+            self.quota or 0,
+            self.save_every_ns or 0,
+            *(number for item in self.idmap or () for number in item),
+        )
         if not (
             self.kind in get_args(Kind)
+            and all(len(item) == 3 for item in self.idmap or ())
             and isinstance(self.names or {}, dict)
             and all(isinstance(text, str) for text in (*texts, *(self.names or {}).values()))
             and all(isinstance(text, str | None) for text in optional)
@@ -89,11 +113,18 @@ def read_record(folder: str) -> MountRecord | None:
     shared = _parsed(stored)
     if record is None or record.pid != shared.pid:  # Then vhs 1.0 has recovered it.
         return shared
-    return shared.replace(**{name: getattr(record, name) for name in _ADDED_IN_VERSION_2})
+    return record.replace(**_known_to_version_1(shared))
 
 
 def _parsed(text: bytes) -> MountRecord:
-    return MountRecord(**json.loads(text)).checked()
+    fields = json.loads(text)
+    if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > VERSION:
+        raise too_new(version)
+    return MountRecord(**fields).checked()
+
+
+def _known_to_version_1(record: MountRecord) -> dict[str, object]:
+    return {name: getattr(record, name) for name in _FIELDS_OF_VERSION_1.split()}
 
 
 def write_record(folder: str, record: MountRecord) -> None:
@@ -106,8 +137,7 @@ def write_record(folder: str, record: MountRecord) -> None:
     else:
         _replace(path, line.ljust((len(line) + _ROOM_TO_GROW) // _BLOCK * _BLOCK) * 2, record.writable)
     if system.status_of(path := f"{folder}/{FILE_OF_VERSION_1}"):
-        fields = {name: value for name, value in record.as_dict().items() if name not in _ADDED_IN_VERSION_2}
-        _replace(path, json.dumps(fields).encode(), record.writable)
+        _replace(path, json.dumps(_known_to_version_1(record)).encode(), record.writable)
 
 
 def _replace(path: str, data: bytes, sync_folder: bool) -> None:

@@ -10,35 +10,46 @@ from __future__ import annotations
 import os
 import socket
 import threading
+from typing import NoReturn
 
 from vhs.format.paths import names_of
 from vhs.mount import system
 
 _HELD_SECONDS = 0.25  # From the answer until the kernel has used it, with much to spare.
 
-_one_at_a_time = threading.Lock()
 
+class PathOpener:
+    """Looks entries up through the server's own mount, at a directory in some mount namespace."""
 
-def look_up_by_path(directory: str, key: bytes) -> bool:
-    """Keep an entry of the daemon's own mount in the kernel's cache for a moment. Say whether that worked.
+    def __init__(self, directory: str, namespace: int) -> None:
+        self._directory = os.fsencode(directory)
+        self._namespace = namespace
+        self._one_at_a_time = threading.Lock()
 
-    A child opens it: a daemon that was killed as it waited for its own answer could never end.
-    """
-    with _one_at_a_time:
-        ours, theirs = socket.socketpair()
-        with ours:
-            with theirs:
-                if not (child := os.fork()):
-                    try:
-                        os.dup2(theirs.fileno(), 0)
-                        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-                        with system.short_path(b"/".join([os.fsencode(directory), *names_of(key)])) as short:
-                            entry = os.open(short, os.O_PATH | os.O_NOFOLLOW)
-                        socket.send_fds(socket.socket(fileno=0), [b"."], [entry])
-                    finally:
-                        os._exit(0)
-            os.waitpid(child, 0)
-            held = socket.recv_fds(ours, 1, 1)[1]
-    if held:
-        threading.Timer(_HELD_SECONDS, os.close, held).start()
-    return bool(held)
+    def look_up(self, key: bytes) -> bool:
+        """Keep an entry in the kernel's cache for a moment. Say whether that worked.
+
+        A child opens it: a server that was killed as it waited for its own answer could never end.
+        """
+        with self._one_at_a_time:
+            ours, theirs = socket.socketpair()
+            with ours:
+                with theirs:
+                    if not (child := os.fork()):
+                        self._send_entry(key, theirs)
+                os.waitpid(child, 0)
+                held = socket.recv_fds(ours, 1, 1)[1]
+        if held:
+            threading.Timer(_HELD_SECONDS, os.close, held).start()
+        return bool(held)
+
+    def _send_entry(self, key: bytes, parent: socket.socket) -> NoReturn:
+        try:
+            os.dup2(parent.fileno(), 0)
+            system.enter_mount_namespace(self._namespace)
+            os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+            with system.short_path(b"/".join([self._directory, *names_of(key)])) as short:
+                entry = os.open(short, os.O_PATH | os.O_NOFOLLOW)
+            socket.send_fds(socket.socket(fileno=0), [b"."], [entry])
+        finally:
+            os._exit(0)

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Mapping
 from functools import partial
 
+from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located
 from vhs.context import Repo
 from vhs.format.records import Record
@@ -19,7 +20,7 @@ from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.nodes import Node
 from vhs.mount.views.prefetch import ReadHistory
-from vhs.mount.views.snapshot_view import SnapshotView, pack_attributes
+from vhs.mount.views.snapshot_view import SnapshotView, pack_attributes, shifted
 
 _CHANGES_OF_NAMES = (
     *(protocol.CREATE, protocol.MKNOD, protocol.MKDIR, protocol.SYMLINK, protocol.LINK),
@@ -32,9 +33,14 @@ class ImageView(SnapshotView):
     """A view with writable images. Every change passes through the kernel, so its cache stays right."""
 
     def __init__(
-        self, repo: Repo, located: Located, history: ReadHistory, images: Mapping[int, HeldBlocks]
+        self,
+        repo: Repo,
+        located: Located,
+        history: ReadHistory,
+        images: Mapping[int, HeldBlocks],
+        idmap: IdRanges,
     ) -> None:
-        super().__init__(repo, located, history, under_overlay=None)
+        super().__init__(repo, located, history, idmap=idmap)
         self._images = images
 
     def _operations(self) -> dict[int, Handler]:
@@ -54,7 +60,7 @@ class ImageView(SnapshotView):
         inode, allocated = self.nodes.inode_and_allocation(node)
         written = os.fstat(image.data)  # Its ctime moves with each write, even if the mtime is then set back.
         allocated = min(allocated + written.st_blocks * 512, record.size + 511)
-        return pack_attributes(inode, record, allocated, written.st_ctime_ns)
+        return pack_attributes(inode, shifted(record, self.idmap), allocated, written.st_ctime_ns)
 
     def xattr(self, number: int, name: bytes) -> bytes | None:
         if number in self._images and name == REPORT.encode():
@@ -137,6 +143,8 @@ class ImageView(SnapshotView):
         given, size, mtime, mtime_ns, mode, uid, gid = protocol.SETATTR_IN.unpack_from(request, BODY)
         if (image := self._images.get(number)) is None:
             return errno.EPERM
+        unshift = [(shown, saved, count) for saved, shown, count in self.idmap]
+        _, _, uid, gid, *_ = shifted(Record(b"", stat.S_IFREG, uid, gid), unshift)
 
         def change(old: Record) -> Record:
             return old._replace(

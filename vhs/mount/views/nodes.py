@@ -9,6 +9,7 @@ another, which also depends on the content.
 from __future__ import annotations
 
 import stat
+import threading
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -45,6 +46,8 @@ class Nodes:
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
         self._links: dict[int, tuple[int, bytes]] = {}  # By number: a place, and the whole hash.
+        self._may_lack_links = False
+        self._learning = threading.Lock()
         self._hash_of_long_link = lru_cache(_KEPT_FILES)(self._hash_across_leaves)
         self.record = lru_cache(_KEPT_FILES)(lambda number: self.get(number).record)
         self.file = lru_cache(_KEPT_FILES)(lambda number: FileReader(reader, self.record(number)))
@@ -54,6 +57,8 @@ class Nodes:
         return self._node(place, table, row) if row < len(table) and table.key(row) == key else None
 
     def get(self, number: int) -> Node:
+        if number & LINKED and number not in self._links:
+            self._learn_all_links()
         return next(self.starting_at(self._links[number][0] if number & LINKED else number - 1))
 
     def starting_at(self, first: int) -> Iterator[Node]:
@@ -62,7 +67,24 @@ class Nodes:
 
     def knows_link(self, number: int) -> bool:
         """Say whether a hard link's number has been given out."""
+        if number & LINKED and number not in self._links:
+            self._learn_all_links()
         return number in self._links
+
+    def expect_unknown_links(self) -> None:
+        """Allow for numbers that an earlier server gave out. The first such costs a look at every page."""
+        self._may_lack_links = True
+
+    def _learn_all_links(self) -> None:
+        with self._learning:
+            if self._may_lack_links:
+                cursor, first = self.reader.cursor, 0
+                for table in cursor.tables():
+                    for row in _core.linked_entries(table):
+                        digest = _hash_of_link(Record._make(table.entry(row)), table.extents(row))
+                        self._links.setdefault(_number_of_link(digest), (first + row, digest))
+                    first += len(table)
+                self._may_lack_links = False
 
     def inode_and_allocation(self, node: Node) -> tuple[int, int]:
         """Give the inode number to show, and the bytes that are not holes.

@@ -6,17 +6,22 @@ import errno
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable
+from functools import partial
 
+from vhs import _core
+from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located
 from vhs.context import Repo
-from vhs.errors import DamagedError
+from vhs.errors import DamagedError, StoreUnavailableError
 from vhs.format import paths
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs
 from vhs.mount.fuse import protocol
 from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
+from vhs.mount.views.handles import PathOpener
 from vhs.mount.views.nodes import Node, Nodes
 from vhs.mount.views.prefetch import ReadHistory
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
@@ -24,6 +29,7 @@ from vhs.runtime.messages import printable
 from vhs.snapshot.reader import Reader
 
 _FOREVER = 1 << 30  # Seconds.
+_OUTAGE_POLL_SECONDS = 0.25
 _KEPT_LEAVES = 1024
 _BLOCK = 4096
 _MAX_NAME_FIELD = 1025
@@ -49,6 +55,15 @@ def _sized(request: memoryview, value: bytes) -> Reply:
     return protocol.SIZE.pack(len(value)) if not room else value if len(value) <= room else errno.ERANGE
 
 
+def shifted(record: Record, idmap: IdRanges) -> Record:
+    """Give an entry with its IDs shifted, those in its ACLs and capabilities too."""
+    if not idmap:
+        return record
+    (table := _core.Table()).append(record, [])
+    table.shift_ids(idmap)
+    return Record(*table.entry(0))
+
+
 def pack_attributes(inode: int, record: Record, allocated: int, ctime_ns: int | None = None) -> bytes:
     _, mode, uid, gid, seconds, nanos, size, target, _, _, links, _ = record
     device = 0
@@ -66,29 +81,49 @@ def pack_attributes(inode: int, record: Record, allocated: int, ctime_ns: int | 
 class SnapshotView:
     """The FUSE handlers that show a snapshot. They run on many threads at once.
 
-    `under_overlay` is the directory of a lower layer. There the snapshot's own overlay xattrs are escaped, so
-    that they are shown and not obeyed.
+    A lower layer has an `opener`. There the snapshot's own overlay xattrs are escaped, so that they are shown
+    and not obeyed. `idmap` shifts the IDs that are shown.
     """
 
-    def __init__(self, repo: Repo, located: Located, history: ReadHistory, under_overlay: str | None) -> None:
+    def __init__(
+        self,
+        repo: Repo,
+        located: Located,
+        history: ReadHistory,
+        opener: PathOpener | None = None,
+        idmap: IdRanges | None = None,
+    ) -> None:
         self._history = history
-        self._under_overlay = under_overlay
+        self._opener = opener
+        self.idmap = idmap or []
+        self._outage_seconds = 0.0
+        self._has_ended: Callable[[], bool] = bool
         self.frames = MountFetcher(repo)
         self._read_ahead = ReadAhead(self.frames) if repo.store.remote else None
         self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.
         self.nodes = Nodes(Reader(self.frames.call, located, self.frames, _KEPT_LEAVES))
 
     def handlers(self) -> dict[int, Handler]:
-        def following(handler: Handler) -> Handler:
-            def handle(number: int, request: memoryview) -> Reply:
+        return {
+            operation: partial(self._handle, handler) for operation, handler in self._operations().items()
+        }
+
+    def wait_out_outages(self, seconds: float, has_ended: Callable[[], bool]) -> None:
+        """Have each request wait so long for an unreachable store, unless the mount ends meanwhile."""
+        self._outage_seconds, self._has_ended = seconds, has_ended
+
+    def _handle(self, handler: Handler, number: int, request: memoryview) -> Reply:
+        deadline = self._outage_seconds and time.monotonic() + self._outage_seconds
+        while True:
+            try:
                 try:
                     return handler(number, request)
                 except DamagedError:  # What was wrong has been evicted, so even with no move this may work.
                     return self.nodes.reader.read(lambda _: handler(number, request))
-
-            return handle
-
-        return {operation: following(handler) for operation, handler in self._operations().items()}
+            except StoreUnavailableError:
+                if time.monotonic() > deadline or self._has_ended():
+                    raise
+            time.sleep(_OUTAGE_POLL_SECONDS)
 
     def finish(self) -> None:
         """Do what is left to do once the file system is unmounted."""
@@ -109,20 +144,18 @@ class SnapshotView:
 
     def attributes(self, node: Node) -> bytes:
         inode, allocated = self.nodes.inode_and_allocation(node)
-        return pack_attributes(inode, node.record, allocated)
+        return pack_attributes(inode, shifted(node.record, self.idmap), allocated)
 
     def _entry(self, node: Node) -> bytes:
         return protocol.ENTRY_OUT.pack(node.number, _FOREVER, _FOREVER) + self.attributes(node)
 
     def _open_handle(self, number: int) -> Reply:
         """Open a hard link's file handle. Any other is not worth the cost: its copy needs no original."""
-        if not ((directory := self._under_overlay) and self.nodes.knows_link(number)):
+        if not ((opener := self._opener) and self.nodes.knows_link(number)):
             return _NO_ENTRY
-        from vhs.mount.views.handles import look_up_by_path
-
         node = self.nodes.get(number)
         entry = self._entry(node)
-        return lambda: entry if look_up_by_path(directory, node.record.key) else _NO_ENTRY
+        return lambda: entry if opener.look_up(node.record.key) else _NO_ENTRY
 
     def _entry_of_parent(self, key: bytes) -> bytes:
         parent = self.nodes.find(paths.key_of(paths.names_of(key)[:-1]))
@@ -206,8 +239,8 @@ class SnapshotView:
         return stop if wanted else offset
 
     def _xattrs(self, number: int) -> dict[bytes, bytes]:
-        xattrs = decode_xattrs(self.nodes.record(number).xattrs)
-        if not self._under_overlay:
+        xattrs = decode_xattrs(shifted(self.nodes.record(number), self.idmap).xattrs)
+        if not self._opener:
             return xattrs
         return {
             _ESCAPED + name[len(_OVERLAY) :] if name.startswith(_OVERLAY) else name: value

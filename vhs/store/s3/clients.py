@@ -17,6 +17,8 @@ from botocore.config import Config
 from botocore.handlers import add_expect_header
 from botocore.utils import parse_timestamp
 
+from vhs.store.environment import caller_settings
+
 if TYPE_CHECKING:
     from botocore.awsrequest import AWSPreparedRequest
     from mypy_boto3_s3 import S3Client
@@ -36,7 +38,9 @@ class Clients:
     """Two clients that differ only in their timeouts, which botocore fixes for each client. Thread-safe."""
 
     def __init__(self) -> None:
-        self._session = botocore.session.Session()
+        self._settings = caller_settings.get()
+        with self._settings():
+            self._session = botocore.session.Session()
         self._session.get_component("response_parser_factory").set_parser_defaults(
             timestamp_parser=_parse_time
         )
@@ -56,7 +60,11 @@ class Clients:
         meta = self.short_timeout.meta
         if meta.partition != "aws" or meta.region_name == _DEFAULT_REGION:
             return meta.endpoint_url
-        with self._lock, closing(self._session.create_client("s3", _DEFAULT_REGION)) as client:
+        with (
+            self._lock,
+            self._settings(),
+            closing(self._session.create_client("s3", _DEFAULT_REGION)) as client,
+        ):
             return client.meta.endpoint_url
 
     def close(self) -> None:
@@ -80,8 +88,9 @@ class Clients:
             parameter_validation=False,
         )
         # Every other AWS SDK reads AWS_REGION; botocore knows only AWS_DEFAULT_REGION.
-        region = os.environ.get("AWS_REGION") or None
-        client = self._session.create_client("s3", region_name=region, config=config)
+        with self._settings():
+            region = os.environ.get("AWS_REGION") or None
+            client = self._session.create_client("s3", region_name=region, config=config)
         client.meta.events.unregister("before-call.s3", add_expect_header)
         client.meta.events.register("before-send.s3.PutObject", _ask_if_wanted)
         return cast("S3Client", client)

@@ -1,0 +1,63 @@
+"""`host`. These calls are about the state folder, and touch no repository."""
+
+from __future__ import annotations
+
+import threading
+
+from vhs.api.base import RepositoryBase
+from vhs.errors import VhsError
+from vhs.results import Page
+from vhs.results.host import Check, HostStatus
+from vhs.runtime.job import Job
+
+_POLL_SECONDS = 0.05
+
+
+class HostMethods(RepositoryBase):
+    def host_run(self, *, cancel: threading.Event | None = None) -> None:
+        """Run the host service until `host_stop`. To `cancel` stops its mounts, and keeps their writes."""
+        import subprocess
+        from contextlib import suppress
+
+        from vhs.mount.service import control, launch
+
+        job = Job(cancel=cancel)
+        with control.foreground_keeper(job) as (command, files):
+            keeper = subprocess.Popen(command, pass_fds=files, env=launch.environment())
+        try:
+            while keeper.returncode is None:
+                job.check()
+                with suppress(subprocess.TimeoutExpired):
+                    keeper.wait(_POLL_SECONDS)
+        finally:
+            keeper.terminate()
+            keeper.wait()
+        if keeper.returncode:
+            raise VhsError("the host service failed; host.log in the state folder has the cause")
+
+    def host_status(self) -> HostStatus:
+        """Describe the host service, or raise `NotFoundError` if none runs."""
+        from vhs.mount.service import control
+
+        return control.status(Job())
+
+    def host_restart(self) -> HostStatus:
+        """Hand all mounts to the vhs that this process has loaded. For them it is only a pause.
+
+        If the new server does not start, the old one goes on.
+        """
+        from vhs.mount.service import control
+
+        return control.restart(Job())
+
+    def host_stop(self) -> HostStatus:
+        """End the host service. While it has mounts, that raises `ConflictError`."""
+        from vhs.mount.service import control
+
+        return control.stop(Job())
+
+    def host_check(self) -> Page[Check]:
+        """Find out what this host can do for mounts, and the remedy for each thing that it cannot."""
+        from vhs.mount.checks import check_host
+
+        return Page(items=tuple(check_host()))

@@ -1,0 +1,1 @@
+"""The host service: the processes that serve every mount of one state folder."""

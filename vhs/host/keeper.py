@@ -1,0 +1,324 @@
+"""The keeper: it holds every mount's descriptors, and starts a server for them whenever there is none.
+
+While it holds a FUSE descriptor, the kernel queues that mount's requests rather than failing them. It is not
+replaced by an upgrade, so it stays small, imports nothing once it runs, and never looks into what it holds.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import selectors
+import signal
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from vhs.host.child import Child
+from vhs.host.log import Log
+from vhs.mount.service import wire
+from vhs.mount.service.wire import Message
+
+IDLE_SECONDS = 5.0
+_TICK_SECONDS = 0.25
+_HANDOVER_SECONDS = 2.0  # For a server to finish its requests, before it is killed.
+_START_SECONDS = 60.0
+_LONGEST_PAUSE = 2.0
+
+
+class _Entry(NamedTuple):
+    files: list[int]
+    is_mount: bool  # Or else it does not keep the service from ending.
+
+
+def main(argument: str) -> None:
+    settings = json.loads(argument)
+    os.chdir("/")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.set_inheritable(settings["lock"], False)
+    os.set_inheritable(settings["listener"], False)
+    notify = os.environ.pop("NOTIFY_SOCKET", None)
+    keeper = _Keeper(settings["lock"], settings["listener"], settings["server"], settings["stays"], notify)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: keeper.stop(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    raise SystemExit(keeper.run())
+
+
+class _Keeper:
+    """One thread, which never waits for anything but the next event."""
+
+    def __init__(
+        self, folder: int, listener: int, command: list[str], stays: bool, notify: str | None
+    ) -> None:
+        self._folder, self._command, self._stays, self._notify = folder, command, stays, stays and notify
+        self._log = Log(folder, echo=stays)
+        self._listener = socket.socket(fileno=listener)
+        self._listener.setblocking(False)
+        self._events = selectors.DefaultSelector()
+        self._events.register(self._listener, selectors.EVENT_READ, self._accept)
+        self._callers: set[socket.socket] = set()
+        self._entries: dict[str, _Entry] = {}
+        self._new: dict[
+            str, socket.socket
+        ] = {}  # The entries that no server has taken yet, with their callers.
+        self._resuming: set[str] = set()
+        self._server: Child | None = None  # The one that has the entries.
+        self._next: Child | None = None  # One that is starting, or that waits for that one to end.
+        self._dead: set[int] = set()
+        self._restarters: list[socket.socket] = []
+        self._start_at = self._pause = self._deadline = 0.0
+        self._busy_at = time.monotonic()
+        self._starts = 0
+        self._status: int | None = None
+
+    def run(self) -> int:
+        while self._status is None:
+            self._tend()
+            for key, _ in self._events.select(_TICK_SECONDS):
+                if self._events.get_map().get(key.fd) is key:  # An earlier event may have closed it.
+                    key.data()
+        self._remove_socket()
+        for child in filter(None, (self._server, self._next)):
+            child.kill()
+        self._log.write(f"stopped, with {self._count_mounts()} mounts")
+        return self._status
+
+    def stop(self, status: int) -> None:
+        self._status = status
+
+    def _remove_socket(self) -> None:
+        with suppress(OSError):
+            os.unlink(wire.SOCKET, dir_fd=self._folder)
+
+    def _count_mounts(self) -> int:
+        return sum(entry.is_mount for entry in self._entries.values())
+
+    def _tend(self) -> None:
+        now = time.monotonic()
+        for child in filter(None, (self._server, self._next)):
+            if child.is_dead():
+                self._bury(child)
+        self._dead = {pid for pid in self._dead if not os.waitpid(pid, os.WNOHANG)[0]}
+        if self._next and now > self._deadline:
+            (self._server if self._server and self._next.version else self._next).kill()
+        if not (self._server or self._next) and now >= self._start_at:
+            self._start(self._command)
+        if self._stays or self._callers or any(entry.is_mount for entry in self._entries.values()):
+            self._busy_at = now
+        elif now > self._busy_at + IDLE_SECONDS:
+            self.stop(0)
+
+    # Callers.
+
+    def _accept(self) -> None:
+        try:
+            caller, _ = self._listener.accept()
+        except OSError:
+            time.sleep(0.01)  # With no descriptor to be had, the event would come again at once.
+            return
+        caller.setblocking(False)
+        self._callers.add(caller)
+        self._events.register(caller, selectors.EVENT_READ, partial(self._hear_caller, caller))
+        if not wire.is_own_user(caller):
+            self._hang_up(caller)
+
+    def _hang_up(self, caller: socket.socket) -> None:
+        self._events.unregister(caller)
+        self._callers.remove(caller)
+        caller.close()
+
+    def _reply(self, caller: socket.socket, message: Message) -> None:
+        with suppress(OSError, ValueError):  # It has gone, or does not read.
+            wire.send(caller, message)
+
+    def _hear_caller(self, caller: socket.socket) -> None:
+        try:
+            request, files = wire.receive(caller)
+        except (EOFError, OSError, ValueError) as error:
+            self._reply(caller, {"error": f"the host service cannot take the request: {error}"})
+            self._hang_up(caller)
+            return
+        verb, key, command = request.get("do"), request.get("key"), request.get("command")
+        if verb == "hold" and isinstance(key, str) and len(key) < 256 and files:
+            self._drop(key)
+            self._entries[key], self._new[key] = _Entry(files, bool(request.get("is_mount"))), caller
+            self._tell({"do": "hold", "key": key})
+            return
+        wire.close_all(files)
+        if verb == "drop" and isinstance(key, str):
+            self._drop(key)
+            self._reply(caller, {})
+        elif verb == "status":
+            self._reply(caller, self._describe())
+        elif verb == "stop" and self._count_mounts():
+            self._reply(caller, {"error": "it has mounts", "error_type": "ConflictError"})
+        elif verb == "stop":
+            self._remove_socket()
+            self._reply(caller, self._describe())
+            self.stop(0)
+        elif (
+            verb == "restart"
+            and command
+            and isinstance(command, list)
+            and all(isinstance(word, str) for word in command)
+        ):
+            if self._next:
+                self._discard(self._next)
+            self._restarters.append(caller)
+            self._start(command)
+        else:
+            self._reply(
+                caller, {"error": "the host service does not know that request", "error_type": "UsageError"}
+            )
+
+    def _describe(self) -> Message:
+        server = self._server
+        running = {"pid": server.pid, "version": server.version} if server else {"pid": None, "version": None}
+        return running | {
+            "keeper_pid": os.getpid(),
+            "stays": self._stays,
+            "restarts": max(0, self._starts - 1),
+        }
+
+    def _drop(self, key: str, tell: bool = True) -> None:
+        if entry := self._entries.pop(key, None):
+            wire.close_all(entry.files)
+            if caller := self._new.pop(key, None):
+                self._reply(caller, {"error": "the mount ended as it began"})
+            if tell:
+                self._tell({"do": "drop", "key": key})
+            self._resumed(key)
+
+    # Servers.
+
+    def _start(self, command: list[str]) -> None:
+        try:
+            self._next = child = Child(command)
+        except (OSError, ValueError) as error:
+            self._failed_to_start(str(error))
+            return
+        self._deadline = time.monotonic() + _START_SECONDS
+        self._events.register(child.channel, selectors.EVENT_READ, partial(self._hear_server, child))
+        self._events.register(child.output, selectors.EVENT_READ, partial(self._copy_output, child))
+
+    def _failed_to_start(self, cause: str) -> None:
+        self._log.write(error := f"the server did not start: {cause}")
+        self._answer_restarters(
+            {"error": f"{error}; {'the old one goes on' if self._server else 'its mounts wait'}"}
+        )
+        if not self._server:
+            for key in list(self._new):
+                self._reply(self._new.pop(key), {"error": f"the host service's {error.removeprefix('the ')}"})
+                self._drop(key)
+            self._wait_before_next_start()
+            if not self._starts and self._stays:
+                self.stop(1)
+
+    def _wait_before_next_start(self) -> None:
+        """Start the first replacement at once, and slow down for as long as they keep failing."""
+        self._start_at = time.monotonic() + self._pause
+        self._pause = min(_LONGEST_PAUSE, 2 * self._pause or _TICK_SECONDS / 4)
+
+    def _hear_server(self, child: Child) -> None:
+        self._flush(child)
+        try:
+            message, _ = wire.receive(child.channel)
+        except BlockingIOError:
+            return
+        except (EOFError, OSError, ValueError):
+            self._bury(child)
+            return
+        key = message.get("key", "")
+        if message.get("do") == "ready":
+            child.version = str(message.get("version"))
+            self._deadline = time.monotonic() + _HANDOVER_SECONDS
+            self._tell({"do": "exit"})
+            self._promote()
+        elif message.get("do") == "drop":
+            self._drop(key, tell=False)
+        elif message.get("do") == "held":
+            if caller := self._new.pop(key, None):
+                self._reply(caller, message | {"pid": child.pid})
+            if "error" in message:
+                if key in self._resuming:
+                    self._answer_restarters(message)
+                self._drop(key, tell=False)
+            self._resumed(key)
+
+    def _promote(self) -> None:
+        """Hand all entries to the next server, once it is ready and the last has gone."""
+        if self._server or not (self._next and self._next.version):
+            return
+        self._server, self._next = self._next, None
+        self._command, self._starts = self._server.command, self._starts + 1
+        self._log.write(f"vhs {self._server.version} serves as process {self._server.pid}")
+        self._resuming = self._entries.keys() - self._new.keys()
+        for key in self._entries:
+            self._tell({"do": "hold", "key": key, "resumed": key in self._resuming})
+        self._resumed("")
+        if self._notify and self._starts == 1:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+                systemd.sendto(b"READY=1", self._notify.replace("@", "\0", self._notify.startswith("@")))
+
+    def _resumed(self, key: str) -> None:
+        self._resuming.discard(key)
+        if self._server and not (self._resuming or self._next):
+            self._pause = 0.0
+            self._answer_restarters(self._describe())
+
+    def _answer_restarters(self, message: Message) -> None:
+        while self._restarters:
+            self._reply(self._restarters.pop(), message)
+
+    def _tell(self, message: Message) -> None:
+        if self._server:
+            self._server.outbox.append(message)
+            self._flush(self._server)
+
+    def _flush(self, child: Child) -> None:
+        # A server that has died shows as such when it is next read from.
+        with suppress(OSError):
+            while child.outbox:
+                message = child.outbox[0]
+                if message["do"] != "hold":
+                    wire.send(child.channel, message)
+                elif entry := self._entries.get(message["key"]):
+                    wire.send(child.channel, message, entry.files)
+                child.outbox.popleft()
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if child.outbox else 0)
+        if (key := self._events.get_key(child.channel)).events != wanted:
+            self._events.modify(child.channel, wanted, key.data)
+
+    def _copy_output(self, child: Child) -> None:
+        with suppress(OSError):
+            if text := child.output.recv(wire.MAX_MESSAGE).decode(errors="replace").strip():
+                child.last_words = text.rpartition("\n")[2][:1000]
+                self._log.write(text)
+
+    def _bury(self, child: Child) -> None:
+        self._copy_output(child)
+        self._discard(child)
+        if child is not self._server:
+            self._failed_to_start(child.last_words or "it was killed")
+            return
+        self._server = None
+        if not self._next:
+            self._log.write(f"the server, process {child.pid}, has died; its mounts wait for the next")
+            self._wait_before_next_start()
+        self._promote()
+
+    def _discard(self, child: Child) -> None:
+        child.kill()
+        self._dead.add(child.pid)
+        self._events.unregister(child.channel)
+        self._events.unregister(child.output)
+        child.close()
+        if child is self._next:
+            self._next = None

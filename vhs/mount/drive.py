@@ -1,0 +1,109 @@
+"""A mount as its name's drive: the lease, the empty first snapshot, and saves that need no arguments."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING
+
+from vhs.arguments.durations import SECOND
+from vhs.catalog import leases
+from vhs.catalog.roots import key_of_name, read_root
+from vhs.context import Call, Repo
+from vhs.errors import ConflictError, UsageError
+from vhs.format.records import Record
+from vhs.mount.backends import BACKENDS
+from vhs.mount.repositories import is_mount_of
+from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import MountRecord
+from vhs.results import SavedSnapshot
+from vhs.runtime.messages import printable
+
+if TYPE_CHECKING:
+    from vhs.save.attempt import Attempt
+    from vhs.save.producer import Content
+
+LEASE_NS = 60 * SECOND  # So long does a name stay taken after its host has died.
+
+
+def take_lease(call: Call, name: str, wait_ns: int, earlier: str | None = None) -> str:
+    """Give the token of a name's lease: a stopped mount's `earlier` one if that still holds, or a new one."""
+    if earlier:
+        with suppress(ConflictError):
+            return leases.renew(call.repo, name, bytes.fromhex(earlier), None).token
+    return leases.acquire(call, name, LEASE_NS, wait_ns, quiet=True).token
+
+
+def release_lease(repo: Repo, name: str, token: str) -> None:
+    with suppress(ConflictError):  # It is no longer ours to release.
+        leases.release(repo, name, bytes.fromhex(token))
+
+
+class _EmptyTree:
+    def __init__(self, owner: tuple[int, int]) -> None:
+        self._owner = owner
+
+    def produce(self, attempt: Attempt) -> Content:
+        from vhs.save.edits import Edits
+        from vhs.save.producer import Content
+
+        if attempt.named:
+            raise ConflictError("another writer has made the name")
+        edits = Edits(attempt)
+        edits.put(Record(b"", stat.S_IFDIR | 0o755, *self._owner, *divmod(time.time_ns(), SECOND)))
+        return Content(edits=edits)
+
+
+def create_if_missing(call: Call, name: str, token: str | None, is_shifted: bool) -> None:
+    """Start a missing name at an empty tree, which is root's if IDs are shifted, and else the caller's."""
+    if read_root(call.repo, key_of_name(call.repo, name)).root.snapshot:
+        return
+    from vhs.save.options import SaveOptions
+    from vhs.save.save import save
+
+    options = SaveOptions.check(name=name, token=bytes.fromhex(token) if token else None)
+    try:
+        save(call, options, _EmptyTree((0, 0) if is_shifted else (os.geteuid(), os.getegid())))
+    except ConflictError:
+        if not read_root(call.repo, key_of_name(call.repo, name)).root.snapshot:
+            raise
+
+
+def has_changed(state: MountState, record: MountRecord) -> bool:
+    """Say whether a mount shows anything but what it last found or left under its name."""
+    left_at = (record.names or {}).get(record.name or "")
+    is_elsewhere = record.saved not in (None, left_at)
+    return is_elsewhere or bool(record.excluded) or BACKENDS[record.kind].has_unsaved(state, record)
+
+
+def save_to_name(
+    open_call: Callable[[], AbstractContextManager[Call]], state: MountState, record: MountRecord
+) -> SavedSnapshot | None:
+    """Save all of a locked mount to the name that was mounted, if anything has changed.
+
+    If another writer has moved or leased the name, that raises `ConflictError`, and the snapshot is kept.
+    """
+    where = printable(state.directory)
+    if not record.name:
+        raise UsageError(
+            f"{where} was not mounted by a name, or not by this vhs; save it with `vhs pack --name`"
+        )
+    if not has_changed(state, record):
+        return None
+    from vhs.mount.sources import WritableMount, require_running
+    from vhs.save.options import SaveOptions
+    from vhs.save.sources.origins import open_sources
+    from vhs.save.sources.scan import Scan
+
+    require_running(state, record)
+    options = SaveOptions.check(name=record.name, if_current=(record.names or {}).get(record.name))
+    with open_sources(state.directory, None) as sources, open_call() as call:
+        if not is_mount_of(call.repo, record):
+            raise ConflictError(
+                f"{printable(record.repository)} is no longer the repository that {where} is of"
+            )
+        scan = Scan(sources=sources, excludes=b"", idmap=[], rehash=False, strict=False, ignore_files=False)
+        return WritableMount(state, record).save(call, options, scan, None)

@@ -1,0 +1,138 @@
+"""A caller's connection to the service of its state folder."""
+
+from __future__ import annotations
+
+import os
+import select
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from vhs import errors
+from vhs.arguments.host_paths import state_folder
+from vhs.errors import AccessDeniedError, NotFoundError, VhsError
+from vhs.mount.service import launch, wire
+from vhs.mount.service.orders import Access, Drive, Orders, View
+from vhs.mount.service.wire import Message
+from vhs.runtime.messages import printable
+
+_POLL_MILLISECONDS = 50
+_STARTS = 3
+_CONNECT_SECONDS = 10.0
+
+
+class Service:
+    """A connection, for one thread. While it is open the service does not end for being idle.
+
+    `check` is called during each wait, and may raise. With `start`, a service is started if none runs.
+    """
+
+    def __init__(self, check: Callable[[], None] = lambda: None, start: bool = False) -> None:
+        self.folder = state_folder()
+        self._check = check
+        self._start = start
+        self._channel: socket.socket | None = None
+
+    def __enter__(self) -> Self:
+        self._connect()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+
+    def hold(
+        self,
+        key: str,
+        access: Access,
+        files: Mapping[str, int],
+        task: View | Drive | None = None,
+        paths: Sequence[str] = (),
+    ) -> int:
+        """Have the service keep orders and descriptors, and act on them. Return the server's process ID.
+
+        It refuses if it does not see `paths` as this process does.
+        """
+        with ExitStack() as stack:
+            stack.callback(os.close, orders := Orders.now(access, paths, list(files), task).to_file())
+            reply = self.ask(
+                {"do": "hold", "key": key, "is_mount": task is not None}, [orders, *files.values()]
+            )
+        return int(reply["pid"])
+
+    def offer(self, access: Access) -> int:
+        """Give the service credentials that have just worked, for other mounts to fall back on."""
+        local = [access.location] if os.path.isabs(access.location) else []
+        return self.hold(f"access-{os.urandom(8).hex()}", access, {}, paths=[self.folder, *local])
+
+    def ask(self, request: Message, files: Sequence[int] = ()) -> Message:
+        """Send a request and return its reply, or raise the error in that."""
+        for _ in range(_STARTS):  # A service that was idle may end just as a caller connects.
+            try:
+                wire.send(channel := self._channel or self._connect(), request, files)
+                replies = select.poll()
+                replies.register(channel, select.POLLIN)
+                while not replies.poll(_POLL_MILLISECONDS):
+                    self._check()
+                reply, _ = wire.receive(channel)
+            except (EOFError, ConnectionError):
+                self.__exit__()
+                continue
+            except ValueError as error:
+                raise VhsError(f"cannot talk to {self._named()}: {error}") from error
+            if "error" in reply:
+                kind = getattr(errors, reply.get("error_type", ""), VhsError)
+                raise kind(reply["error"])
+            return reply
+        raise VhsError(f"{self._named()} keeps ending; see {printable(self.folder)}/host.log")
+
+    def _connect(self) -> socket.socket:
+        deadline = time.monotonic() + _CONNECT_SECONDS
+        while not (channel := self._try_to_connect()):
+            if not self._start:
+                raise NotFoundError(f"{self._named()} is not running; the next mount starts it")
+            if time.monotonic() > deadline:
+                raise VhsError(
+                    f"{self._named()} is running, but its socket is gone; end its keeper, and mount again"
+                )
+            self._check()
+            try:
+                launch.start_in_background(self.folder)
+            except OSError as error:
+                raise VhsError(f"cannot start {self._named()}: {error.strerror}") from error
+            if channel := self._try_to_connect():
+                break
+            time.sleep(0.01)
+        self._channel = channel
+        return channel
+
+    def _try_to_connect(self) -> socket.socket | None:
+        try:
+            with ExitStack() as on_failure, ExitStack() as stack:
+                stack.callback(os.close, folder := os.open(self.folder, os.O_PATH | os.O_DIRECTORY))
+                channel = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+                channel.connect(launch.socket_path(folder))
+                if not wire.is_own_user(channel):
+                    raise PermissionError
+                on_failure.pop_all()
+                return channel
+        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+            return None
+        except PermissionError:
+            raise AccessDeniedError(
+                f"{self._named()} is another user's; give VHS_STATE_DIR a folder of your own"
+            ) from None
+        except OSError as error:
+            raise VhsError(f"cannot reach {self._named()}: {error.strerror}") from error
+
+    def _named(self) -> str:
+        return f"the host service of {printable(self.folder)}"
+
+
+def drop(key: str) -> None:
+    """Have the service, if one runs, forget what it holds under a key. It would soon do so by itself."""
+    with suppress(VhsError), Service() as service:
+        service.ask({"do": "drop", "key": key})

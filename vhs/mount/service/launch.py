@@ -1,0 +1,98 @@
+"""The start of a service: its lock, its socket and the command lines of its processes."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import vhs
+from vhs.arguments.host_paths import state_folder
+from vhs.mount.service.wire import SOCKET
+from vhs.store.environment import is_store_setting
+
+# `-S` saves the time that `site` takes. The program is given this process's path instead.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from vhs.host.{} import main; main(sys.argv[1])"
+_BACKLOG = 1024
+
+
+def command(module: str, argument: str) -> list[str]:
+    """Give the command line that runs a module of `vhs.host` from the code that this process runs."""
+    path = [*map(os.path.abspath, sys.path), os.path.dirname(vhs.__path__[0])]
+    return [sys.executable, "-S", "-P", "-c", _PROGRAM.format(module), argument, *dict.fromkeys(path)]
+
+
+def environment(for_systemd: bool = False) -> dict[str, str]:
+    """Give the service's environment. It has no credentials or key, since each mount brings its own."""
+    unwanted = {name for name in os.environ if is_store_setting(name)} - {"HOME", "PATH"} | {"VHS_KEY_FILE"}
+    if not for_systemd:
+        unwanted.add("NOTIFY_SOCKET")
+    return {name: value for name, value in os.environ.items() if name not in unwanted}
+
+
+def is_running() -> bool:
+    """Say whether a keeper has the state folder's lock."""
+    with suppress(FileNotFoundError), ExitStack() as stack:
+        stack.callback(os.close, lock := os.open(state_folder(), os.O_RDONLY | os.O_DIRECTORY))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def socket_path(folder: int) -> str:
+    """Name the socket in an open state folder, whose own path may be too long for an address."""
+    return f"/proc/self/fd/{folder}/{SOCKET}"
+
+
+@contextmanager
+def keeper_command(folder: str, stays: bool) -> Iterator[tuple[list[str], list[int]] | None]:
+    """Take the place of a state folder's service, unless another has it.
+
+    Give a keeper's command line and the descriptors that it must inherit. Callers can connect from now on.
+    """
+    os.makedirs(folder, 0o700, exist_ok=True)
+    with ExitStack() as stack:
+        stack.callback(os.close, lock := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Which needs no room on a full disk.
+        except BlockingIOError:
+            yield None
+            return
+        with suppress(FileNotFoundError):
+            os.unlink(SOCKET, dir_fd=lock)
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        os.fchmod(listener.fileno(), 0o600)  # Before it has a name.
+        listener.bind(socket_path(lock))
+        listener.listen(_BACKLOG)
+        settings = {"folder": folder, "lock": lock, "listener": listener.fileno(), "stays": stays}
+        yield (
+            command("keeper", json.dumps(settings | {"server": command("server", folder)})),
+            [lock, listener.fileno()],
+        )
+
+
+def start_in_background(folder: str) -> None:
+    """Start a service that ends when it is idle, unless one is running or starting."""
+    import subprocess
+
+    with keeper_command(folder, stays=False) as start:
+        if start:
+            quiet = subprocess.DEVNULL
+            # A shell leaves the keeper to `init` at once, so that no caller has a child to wait for.
+            subprocess.run(
+                ["/bin/sh", "-c", '"$@" &', "sh", *start[0]],
+                stdin=quiet,
+                stdout=quiet,
+                stderr=quiet,
+                pass_fds=start[1],
+                cwd="/",
+                env=environment(),
+                start_new_session=True,
+                check=False,
+            )

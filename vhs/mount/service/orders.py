@@ -1,0 +1,124 @@
+"""What a caller asks the service to do. Orders hold secrets, so they only ever lie in memory files.
+
+The keeper keeps them for the next server, which may be of a later release. So a new field needs a default.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+from vhs.context import Repo
+from vhs.mount import system
+from vhs.runtime.memory_file import memory_file
+from vhs.store.environment import is_store_setting
+from vhs.value import Value
+
+
+class _Fields(Value):
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Self:
+        """Make one from JSON. A later release's fields are passed over."""
+        return cls(**{name: value for name, value in fields.items() if name in cls._fields})
+
+
+class Access(_Fields):
+    """All that opens a repository as the caller has it open, without a request to its store."""
+
+    location: str
+    scope: str
+    config: str  # This and the key are in hexadecimal.
+    key: str | None
+    environment: dict[str, str]
+    cache: str
+    cache_limit: int
+
+    @staticmethod
+    def to(repo: Repo, key: bytes | None) -> Access:
+        settings = {name: value for name, value in os.environ.items() if is_store_setting(name)}
+        return Access(
+            location=repo.store.location,
+            scope=repo.scope,
+            config=repo.config.encode().hex(),
+            key=key.hex() if key else None,
+            environment=settings if repo.store.remote else {},
+            cache=repo.host.cache.location,
+            cache_limit=repo.host.cache.limit,
+        )
+
+
+class View(_Fields):
+    """A FUSE mount to answer for."""
+
+    directory: str
+    folder: str
+    holder: str  # The key of a root that holds the snapshot.
+    identity: str  # This and the placement are in hexadecimal.
+    placement: str
+    resumed_from: list[str]  # The keys of roots, for the history of reads.
+    may_write_to_store: bool
+    enforces_permissions: bool
+    under_overlay: bool
+    images: list[int]  # The nodes that can be written to.
+    idmap: list[list[int]]
+    outage_wait_ns: int
+
+
+class Drive(_Fields):
+    """A mount whose lease is to be renewed, or which is to be saved now and then."""
+
+    directory: str
+    folder: str
+    name: str
+    token: str | None
+    save_every_ns: int | None
+
+
+class Orders(Value):
+    """A view, a drive, or neither: then they only bring the latest credentials for a repository."""
+
+    access: Access
+    given_ns: int  # On the host's monotonic clock.
+    places: dict[
+        str, list[int]
+    ]  # The device and inode of each path that the service must see as the caller does.
+    files: list[str]  # What each of the descriptors that come with them is.
+    view: View | None = None
+    drive: Drive | None = None
+
+    @staticmethod
+    def now(access: Access, paths: Sequence[str], files: list[str], task: View | Drive | None) -> Orders:
+        places = {path: [(status := os.stat(path)).st_dev, status.st_ino] for path in paths}
+        return Orders(
+            access=access,
+            given_ns=time.monotonic_ns(),
+            places=places,
+            files=files,
+            view=task if isinstance(task, View) else None,
+            drive=task if isinstance(task, Drive) else None,
+        )
+
+    def to_file(self) -> int:
+        """Write them to a new memory file, which the caller closes."""
+        file = memory_file("vhs-orders")
+        try:
+            system.write_all(file, json.dumps(self, default=Value.as_dict).encode(), 0)
+        except BaseException:
+            os.close(file)
+            raise
+        return file
+
+    @staticmethod
+    def from_file(file: int) -> Orders:
+        fields = json.loads(os.pread(file, os.fstat(file).st_size, 0))
+        return Orders(
+            access=Access.of(fields["access"]),
+            given_ns=fields["given_ns"],
+            places=fields["places"],
+            files=fields["files"],
+            view=fields["view"] and View.of(fields["view"]),
+            drive=fields["drive"] and Drive.of(fields["drive"]),
+        )
