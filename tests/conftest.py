@@ -1,14 +1,17 @@
+import os
+
 import pytest
 
 import vhs
 from tests.support.commands import CommandLine
+from tests.support.mounts import Mounts
 
 pytest_plugins = ["testbed.fixtures", "tests.support.keys"]
 
 
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path_factory, monkeypatch):
-    """No test sees the user's repository, cache, state or key, or another test's."""
+    """No test sees the user's repository, cache, state or key, or another test's, or leaves a service."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("VHS_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("VHS_STATE_DIR", str(home / "state"))
@@ -16,6 +19,11 @@ def _own_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE"):
         monkeypatch.delenv(variable, raising=False)
+    yield
+    for state in {str(home / "state"), os.environ.get("VHS_STATE_DIR", "")}:
+        if state.startswith(f"{home.parent}/") and os.path.exists(f"{state}/host.sock"):
+            monkeypatch.setenv("VHS_STATE_DIR", state)
+            Mounts(None, home).stop_service()
 
 
 @pytest.fixture

@@ -187,7 +187,7 @@ def test_plain_bundles_in(sealed, marked, tmp_path, assert_hidden):
 
 @pytest.mark.parametrize("lone_file", [False, True], ids=["tree", "image"])
 def test_mounting(place, marked, tmp_path, monkeypatch, assert_hidden, lone_file):
-    """The key is in no environment, so the daemon has to be handed it."""
+    """The key is in no environment, so the service has to be handed it."""
     need_root()
     need(os.path.exists("/dev/fuse"), "FUSE")
     monkeypatch.setenv("VHS_STATE_DIR", str(tmp_path / "state"))

@@ -1,19 +1,22 @@
-"""Mounting in tests, such that a stuck daemon cannot hang them and nothing outlives them."""
+"""Mounting in tests, such that a stuck server cannot hang them and nothing outlives them."""
 
 import ctypes
 import itertools
 import os
 import select
 import signal
+import socket
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+import time
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tests.support.needs import need, need_root
 from tests.support.trees import assert_same_tree
-from vhs.errors import VhsError
-from vhs.mount.service.client import Service
+from vhs.arguments.host_paths import state_folder
+from vhs.mount.service import wire
+from vhs.mount.service.launch import socket_path
 
 TIME_LIMIT_SECONDS = 120
 
@@ -42,9 +45,31 @@ def keeper_of(server):
 
 
 def children_of(pid):
-    with suppress(FileNotFoundError):
-        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
-    return []
+    children = []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                children += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split())
+    return children
+
+
+def comes_true(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return result
+
+
+def _listening_keeper():
+    """Find the state folder's keeper, unless it has gone or does not answer."""
+    with suppress(OSError, EOFError, ValueError), ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(state_folder(), os.O_PATH))
+        channel = stack.enter_context(socket.socket(socket.AF_UNIX))
+        channel.settimeout(20)
+        channel.connect(socket_path(folder))
+        wire.send(channel, {"do": "status"})
+        return wire.receive(channel)[0].get("keeper_pid")
+    return None
 
 
 def need_mounts():
@@ -62,7 +87,7 @@ def evict_inodes(folder):
 
 
 def _is_read_only(point):
-    with suppress(OSError):  # Its daemon is dead, so it makes no difference.
+    with suppress(OSError):  # Its service is dead, so it makes no difference.
         return bool(os.statvfs(point).f_flag & os.ST_RDONLY)
     return False
 
@@ -144,8 +169,8 @@ class Mounts:
 
     def stop_service(self):
         """Kill each keeper and then its server, so that all mounts stop."""
-        with suppress(VhsError), Service() as service:  # One that a command has started, or a failed mount.
-            self.watch(service.ask({"do": "status"})["keeper_pid"])
+        if keeper := _listening_keeper():  # One that a command has started, or a failed mount.
+            self.watch(keeper)
         self._kill_services()
         for pid in self._processes:
             assert self.has_ended(pid)
@@ -163,9 +188,11 @@ class Mounts:
         return saved
 
     def _kill_services(self):
-        for pid, process in list(self._processes.items()):
-            with suppress(ProcessLookupError):  # A keeper may have started servers that no test has seen.
-                _system_call(_PIDFD_SEND_SIGNAL, process, signal.SIGSTOP, 0, 0)
+        stopped = set()
+        while pids := self._processes.keys() - stopped:
+            stopped.add(pid := min(pids))
+            with suppress(ProcessLookupError):  # There may be servers and savers that no test has seen.
+                _system_call(_PIDFD_SEND_SIGNAL, self._processes[pid], signal.SIGSTOP, 0, 0)
                 for child in children_of(pid):
                     self.watch(child)
         for process in list(self._processes.values()):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import vhs
-from tests.support.mounts import mounts_under
+from tests.support.mounts import comes_true, mounts_under
 from tests.support.needs import need_program
 from tests.support.trees import assert_same_tree, noise, write_tree
 
@@ -123,7 +123,8 @@ def test_a_damaged_frame_gives_eio_and_spares_the_rest(mounts, repo, source, tmp
         with pytest.raises(OSError) as raised:
             os.pread(file.fileno(), 100, 3 << 20)
     assert raised.value.errno == errno.EIO
-    assert "file: a chunk" in next(tmp_path.glob("state*/mounts/*/log")).read_text()
+    (log,) = tmp_path.glob("state*/host.log")
+    assert comes_true(lambda: "file: a chunk" in log.read_text())
 
 
 def test_a_pin_keeps_the_snapshot_through_forget_and_compaction(mounts, repo, source, tmp_path):
@@ -140,7 +141,7 @@ def test_a_pin_keeps_the_snapshot_through_forget_and_compaction(mounts, repo, so
     assert_same_tree(source, shown)
     repo.unmount(shown)
     assert not repo.pin_list()
-    assert mounts.has_ended(mounts.last.pid)
+    assert mounts.has_ended(repo.host_stop().pid)  # Which it refuses while it holds anything of a mount.
 
 
 def test_no_pin_writes_nothing(mounts, repo, source, tmp_path):
@@ -154,13 +155,13 @@ def test_no_pin_writes_nothing(mounts, repo, source, tmp_path):
 
 def test_a_plain_umount_releases_the_pin(mounts, repo, source):
     subprocess.run(["umount", mounts(repo.pack(source))], check=True)
-    assert mounts.has_ended(mounts.last.pid)
-    assert not repo.pin_list()
+    assert comes_true(lambda: not (repo.pin_list() or repo.mounts()))
+    assert mounts.has_ended(repo.host_stop().pid)
 
 
-def test_a_killed_daemon_is_replaced(mounts, repo, source):
+def test_a_killed_service_is_replaced(mounts, repo, source):
     shown = mounts(saved := repo.pack(write_tree(source, {"file": "text"})))
-    mounts.kill(mounts.last.pid)
+    mounts.stop_service()
     assert (mounts(saved, shown) / "file").read_text() == "text"
     assert len(repo.pin_list()) == 1
 

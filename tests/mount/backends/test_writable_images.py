@@ -83,10 +83,10 @@ def test_writes_through_a_mapping_are_saved(repo, image):
             assert repo.cat(repo.pack(image))[9000:9003] == word
 
 
-def test_unsaved_blocks_survive_a_killed_daemon(mounts, repo, image):
+def test_unsaved_blocks_survive_a_killed_service(mounts, repo, image):
     write_at(image, 4000, b"x" * 200)
     expected = image.read_bytes()
-    mounts.kill(mounts.last.pid)
+    mounts.stop_service()
     with pytest.raises(vhs.SourceError, match="has stopped"):
         repo.pack(image.parent)
     with pytest.raises(vhs.ConflictError):
@@ -100,7 +100,7 @@ def test_a_save_after_a_power_failure_equals_the_mount(mounts, repo, image, tmp_
     write_at(image, 0, b"first")
     repo.pack(image, name="vm")
     write_at(image, 500_000, b"unsaved")
-    mounts.kill(mounts.last.pid)
+    mounts.stop_service()
     (data,) = tmp_path.glob("state*/mounts/*/*.data")
     write_at(data, 0, b"later")  # The block reached the disk, and its state did not.
     mounts("vm", image.parent, writable=True)
@@ -147,7 +147,7 @@ def test_random_operations_agree_with_a_plain_file(mounts, repo, source, seed):
                 else:
                     write_at(path, offset, noise(length, offset))
         if chooser.random() < 0.2:
-            mounts.kill(mounts.last.pid)
+            mounts.stop_service()
             mounts("vm", image.parent, writable=True)
         assert uncached(image) == copied_by_extents(image) == plain.read_bytes()
         assert repo.cat(repo.pack(image.parent, name="vm")) == plain.read_bytes()

@@ -52,7 +52,7 @@ def test_hard_links_stay_linked(mounts, repo, base):
     (shown / "a").rename(shown / "moved")
     (shown / "b/one").write_text("changed")
     (shown / "b/one").unlink()
-    mounts.kill(mounts.last.pid)
+    mounts.stop_service()
     mounts("work", shown, writable=True)
 
     restored = mounts.restored(repo.pack(shown))
@@ -135,11 +135,11 @@ def test_forks_share_one_lower_mount(mounts, repo, base, tmp_path):
     assert (right / "b/three").read_text() == "3"
     assert (right / "big").read_bytes() == noise(5 << 20)
     repo.unmount(right)
-    assert mounts.has_ended(first.pid)
+    assert mounts.has_ended(repo.host_stop().pid)
     assert not (mounts_under(tmp_path) or repo.pin_list() or list(tmp_path.glob("state*/*/*")))
 
 
-@pytest.mark.parametrize("mishap", ["killed daemon", "reboot"])
+@pytest.mark.parametrize("mishap", ["killed service", "reboot"])
 def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mishap):
     other = mounts("work", writable=True)
     shown = mounts("work", writable=True)
@@ -150,7 +150,7 @@ def test_unsaved_writes_are_found_again(mounts, repo, base, source, tmp_path, mi
     (shown / "a").rename(shown / "moved")
     (shown / "b/three").rename(shown / "renamed")
     expected = fingerprint(shown)
-    mounts.kill(mounts.last.pid)
+    mounts.stop_service()
     for point, _ in mounts_under(tmp_path) if mishap == "reboot" else ():
         subprocess.run(["umount", "--no-canonicalize", point], check=True)
     repo.gc(grace=0)
@@ -206,7 +206,7 @@ def test_writes_deeper_than_any_path_are_found_again_and_saved(mounts, repo, sou
     descend(shown)
     os.close(os.open("added", os.O_CREAT))
     os.chdir(source)
-    mounts.kill(mounts.last.pid)
+    mounts.stop_service()
 
     saved = repo.pack(mounts(base, shown, writable=True))
 
@@ -214,7 +214,7 @@ def test_writes_deeper_than_any_path_are_found_again_and_saved(mounts, repo, sou
     repo.unmount(shown)
 
 
-def test_a_fork_outlasts_gc_and_the_fork_that_started_its_daemon(mounts, repo, base, source):
+def test_a_fork_outlasts_gc_and_the_fork_that_mounted_its_lower(mounts, repo, base, source):
     (source / "big").unlink()
     smaller = repo.pack(source)
     first, second = mounts(smaller, writable=True), mounts(smaller, writable=True)
@@ -357,7 +357,7 @@ def test_random_operations_agree_with_a_plain_directory(mounts, repo, source, se
             operation = random_operation(chooser, source)
             assert outcome(operation, shown) == outcome(operation, source)
         if chooser.random() < 0.2:
-            mounts.kill(mounts.last.pid)
+            mounts.stop_service()
             mounts("work", shown, writable=True)
         mounts.save_and_compare(shown, name="work")
         assert timeless(shown) == timeless(source)

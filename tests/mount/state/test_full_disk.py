@@ -192,7 +192,7 @@ def test_held_pages_give_way_to_later_changes(disk, mounts, repo, image):
 
 
 @on_one_disk
-def test_pages_past_what_a_daemon_holds_fail_reads_and_saves(disk, mounts, repo, source):
+def test_pages_past_what_the_service_holds_fail_reads_and_saves(disk, mounts, repo, source):
     with (source / "memory").open("wb") as file:
         file.truncate(size := 257 << 20)
     memory = mounts(repo.pack(source / "memory"), writable=True) / "memory"

@@ -4,12 +4,13 @@ import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import vhs
 from tests.support.file_systems import tmpfs
-from tests.support.mounts import bound, mounts_under
+from tests.support.mounts import bound, comes_true, mounts_under
 from tests.support.trees import noise, write_tree
 
 
@@ -18,9 +19,13 @@ def base(repo, source):
     return repo.pack(write_tree(source, {"file": "text"}), name="work")
 
 
+def count_connections(server):
+    return sum(os.path.realpath(link) == "/dev/fuse" for link in Path(f"/proc/{server}/fd").iterdir())
+
+
 @pytest.mark.parametrize("taken_off_by", ["vhs", "umount"])
 @pytest.mark.parametrize("writable", [False, True])
-def test_an_old_daemon_leaves_a_later_mount_alone(mounts, repo, base, monkeypatch, taken_off_by, writable):
+def test_an_old_mounts_end_leaves_a_later_one_alone(mounts, repo, base, monkeypatch, taken_off_by, writable):
     monkeypatch.setattr("vhs.mount.unmount._EXIT_SECONDS", 0)
     shown, old = mounts("work"), mounts.last
     with bound(shown, mounts.new_path()):
@@ -30,7 +35,7 @@ def test_an_old_daemon_leaves_a_later_mount_alone(mounts, repo, base, monkeypatc
             (shown / "file").write_text("written")
         assert (old.pin in [pin.id for pin in repo.pin_list()]) == (taken_off_by == "umount")
         mounts.save_and_compare(shown)
-    assert mounts.has_ended(old.pid)
+    assert comes_true(lambda: count_connections(old.pid) == 1 and len(repo.pin_list()) == 1)
 
     assert [pin.id for pin in repo.pin_list()] == [mounts.last.pin]
     assert repo.cat(repo.pack(shown), "file") == (b"written" if writable else b"text")
@@ -40,7 +45,7 @@ def test_an_old_daemon_leaves_a_later_mount_alone(mounts, repo, base, monkeypatc
 @pytest.mark.parametrize("kind", ["tree", "image"])
 def test_a_mount_is_followed_when_its_parent_is_renamed(mounts, repo, base, source, tmp_path, kind):
     repo.pack(source if kind == "tree" else source / "file", name="moving")
-    old, pid = mounts("moving", tmp_path / "old/box", writable=True), mounts.last.pid
+    old = mounts("moving", tmp_path / "old/box", writable=True)
     shown = old.parent.rename(tmp_path / "new place") / "box"
     (shown / "file").write_text("written")
     with pytest.raises(vhs.ConflictError):
@@ -49,7 +54,7 @@ def test_a_mount_is_followed_when_its_parent_is_renamed(mounts, repo, base, sour
     with pytest.raises(vhs.SourceError):
         repo.pack(old)
 
-    mounts.kill(pid)
+    mounts.stop_service()
     mounts("moving", shown, writable=True)
 
     assert (mounts.last.recovered, mounts.last.directory) == (True, str(shown))
