@@ -13,6 +13,7 @@ import selectors
 import signal
 import socket
 import time
+from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -26,7 +27,10 @@ IDLE_SECONDS = 5.0
 _TICK_SECONDS = 0.25
 _HANDOVER_SECONDS = 2.0  # For a server to finish its requests, before it is killed.
 _START_SECONDS = 60.0
-_LONGEST_PAUSE = 2.0
+_STEADY_SECONDS = 0.25  # A server that has had all mounts for so long is not one of a run of failures.
+_PAUSE_STEP, _LONGEST_PAUSE = 0.02, 2.0
+_MOST_DEATHS = 4  # Of servers, while a new entry waits. It may be what kills them.
+_SPARE_FILES = 32  # So that a server can always be started, and an operator be heard.
 
 
 class _Entry(NamedTuple):
@@ -65,14 +69,13 @@ class _Keeper:
         self._events.register(self._listener, selectors.EVENT_READ, self._accept)
         self._callers: set[socket.socket] = set()
         self._entries: dict[str, _Entry] = {}
-        self._new: dict[
-            str, socket.socket
-        ] = {}  # The entries that no server has taken yet, with their callers.
+        self._new: dict[str, socket.socket] = {}  # The callers of entries that no server has taken yet.
+        self._deaths: Counter[str] = Counter()  # That each of those has seen.
         self._resuming: set[str] = set()
         self._server: Child | None = None  # The one that has the entries.
         self._next: Child | None = None  # One that is starting, or that waits for that one to end.
         self._dead: set[int] = set()
-        self._restarters: list[socket.socket] = []
+        self._restarts: deque[tuple[list[str], socket.socket]] = deque()  # Each waits for the one before.
         self._start_at = self._pause = self._deadline = 0.0
         self._busy_at = time.monotonic()
         self._starts = 0
@@ -82,7 +85,8 @@ class _Keeper:
         while self._status is None:
             self._tend()
             for key, _ in self._events.select(_TICK_SECONDS):
-                if self._events.get_map().get(key.fd) is key:  # An earlier event may have closed it.
+                # An earlier event may have closed it.
+                if self._status is None and self._events.get_map().get(key.fd) is key:
                     key.data()
         self._remove_socket()
         for child in filter(None, (self._server, self._next)):
@@ -106,8 +110,13 @@ class _Keeper:
             if child.is_dead():
                 self._bury(child)
         self._dead = {pid for pid in self._dead if not os.waitpid(pid, os.WNOHANG)[0]}
-        if self._next and now > self._deadline:
-            (self._server if self._server and self._next.version else self._next).kill()
+        on_trial = self._server if self._server and self._server.restarter else None
+        if now > self._deadline and (late := self._next or on_trial):
+            late = self._server if self._server and late.version else late
+            late.last_words = "it took too long"
+            late.kill()
+        if self._restarts and not (self._next or on_trial):
+            self._start(*self._restarts.popleft())
         if not (self._server or self._next) and now >= self._start_at:
             self._start(self._command)
         if self._stays or self._callers or any(entry.is_mount for entry in self._entries.values()):
@@ -141,6 +150,9 @@ class _Keeper:
     def _hear_caller(self, caller: socket.socket) -> None:
         try:
             request, files = wire.receive(caller)
+            if files and max(files) + _SPARE_FILES > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+                wire.close_all(files)
+                raise wire.TooManyFilesError(request)
         except (EOFError, OSError, ValueError) as error:
             self._reply(caller, {"error": f"the host service cannot take the request: {error}"})
             self._hang_up(caller)
@@ -169,10 +181,7 @@ class _Keeper:
             and isinstance(command, list)
             and all(isinstance(word, str) for word in command)
         ):
-            if self._next:
-                self._discard(self._next)
-            self._restarters.append(caller)
-            self._start(command)
+            self._restarts.append((command, caller))
         else:
             self._reply(
                 caller, {"error": "the host service does not know that request", "error_type": "UsageError"}
@@ -190,41 +199,49 @@ class _Keeper:
     def _drop(self, key: str, tell: bool = True) -> None:
         if entry := self._entries.pop(key, None):
             wire.close_all(entry.files)
-            if caller := self._new.pop(key, None):
-                self._reply(caller, {"error": "the mount ended as it began"})
+            self._answer_holder(key, {"error": "the mount ended as it began"})
             if tell:
                 self._tell({"do": "drop", "key": key})
             self._resumed(key)
 
+    def _answer_holder(self, key: str, message: Message) -> None:
+        del self._deaths[key]
+        if caller := self._new.pop(key, None):
+            self._reply(caller, message)
+
     # Servers.
 
-    def _start(self, command: list[str]) -> None:
+    def _start(self, command: list[str], restarter: socket.socket | None = None) -> None:
         try:
-            self._next = child = Child(command)
+            self._next = child = Child(command, restarter)
         except (OSError, ValueError) as error:
-            self._failed_to_start(str(error))
+            self._failed_to_start(str(error), restarter)
             return
         self._deadline = time.monotonic() + _START_SECONDS
         self._events.register(child.channel, selectors.EVENT_READ, partial(self._hear_server, child))
         self._events.register(child.output, selectors.EVENT_READ, partial(self._copy_output, child))
 
-    def _failed_to_start(self, cause: str) -> None:
-        self._log.write(error := f"the server did not start: {cause}")
-        self._answer_restarters(
-            {"error": f"{error}; {'the old one goes on' if self._server else 'its mounts wait'}"}
-        )
-        if not self._server:
-            for key in list(self._new):
-                self._reply(self._new.pop(key), {"error": f"the host service's {error.removeprefix('the ')}"})
-                self._drop(key)
-            self._wait_before_next_start()
+    def _failed_to_start(self, cause: str, restarter: socket.socket | None) -> None:
+        self._log.write(f"the server did not start: {cause}")
+        if restarter:
+            self._reply(restarter, {"error": f"the server did not start: {cause}; the old one goes on"})
+        elif self._server:  # There is no way back from the one that refused some mounts.
+            self._command = self._server.command
+            while self._server.refused:
+                self._drop(self._server.refused.pop())
+        else:
+            self._note_death(f"did not start: {cause}")
             if not self._starts and self._stays:
                 self.stop(1)
 
-    def _wait_before_next_start(self) -> None:
+    def _note_death(self, cause: str) -> None:
         """Start the first replacement at once, and slow down for as long as they keep failing."""
         self._start_at = time.monotonic() + self._pause
-        self._pause = min(_LONGEST_PAUSE, 2 * self._pause or _TICK_SECONDS / 4)
+        self._pause = min(_LONGEST_PAUSE, self._pause + _PAUSE_STEP)
+        self._deaths.update(self._new.keys())
+        for key in [key for key, deaths in self._deaths.items() if deaths >= _MOST_DEATHS]:
+            self._answer_holder(key, {"error": f"the host service's server {cause}"})
+            self._drop(key)
 
     def _hear_server(self, child: Child) -> None:
         self._flush(child)
@@ -236,7 +253,7 @@ class _Keeper:
             self._bury(child)
             return
         key = message.get("key", "")
-        if message.get("do") == "ready":
+        if message.get("do") == "ready" and child is self._next:
             child.version = str(message.get("version"))
             self._deadline = time.monotonic() + _HANDOVER_SECONDS
             self._tell({"do": "exit"})
@@ -244,20 +261,28 @@ class _Keeper:
         elif message.get("do") == "drop":
             self._drop(key, tell=False)
         elif message.get("do") == "held":
-            if caller := self._new.pop(key, None):
-                self._reply(caller, message | {"pid": child.pid})
-            if "error" in message:
-                if key in self._resuming:
-                    self._answer_restarters(message)
+            self._answer_holder(key, message | {"pid": child.pid})
+            if "error" not in message:
+                self._resumed(key)
+            elif key in self._resuming and child.command is not self._command:
+                child.refused.add(key)
+                self._go_back(child, message["error"])
+            else:
                 self._drop(key, tell=False)
-            self._resumed(key)
+
+    def _go_back(self, child: Child, cause: str) -> None:
+        """Undo a restart whose server refuses a mount that the last one served."""
+        if child.restarter:
+            self._answer_restarter(child, {"error": f"{cause}; the old server's code takes over again"})
+            self._start(self._command)
 
     def _promote(self) -> None:
         """Hand all entries to the next server, once it is ready and the last has gone."""
         if self._server or not (self._next and self._next.version):
             return
         self._server, self._next = self._next, None
-        self._command, self._starts = self._server.command, self._starts + 1
+        self._starts += 1
+        self._deadline = time.monotonic() + _START_SECONDS
         self._log.write(f"vhs {self._server.version} serves as process {self._server.pid}")
         self._resuming = self._entries.keys() - self._new.keys()
         for key in self._entries:
@@ -269,13 +294,16 @@ class _Keeper:
 
     def _resumed(self, key: str) -> None:
         self._resuming.discard(key)
-        if self._server and not (self._resuming or self._next):
-            self._pause = 0.0
-            self._answer_restarters(self._describe())
+        if (server := self._server) and not (self._resuming or server.resumed_at):
+            server.resumed_at = time.monotonic()
+            if server.restarter:  # Only now is its code trusted to follow a kill.
+                self._command = server.command
+                self._answer_restarter(server, self._describe())
 
-    def _answer_restarters(self, message: Message) -> None:
-        while self._restarters:
-            self._reply(self._restarters.pop(), message)
+    def _answer_restarter(self, child: Child, message: Message) -> None:
+        if child.restarter:
+            self._reply(child.restarter, message)
+            child.restarter = None
 
     def _tell(self, message: Message) -> None:
         if self._server:
@@ -298,27 +326,39 @@ class _Keeper:
 
     def _copy_output(self, child: Child) -> None:
         with suppress(OSError):
-            if text := child.output.recv(wire.MAX_MESSAGE).decode(errors="replace").strip():
+            if not (output := child.output.recv(wire.MAX_MESSAGE)):
+                self._ignore_output(child)
+            elif text := output.decode(errors="replace").strip():
                 child.last_words = text.rpartition("\n")[2][:1000]
                 self._log.write(text)
+
+    def _ignore_output(self, child: Child) -> None:
+        with suppress(KeyError):
+            self._events.unregister(child.output)
 
     def _bury(self, child: Child) -> None:
         self._copy_output(child)
         self._discard(child)
+        cause = child.last_words or "it was killed"
         if child is not self._server:
-            self._failed_to_start(child.last_words or "it was killed")
+            self._failed_to_start(cause, child.restarter)
             return
         self._server = None
+        self._answer_restarter(
+            child, {"error": f"the new server died: {cause}; the old server's code takes over again"}
+        )
+        if child.resumed_at and time.monotonic() > child.resumed_at + _STEADY_SECONDS:
+            self._pause = 0.0
         if not self._next:
             self._log.write(f"the server, process {child.pid}, has died; its mounts wait for the next")
-            self._wait_before_next_start()
+            self._note_death(f"keeps dying: {cause}")
         self._promote()
 
     def _discard(self, child: Child) -> None:
         child.kill()
         self._dead.add(child.pid)
         self._events.unregister(child.channel)
-        self._events.unregister(child.output)
+        self._ignore_output(child)
         child.close()
         if child is self._next:
             self._next = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import select
 import time
 from contextlib import suppress
 
@@ -19,13 +20,13 @@ class Log:
 
     def write(self, text: str) -> None:
         lines = text.splitlines()
-        if self._echo:
-            with suppress(OSError):
-                os.write(2, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
+        for line in lines if self._echo else ():
+            with suppress(OSError):  # The keeper must not wait for a reader, so a full pipe loses lines.
+                if select.select([], [2], [], 0)[1]:
+                    os.write(2, line.encode(errors="backslashreplace")[: select.PIPE_BUF - 1] + b"\n")
         now = time.strftime("%Y-%m-%d %H:%M:%S")
-        data = "".join(f"{now} {line}\n" for line in lines).encode(errors="backslashreplace")[
-            : MAX_BYTES // 2
-        ]
+        stamped = "".join(f"{now} {line}\n" for line in lines)
+        data = stamped.encode(errors="backslashreplace")[-(MAX_BYTES // 2) :]
         with suppress(OSError):
             # Opened each time, so that it may be deleted or moved away.
             file = os.open(NAME, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600, dir_fd=self._folder)

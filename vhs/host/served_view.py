@@ -40,24 +40,17 @@ class ServedView:
         self._images: dict[int, HeldBlocks] = {}
         try:
             self._view = view = self._open_view(files)
-            if resumed:
-                view.nodes.expect_unknown_links()
-            else:
-                view.nodes.reader.read(
-                    lambda _: view.nodes.get(protocol.ROOT)
-                )  # Refuse what cannot be read at all.
+            # Even a new mount may have been answered for by a server that was killed before it could say so.
+            view.nodes.expect_unknown_links()
+            if not resumed:
+                # Refuse what cannot be read at all.
+                view.nodes.reader.read(lambda _: view.nodes.get(protocol.ROOT))
                 if repo.store.remote:
                     view.frames.in_background(lambda: prefetch(self._history.load(), view.nodes, view.frames))
             self._connection = Connection(files["device"], view.handlers(), self._report)
             view.drop_cached = self._connection.drop_cached
             view.wait_out_outages(orders.outage_wait_ns / 1e9, self._connection.has_ended)
-            features = (
-                protocol.POSIX_ACL * orders.enforces_permissions
-                | protocol.EXPORT_SUPPORT * orders.under_overlay
-            )
-            self._connection.start(
-                _REMOTE_THREADS if repo.store.remote else _LOCAL_THREADS, features, resumed
-            )
+            self._connection.start(_REMOTE_THREADS if repo.store.remote else _LOCAL_THREADS)
         except BaseException:
             self._close_images()
             raise

@@ -87,7 +87,11 @@ class _Server:
             time.sleep(_QUIET_SECONDS)
 
     def _take_next(self) -> str | None:
-        request, files = wire.receive(self._keeper)
+        try:
+            request, files = wire.receive(self._keeper)
+        except wire.TooManyFilesError as error:
+            self._refuse(error.message["key"], TargetError(f"the host service cannot take a mount: {error}"))
+            return None
         key = request.get("key", "")
         if dropped := self._running.get(key):
             dropped.set()

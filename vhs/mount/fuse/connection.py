@@ -14,8 +14,9 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from vhs.errors import UnsupportedError, VhsError
+from vhs.errors import VhsError
 from vhs.mount.fuse import protocol
+from vhs.mount.fuse.handshake import BUFFER_SIZE
 from vhs.mount.fuse.protocol import IN_HEADER, OUT_HEADER
 from vhs.runtime.threads import start_thread
 
@@ -24,19 +25,9 @@ Reply = bytes | bytearray | memoryview | int | Callable[[], "Reply"]
 # Given a node and the whole request, which is only valid during the call.
 Handler = Callable[[int, memoryview], Reply]
 
-_MAX_TRANSFER = 1 << 20
-_BUFFER_SIZE = _MAX_TRANSFER + 4096
-_BACKGROUND_REQUESTS = 32
 _LOCKED_PAGE_SECONDS = 0.02
-_FEATURES = (
-    protocol.ASYNC_READ
-    | protocol.ASYNC_DIO
-    | protocol.BIG_WRITES
-    | protocol.CACHE_SYMLINKS
-    | protocol.DO_READDIRPLUS
-    | protocol.MAX_PAGES
-    | protocol.PARALLEL_DIROPS
-)
+_RETRY_SECONDS = 0.05
+_ENDED = (errno.ENODEV, errno.ECONNABORTED, errno.EPERM, errno.EBADF)
 _MOST_IDLE = 4  # A thread that would be one more ends instead.
 
 _leaving = threading.Event()
@@ -70,35 +61,26 @@ class Connection:
         self._clone: int | None = None
         self.ended = threading.Event()  # Set once no thread uses the descriptor any more.
 
-    def start(self, threads: int, more_features: int, resumed: bool) -> None:
+    def start(self, threads: int) -> None:
         """Serve on up to `threads` threads until the file system is unmounted. The descriptor is borrowed.
 
         It may come from a process that was killed, whose unanswered requests are then answered here.
         """
-        if not resumed and self._poll(select.POLLIN):
-            request = os.read(self._device, _BUFFER_SIZE)
-            if (header := IN_HEADER.unpack_from(request))[0] == protocol.INIT:
-                self._agree(header[1], request, more_features)
-            else:
-                self._dispatch(memoryview(request))
         try:
             os.write(self._device, OUT_HEADER.pack(OUT_HEADER.size, protocol.RESEND, 0))
         except OSError:
             self._use_clone()
         self._may_start = threads - 1
         self._running = 1
-        start_thread(self._serve, "vhs-fuse")
+        try:
+            self._start_thread()
+        except BaseException:
+            self._retire()
+            raise
 
-    def _agree(self, unique: int, request: bytes, more_features: int) -> None:
-        major, minor, read_ahead, offered = protocol.INIT_IN.unpack_from(request, protocol.BODY)
-        if (major, minor) < (protocol.MAJOR, protocol.OLDEST_MINOR):
-            raise UnsupportedError("mounts need Linux 5.1 or later; use `vhs restore` here")
-        features = offered & (_FEATURES | more_features)
-        pages = _MAX_TRANSFER // os.sysconf("SC_PAGE_SIZE")
-        limits = (_BACKGROUND_REQUESTS, _BACKGROUND_REQUESTS, _MAX_TRANSFER, 1, pages)
-        self._send(
-            unique, protocol.INIT_OUT.pack(protocol.MAJOR, protocol.MINOR, read_ahead, features, *limits)
-        )
+    def _start_thread(self) -> None:
+        buffer = mmap.mmap(-1, BUFFER_SIZE, mmap.MAP_PRIVATE)  # Only the pages that are used take memory.
+        start_thread(partial(self._serve, buffer), "vhs-fuse")
 
     def _use_clone(self) -> None:
         """Serve through a descriptor of this process's own, on a kernel that cannot resend.
@@ -106,7 +88,7 @@ class Connection:
         The requests that a kill leaves unanswered then fail, where they would otherwise wait for ever.
         """
         with suppress(OSError), ExitStack() as on_failure:
-            on_failure.callback(os.close, clone := os.open("/dev/fuse", os.O_RDWR))
+            on_failure.callback(os.close, clone := os.open("/dev/fuse", os.O_RDWR | os.O_NONBLOCK))
             fcntl.ioctl(clone, protocol.CLONE_DEVICE, self._device.to_bytes(4, sys.byteorder))
             on_failure.pop_all()
             self._device = self._clone = clone
@@ -115,9 +97,9 @@ class Connection:
         """Say whether the file system has been unmounted, even if every thread is busy."""
         return self._poll(select.POLLERR)
 
-    def _poll(self, wanted: int) -> bool:
+    def _poll(self, wanted: int, milliseconds: int | None = 0) -> bool:
         (device := select.poll()).register(self._device, wanted)
-        return any(events & wanted for _, events in device.poll(0))
+        return any(events & wanted for _, events in device.poll(milliseconds))
 
     def drop_cached(self, node: int, offset: int, length: int) -> None:
         """Have the kernel forget some of a file's pages. A handler may call this before it replies.
@@ -135,34 +117,53 @@ class Connection:
         start_thread(notify, "vhs-fuse-notice").join(_LOCKED_PAGE_SECONDS)
 
     def _add_thread(self) -> None:
-        with self._counting, suppress(VhsError):  # With no thread to be had, the others carry on.
+        with self._counting, suppress(VhsError, OSError):  # With no thread to be had, the others carry on.
             if self._may_start:
-                start_thread(self._serve, "vhs-fuse")
+                self._start_thread()
                 self._may_start -= 1
                 self._running += 1
 
-    def _serve(self) -> None:
+    def _serve(self, buffer: mmap.mmap) -> None:
+        # A thread leaves only while others await requests, so the last one stays until the mount ends.
         try:
-            buffers = [
-                mmap.mmap(-1, _BUFFER_SIZE, mmap.MAP_PRIVATE)
-            ]  # Only the pages that are used take memory.
             while not _leaving.is_set() and len(self._idle) < _MOST_IDLE:
-                self._idle.append(None)
                 try:
-                    os.readv(self._device, buffers)
-                except FileNotFoundError:
-                    continue  # The request was withdrawn.
-                except OSError:
-                    return
+                    self._take(buffer)
+                except (FileNotFoundError, BlockingIOError):
+                    continue  # The request was withdrawn, or another thread has it.
+                except OSError as error:
+                    if error.errno in _ENDED:
+                        return
+                    time.sleep(_RETRY_SECONDS)  # To give up over a shortage would end the mount.
+                    continue
+                try:
+                    if self._may_start and not self._idle:
+                        self._add_thread()
+                    self._dispatch(memoryview(buffer))
                 finally:
-                    self._idle.pop()
-                _busy.append(None)
-                if self._may_start and not self._idle:
-                    self._add_thread()
-                self._dispatch(memoryview(buffers[0]))
-                _busy.pop()
+                    _busy.pop()
         finally:
             self._retire()
+
+    def _take(self, buffer: mmap.mmap) -> None:
+        """Wait for a request, and count it as busy."""
+        self._idle.append(None)
+        try:
+            if self._clone is None:
+                os.readv(self._device, [buffer])
+                _busy.append(None)
+                return
+            # It would not be sent again, so it is counted first, and left to the next server if need be.
+            self._poll(select.POLLIN, None)
+            with ExitStack() as on_failure:
+                _busy.append(None)
+                on_failure.callback(_busy.pop)
+                if _leaving.is_set():
+                    raise BlockingIOError
+                os.readv(self._device, [buffer])
+                on_failure.pop_all()
+        finally:
+            self._idle.pop()
 
     def _retire(self) -> None:
         with self._counting:

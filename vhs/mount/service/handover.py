@@ -12,6 +12,7 @@ from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.mount import system
+from vhs.mount.fuse import handshake, protocol
 from vhs.mount.options import MountOptions
 from vhs.mount.service.client import Service
 from vhs.mount.service.orders import Access, Drive, View
@@ -57,7 +58,6 @@ class Handover:
             placement=snapshot.placement().hex(),
             resumed_from=[*names, layout.snapshot_key(snapshot.id)],
             may_write_to_store=options.pin,
-            enforces_permissions=enforce,
             under_overlay=under_overlay,
             images=list(images),
             idmap=record.idmap or [],
@@ -81,6 +81,8 @@ class Handover:
             suid = options.suid and not under_overlay
             add("device", system.mount_fuse(state.source, state.directory, flags, not images, suid))
             try:
+                features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * under_overlay
+                handshake.agree(files["device"], features)
                 self._service.hold(f"view-{os.urandom(8).hex()}", self._access, files, view)
             except BaseException:
                 opened.close()  # First, or the unmount could wait for an answer.

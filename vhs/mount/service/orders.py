@@ -60,7 +60,6 @@ class View(_Fields):
     placement: str
     resumed_from: list[str]  # The keys of roots, for the history of reads.
     may_write_to_store: bool
-    enforces_permissions: bool
     under_overlay: bool
     images: list[int]  # The nodes that can be written to.
     idmap: list[list[int]]

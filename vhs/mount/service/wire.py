@@ -19,6 +19,14 @@ MAX_MESSAGE = 64 << 10
 _MAX_DESCRIPTORS = 253  # Linux's limit.
 
 
+class TooManyFilesError(ValueError):
+    """A message came, but there was no room for its descriptors."""
+
+    def __init__(self, message: Message) -> None:
+        super().__init__("it has too many open files; raise its limit (LimitNOFILE)")
+        self.message = message
+
+
 def send(channel: socket.socket, message: Message, files: Sequence[int] = ()) -> None:
     """Send one line, which is small enough to arrive whole."""
     line = json.dumps(message).encode() + b"\n"
@@ -42,7 +50,7 @@ def receive(channel: socket.socket) -> tuple[Message, list[int]]:
         if not line:
             raise EOFError
         if flags & socket.MSG_CTRUNC:
-            raise ValueError("the service has too many open files; raise its limit (LimitNOFILE)")
+            raise TooManyFilesError(parse(line))
         return parse(line), files
     except BaseException:
         close_all(files)

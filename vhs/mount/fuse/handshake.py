@@ -1,0 +1,37 @@
+"""The answer to a new mount's first request, which agrees on the protocol with the kernel.
+
+Whoever mounts gives it. The kernel would not send that request again if a server were killed over it.
+"""
+
+from __future__ import annotations
+
+import os
+
+from vhs.errors import UnsupportedError
+from vhs.mount.fuse import protocol
+
+_MAX_TRANSFER = 1 << 20
+BUFFER_SIZE = _MAX_TRANSFER + 4096  # Which holds any request. A later release's server may not use less.
+_BACKGROUND_REQUESTS = 32
+_FEATURES = (
+    protocol.ASYNC_READ
+    | protocol.ASYNC_DIO
+    | protocol.BIG_WRITES
+    | protocol.CACHE_SYMLINKS
+    | protocol.DO_READDIRPLUS
+    | protocol.MAX_PAGES
+    | protocol.PARALLEL_DIROPS
+)
+
+
+def agree(device: int, more_features: int) -> None:
+    request = os.read(device, BUFFER_SIZE)
+    _, unique, _ = protocol.IN_HEADER.unpack_from(request)
+    major, minor, read_ahead, offered = protocol.INIT_IN.unpack_from(request, protocol.BODY)
+    if (major, minor) < (protocol.MAJOR, protocol.OLDEST_MINOR):
+        raise UnsupportedError("mounts need Linux 5.1 or later; use `vhs restore` here")
+    features = offered & (_FEATURES | more_features)
+    pages = _MAX_TRANSFER // os.sysconf("SC_PAGE_SIZE")
+    limits = (_BACKGROUND_REQUESTS, _BACKGROUND_REQUESTS, _MAX_TRANSFER, 1, pages)
+    reply = protocol.INIT_OUT.pack(protocol.MAJOR, protocol.MINOR, read_ahead, features, *limits)
+    os.write(device, protocol.OUT_HEADER.pack(protocol.OUT_HEADER.size + len(reply), 0, unique) + reply)
