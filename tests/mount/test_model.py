@@ -1,5 +1,6 @@
 """Random lives of a few sandboxes on one host, beside a model of what each must show, keep and refuse."""
 
+import errno
 import os
 import random
 from collections import Counter
@@ -8,12 +9,13 @@ import pytest
 
 import vhs
 from tests.support.file_systems import fill_blocks, fill_inodes, tmpfs
-from tests.support.mounts import bound, evict_inodes, mounts_under
+from tests.support.mounts import bound, comes_true, evict_inodes, mounts_under
 from tests.support.trees import noise, write_tree
 
 TREE = {"one": b"linked", "two": b"linked", "plain": b"plain"}
 IMAGES = {"disk": noise(30_000), "memory": noise(9000, 1)}
 STEPS = 90
+QUOTA = 1 << 20
 
 
 class Sandbox:
@@ -24,6 +26,12 @@ class Sandbox:
         self.mount = None  # Until it is released.
         self.running = self.unsaved = False
         self.files = {}
+        self.quota = None
+        self.left_name_at = None
+        self.in_conflict = False
+
+    def release(self):
+        self.mount, self.running, self.unsaved, self.quota, self.in_conflict = None, False, False, None, False
 
 
 class Host:
@@ -49,8 +57,10 @@ class Host:
         else:
             if box.mount:
                 self.unmount(box)
-            self.mounts(box.name, box.directory, writable=self.chooser.random() < 0.8)
-            box.files = dict(self.names[box.name])
+            writable = self.chooser.random() < 0.8
+            box.quota = QUOTA if writable and self.chooser.random() < 0.3 else None
+            self.mounts(box.name, box.directory, writable=writable, quota=box.quota)
+            box.files, box.left_name_at = dict(self.names[box.name]), self.mounts.last.id
         if not box.running:
             box.mount, box.running = self.mounts.last, True
 
@@ -70,6 +80,18 @@ class Host:
             box.files[each] = old[:offset] + data + old[offset + len(data) :]
         box.unsaved = True if data else box.unsaved or None  # A write that failed may count as one.
 
+    def write_past_the_quota(self, box):
+        if not (box.running and box.quota):
+            return False
+        name = self.chooser.choice(sorted(box.files))
+        with (box.directory / name).open("ab", buffering=0) as file:
+            with pytest.raises(OSError) as refusal:
+                for _ in range(17):
+                    file.write(b"x" * (QUOTA // 16))
+            assert refusal.value.errno == errno.ENOSPC
+            file.truncate(len(box.files[name]))
+        box.unsaved = True
+
     def change_mode(self, box):
         if not (box.running and box.mount.writable) or self.is_full:
             return False
@@ -84,8 +106,8 @@ class Host:
             with pytest.raises(vhs.SourceError, match="has stopped"):
                 self.repo.pack(box.directory, name=box.name)
         elif box.mount.writable:
-            self.repo.pack(box.directory, name=box.name)
-            self.names[box.name], box.unsaved = dict(box.files), False
+            box.left_name_at = self.repo.pack(box.directory, name=box.name).id
+            self.names[box.name], box.unsaved, box.in_conflict = dict(box.files), False, False
 
     def unmount(self, box):
         if not box.mount:
@@ -96,13 +118,30 @@ class Host:
                 self.repo.unmount(box.directory)
         else:
             self.repo.unmount(box.directory, discard=box.unsaved is None)
-            box.mount, box.running, box.unsaved = None, False, False
+            box.release()
+
+    def unmount_with_a_save(self, box):
+        if not box.mount or box.unsaved is None:
+            return False
+        if box.unsaved and not box.running:
+            with pytest.raises(vhs.SourceError, match="has stopped"):
+                self.repo.unmount(box.directory, save=True)
+        elif box.unsaved and self.repo.show(box.name).id != box.left_name_at:
+            with pytest.raises(vhs.ConflictError) as conflict:
+                self.repo.unmount(box.directory, save=True)
+            assert {path: self.repo.cat(conflict.value.snapshot_id, path) for path in box.files} == box.files
+            box.in_conflict = True
+        else:
+            self.repo.unmount(box.directory, save=True)
+            if box.unsaved:
+                self.names[box.name] = dict(box.files)
+            box.release()
 
     def discard(self, box):
         if not box.mount:
             return False
         self.repo.unmount(box.directory, discard=True)
-        box.mount, box.running, box.unsaved = None, False, False
+        box.release()
 
     def unmount_under_a_container(self, box):
         if not (box.running and box.mount.writable and box.unsaved is False):
@@ -113,12 +152,32 @@ class Host:
                 self.repo.unmount(box.directory)
         box.running = False
 
-    def kill_daemon(self, box):
+    def kill_server(self, box):
         if not box.running:
             return False
-        self.mounts.kill(box.mount.pid)
-        for other in self.sandboxes:
-            other.running &= other.mount is None or other.mount.pid != box.mount.pid
+        self.mounts.kill(killed := self.repo.host_status().pid)
+        assert comes_true(lambda: self.repo.host_status().pid not in (None, killed))
+
+    def restart(self, box):
+        if not box.running:
+            return False
+        assert self.repo.host_status().pid != self.repo.host_restart().pid
+
+    def kill_service(self, _):
+        self.mounts.stop_service()
+        for box in self.sandboxes:
+            box.running = False
+
+    def list_mounts(self, _):
+        """This is a step and not part of `check`, since it mounts the quota of a stopped mount."""
+        listed = {mount.directory: mount for mount in self.repo.mounts()}
+        for box in filter(lambda box: box.mount, self.sandboxes):
+            found = listed.pop(str(box.directory))
+            state = "stopped" if not box.running else "conflict" if box.in_conflict else "running"
+            assert (found.id, found.name, found.state) == (box.mount.id, box.name, state)
+            assert found.quota == box.quota
+            assert box.unsaved in (None, found.unsaved)
+        assert not listed
 
     def reboot(self, _):
         self.mounts.reboot()
@@ -129,6 +188,8 @@ class Host:
         if self.is_full:
             for path in (self.disk / "others").iterdir():
                 path.unlink()
+        elif any(box.quota for box in self.sandboxes):
+            return False  # A quota's file system stops if the disk under it is full.
         else:
             fill_blocks(self.disk / "others/filler")
             fill_inodes(self.disk / "others")
@@ -161,9 +222,10 @@ WEIGHTS = {
     Host.save: 5,
     Host.unmount: 3,
     Host.change_mode: 3,
-    Host.evict: 2,
-    **dict.fromkeys([Host.discard, Host.unmount_under_a_container, Host.kill_daemon, Host.reboot], 1),
-    **dict.fromkeys([Host.fill_or_free, Host.collect], 1),
+    Host.unmount_with_a_save: 3,
+    **dict.fromkeys([Host.evict, Host.write_past_the_quota, Host.kill_server, Host.list_mounts], 2),
+    **dict.fromkeys([Host.discard, Host.unmount_under_a_container, Host.kill_service, Host.reboot], 1),
+    **dict.fromkeys([Host.restart, Host.fill_or_free, Host.collect], 1),
 }
 
 

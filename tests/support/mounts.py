@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import re
 import select
 import signal
 import socket
@@ -20,6 +21,7 @@ from vhs.mount.service.launch import socket_path
 
 TIME_LIMIT_SECONDS = 120
 
+_QUOTA_DISK = r"/mounts/[0-9a-f-]+/disk$"
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # Some builds of Python have neither call.
 _REMOUNT, _NO_SUID_DEVICES_OR_ATIME = 32, 2 | 4 | 1024
 
@@ -138,7 +140,7 @@ class Mounts:
         """End the service and every mount of vhs's, and leave the disks as they are."""
         self.stop_service()
         for point, kind in mounts_under(self._folder):
-            if kind in ("overlay", "fuse.vhs"):
+            if kind in ("overlay", "fuse.vhs") or re.search(_QUOTA_DISK, point):
                 subprocess.run(["umount", "--lazy", "--no-canonicalize", point], check=False)
 
     def __call__(self, ref, directory=None, repo=None, **options):

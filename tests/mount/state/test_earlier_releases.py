@@ -11,6 +11,7 @@ from xxhash import xxh3_128_hexdigest
 import vhs
 from tests.frozen.make_mount_fixture import FOLDER
 from tests.support.mounts import Mounts, mounts_under, need_mounts
+from vhs.mount.state.version import VERSION
 
 DIGEST = "f55d22b2f77417ac99f124ff34d9424b5b5f57547063821c422fe05ae2a66f45"
 
@@ -59,6 +60,26 @@ def test_stopped_mounts_are_recovered_saved_and_released(upgraded, tmp_path):
     }
     assert repo.cat("image", "disk") == b"saved".ljust(10_000, b"o") + b"unsaved".ljust(10_000, b"o")
     assert not (mounts_under(tmp_path) or repo.pin_list() or list(tmp_path.glob("state/*/*")))
+
+
+def test_stopped_mounts_are_listed_and_join_the_service_when_recovered(upgraded, tmp_path):
+    repo, mounts = upgraded
+
+    def listed():
+        return {os.path.basename(each.directory): (each.state, each.unsaved) for each in repo.mounts()}
+
+    assert listed() == {"image": ("stopped", True), "tree": ("stopped", True)}
+    for name in ("tree", "image"):
+        mounts(name, tmp_path / name, writable=True)
+    assert repo.host_restart().mounts == 2
+    assert listed() == {"image": ("running", True), "tree": ("running", True)}
+    assert (tmp_path / "state/version").read_text() == f"{VERSION}\n"
+
+    for name in ("tree", "image"):
+        repo.unmount(tmp_path / name, save=True)
+    assert repo.cat("tree", "linked") == b"unsaved"
+    assert repo.cat("image", "disk")[10_000:].startswith(b"unsaved")
+    assert not (listed() or repo.pin_list())
 
 
 def test_a_repository_that_only_has_the_same_location_is_not_the_mounts(upgraded, tmp_path):

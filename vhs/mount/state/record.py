@@ -119,7 +119,7 @@ def read_record(folder: str) -> MountRecord | None:
 def _parsed(text: bytes) -> MountRecord:
     fields = json.loads(text)
     if isinstance(fields, dict) and isinstance(version := fields.get("version"), int) and version > VERSION:
-        raise too_new(version)
+        raise too_new(version, "a mount in the state folder")
     return MountRecord(**fields).checked()
 
 
