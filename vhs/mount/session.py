@@ -14,6 +14,7 @@ from vhs.catalog.roots import recent_control
 from vhs.catalog.syntax import short
 from vhs.context import Call
 from vhs.errors import ConflictError, NotFoundError, TargetError, UsageError, VhsError
+from vhs.format.roots import TOKEN_SIZE
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import drive, system
 from vhs.mount.backends import BACKENDS
@@ -93,6 +94,7 @@ class MountSession:
         backend = BACKENDS[earlier.kind]
         if state.is_mounted():
             if backend.is_served(state, earlier):
+                self._finish_drive(state, earlier)
                 raise TargetError(f"{self._where} is a vhs mount already; run `vhs unmount` on it first")
             if not state.is_visible():
                 raise TargetError(f"something else is mounted over {self._where}; unmount that first")
@@ -110,63 +112,84 @@ class MountSession:
         warn_of_excluded(earlier)
         return None
 
+    def _finish_drive(self, state: MountState, record: MountRecord) -> None:
+        """Start a running mount's drive, in case the call that this one repeats was killed just before."""
+        is_repeat = self._name in (None, record.name) and state.is_visible()
+        if is_repeat and self._asks_for_drive() and is_mount_of(self._call.repo, record):
+            self._handover.start_drive(state, record)
+
+    def _asks_for_drive(self) -> bool:
+        return bool(self._options.exclusive or self._options.save_every_ns)
+
     def _mount_anew(self, state: MountState) -> Mount:
         repo, options = self._call.repo, self._options
-        record, lease, made = None, None, False
+        record, made = None, False
         try:
-            if (
-                self._name and options.exclusive
-            ):  # Before the name is read, so that it cannot move afterwards.
-                lease = drive.take_lease(self._call, self._name, options.wait_ns)
+            self._refuse_full_directory()
+            if self._name and options.exclusive:  # Before the name is read, so that it cannot move after.
+                # Until there is a snapshot, this is how the next mount or unmount finds the lease.
+                record = self._new_record(None, "tree").replace(unused=True, lease=_new_token())
+                record = self._take_lease(state, record)
+            lease = record.lease if record else None
             if self._name and options.create:
                 drive.create_if_missing(self._call, self._name, lease, bool(options.idmap))
             stamp = recent_control(repo).epoch if options.pin else None
             reader = Reader(self._call, resolve(repo, options.ref))
             backend = next(each for each in BACKENDS.values() if each.suits(reader, options.writable))
-            new = self._with_options(self._new_record(reader.snapshot, backend.kind), reader).replace(
-                lease=lease
-            )
+            new = self._with_options(self._new_record(reader.snapshot, backend.kind), reader)
             made = self._make_directory()
             if options.quota:
                 quota.create(state.folder, options.quota)
-            record = backend.create(state, new, reader)
+            pin = pins.new_pin_id() if options.pin else None
+            record = backend.create(state, new.replace(pin=pin, lease=lease), reader)
             state.write(record)  # Before the pin, so that a crash never leaves one that nobody knows of.
             return describe(state, self._attach(state, record, reader.located, stamp))
         except BaseException:
             with suppress(VhsError, OSError):
-                if state.is_visible():
-                    system.unmount(state.directory, even_if_busy=True)
+                _take_off(state)
                 if record:
                     release(state, record, self._reopen)
                 else:
                     state.remove()
-                    if self._name and lease:
-                        drive.release_lease(repo, self._name, lease)
                 if made:
                     os.rmdir(state.directory)
             raise
 
-    def _new_record(self, snapshot: SnapshotRecord, kind: Kind) -> MountRecord:
+    def _take_lease(self, state: MountState, record: MountRecord) -> MountRecord:
+        """Take the lease whose token a record has. That is written first, so a crash never hides a lease."""
+        assert record.name and record.lease
+        state.write(record)
+        token = drive.take_lease(self._call, record.name, self._options.wait_ns, record.lease)
+        if token != record.lease:
+            try:
+                state.write(record.replace(lease=token))
+            except BaseException:
+                with suppress(VhsError):
+                    drive.release_lease(self._call.repo, record.name, token)
+                raise
+        return record.replace(lease=token)
+
+    def _new_record(self, snapshot: SnapshotRecord | None, kind: Kind) -> MountRecord:
         repo, options = self._call.repo, self._options
-        file_name = os.fsdecode(snapshot.file_name)
+        file_name = os.fsdecode(snapshot.file_name) if snapshot else ""
         return MountRecord(
             directory=options.directory,
             kind=kind,
             repository=repo.store.location,
             scope=repo.scope,
-            snapshot=snapshot.id,
+            snapshot=snapshot.id if snapshot else "",
+            version=VERSION,
             name=self._name,
-            quota=options.quota,
+            quota=options.quota if snapshot else None,
             idmap=list(map(list, options.idmap)) or None,
-            pin=pins.new_pin_id() if options.pin else None,
-            names={self._name: snapshot.id} if self._name else None,
+            names={self._name: snapshot.id} if self._name and snapshot else None,
             only_image=os.path.join(options.directory, file_name) if file_name else None,
         )
 
     def _with_options(self, record: MountRecord, reader: Reader) -> MountRecord:
         """Give a record the options that may differ each time that it is mounted, and the server's ID."""
         options, outage_wait_ns = self._options, self._options.outage_wait_ns
-        if not record.name and (options.exclusive or options.save_every_ns):
+        if not record.name and self._asks_for_drive():
             flag = "--exclusive" if options.exclusive else "--save-every"
             raise UsageError(f"{flag} needs a name to mount, and {options.ref} is a snapshot ID")
         if outage_wait_ns is None:
@@ -185,11 +208,15 @@ class MountSession:
     def _recover(self, state: MountState, record: MountRecord) -> Mount:
         repo, options = self._call.repo, self._options
         if not self._asks_for(record, record.snapshot, record.saved):
+            flags = "--writable" + " --exclusive" * bool(record.lease)
             raise ConflictError(
                 f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
-                f"{short(record.snapshot)} {self._where} --writable --repo {printable(record.repository)}`, "
+                f"{short(record.snapshot)} {self._where} {flags} --repo {printable(record.repository)}`, "
                 "or drop them with `vhs unmount --discard`"
             )
+        self._refuse_other_options(record)
+        self._refuse_full_directory()
+        earlier = record
         stamp = recent_control(repo).epoch if options.pin else None
         located = pins.pinned(repo, record.pin) if record.pin else None
         if located:
@@ -197,35 +224,42 @@ class MountSession:
         else:
             located = resolve(repo, record.snapshot)
             record = record.replace(pin=pins.new_pin_id() if options.pin else None)
-        self._refuse_other_options(record)
-        earlier = record
-        record = self._with_options(
-            record.replace(name=record.name or self._name), Reader(self._call, located)
-        )
-        if any(getattr(record, field) != getattr(earlier, field) for field in _SHARING_FIELDS):
-            BACKENDS[record.kind].release(state, earlier)
-        client.drop(drive_key(state))
-        if record.name and options.exclusive:
-            record = record.replace(
-                lease=drive.take_lease(self._call, record.name, options.wait_ns, record.lease)
-            )
-        elif record.name and record.lease:
-            drive.release_lease(repo, record.name, record.lease)
-            record = record.replace(lease=None)
-        if record.name and record.name not in (record.names or ()):
-            record = record.with_name(record.name, resolve(repo, options.ref).snapshot.id)
+        record = record.replace(name=self._name or record.name, recovered=True)
+        record = self._with_options(record, Reader(self._call, located))
+        if record.name != earlier.name:
+            record = record.replace(conflict=None)
+        if self._name and self._name not in (record.names or ()):
+            record = record.with_name(self._name, resolve(repo, self._name).snapshot.id)
+        record = self._give_up_unwanted(state, earlier, record)
         reserve.release()
         try:
             if record.quota:
                 quota.make_room_to_recover(state.folder)
-            state.write(record := record.replace(recovered=True))
+            if options.exclusive:
+                record = self._take_lease(state, record.replace(lease=record.lease or _new_token()))
+            else:
+                state.write(record)
             self._make_directory()
             mounted = describe(state, self._attach(state, record, located, stamp))
         except BaseException:
+            with suppress(VhsError, OSError):
+                _take_off(state)  # It would take writes with nobody to renew its lease, or to save them.
             reserve.build()
             raise
         note(f"found the unsaved writes of an earlier mount on {self._where}")
         return mounted.replace(recovered=True)
+
+    def _give_up_unwanted(self, state: MountState, earlier: MountRecord, record: MountRecord) -> MountRecord:
+        """Release what a stopped mount held that its new record will no longer lead to."""
+        if any(getattr(record, field) != getattr(earlier, field) for field in _SHARING_FIELDS):
+            BACKENDS[record.kind].release(state, earlier)
+        if earlier.lease or earlier.save_every_ns:
+            client.drop(drive_key(state))
+        if earlier.name and earlier.lease and not (self._options.exclusive and record.name == earlier.name):
+            drive.release_lease(self._call.repo, earlier.name, earlier.lease)
+            note(f"released the lease on {earlier.name} that the earlier mount on {self._where} held")
+            return record.replace(lease=None)
+        return record
 
     def _refuse_other_options(self, record: MountRecord) -> None:
         """Refuse to recover writes with another quota or other IDs than those that they were made under."""
@@ -252,16 +286,17 @@ class MountSession:
                 return False
         return any(known and known.startswith(wanted) for known in snapshots)
 
+    def _refuse_full_directory(self) -> None:
+        with suppress(FileNotFoundError), os.scandir(self._options.directory) as entries:
+            if next(entries, None):
+                raise TargetError(f"{self._where} is not empty; mount on an empty or a new directory")
+
     def _make_directory(self) -> bool:
-        """Make the directory or check that it is empty. Say whether it had to be made."""
-        try:
-            with os.scandir(self._options.directory) as entries:
-                if next(entries, None):
-                    raise TargetError(f"{self._where} is not empty; mount on an empty or a new directory")
-        except FileNotFoundError:
-            os.makedirs(self._options.directory)
-            return True
-        return False
+        """Make the directory if it is missing, and say whether it was."""
+        if system.status_of(self._options.directory):
+            return False
+        os.makedirs(self._options.directory)
+        return True
 
     def _attach(
         self, state: MountState, record: MountRecord, located: Located, stamp: int | None
@@ -274,3 +309,12 @@ class MountSession:
         record = BACKENDS[record.kind].attach(state, record, Reader(call, located), serve)
         self._handover.start_drive(state, record)
         return record
+
+
+def _new_token() -> str:
+    return os.urandom(TOKEN_SIZE).hex()
+
+
+def _take_off(state: MountState) -> None:
+    if state.is_visible():
+        system.unmount(state.directory, even_if_busy=True)

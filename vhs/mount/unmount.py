@@ -35,19 +35,21 @@ def describe(state: MountState, record: MountRecord) -> Mount:
 
 def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
     """Drop all that a mount held, once it is off its directory."""
-    BACKENDS[record.kind].release(state, record)
     if record.lease or record.save_every_ns:
-        client.drop(drive_key(state))
+        client.drop(drive_key(state))  # First, so that no failure below leaves the lease being renewed.
+    BACKENDS[record.kind].release(state, record)
+    if record.name and record.lease:
+        try:
+            with reopen(record.repository) as call:
+                drive.release_lease(call.repo, record.name, record.lease)
+        except VhsError as error:
+            warn(f"the lease on {record.name} was not released ({error}), and will run out by itself")
     if record.pin:
-        left = f"the mount's pin was left ({{}}); remove it with `vhs pin delete {record.pin}`"
         try:
             with reopen(record.repository) as call:
                 pins.unpin(call.repo, record.pin)
-                left = f"the lease on {record.name} was not released ({{}}), and will run out by itself"
-                if record.name and record.lease:
-                    drive.release_lease(call.repo, record.name, record.lease)
         except VhsError as error:
-            warn(left.format(error))
+            warn(f"the mount's pin was left ({error}); remove it with `vhs pin delete {record.pin}`")
     state.remove()
     reserve.settle(refill=record.writable)
 
@@ -110,13 +112,16 @@ def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
         if not discard and backend.has_unsaved(state, record):
             raise ConflictError(f"{where} has unsaved writes; {remedy}, or drop them with --discard")
 
-    mount_again = f"mount {record.snapshot[:12]} there again with --writable and save them"
+    flags = "--writable" + " --exclusive" * bool(record.lease)
+    mount_again = f"mount {record.snapshot[:12]} there again with {flags} and save them"
     if state.is_mounted():
         served = backend.is_served(state, record)
         refuse_to_lose("save them with `vhs pack`" if served else mount_again)
         if not state.is_visible():
             raise VhsError(f"something else is mounted over {where}; unmount that first")
         system.unmount(state.directory, even_if_busy=not (served or backend.outlives_daemon))
+    if discard and state.has_detached_disk():
+        return  # There is nothing to wait for, and a damaged one could not be mounted to see.
     if backend.await_end(state, _EXIT_SECONDS):
         refuse_to_lose(mount_again)  # Something may have been written since the first look.
     elif record.writable and not discard:
