@@ -13,6 +13,7 @@ from vhs.cache.folder import CacheFolder
 from vhs.catalog.refs import resolve
 from vhs.context import Host
 from vhs.errors import VhsError
+from vhs.runtime.memory_file import memory_file
 from vhs.store.memory import MemoryStore
 
 _BETWEEN = b"\n=PART=\n"
@@ -107,3 +108,11 @@ def _unlock(folder):
     for entry in list(os.scandir(folder)):
         if entry.is_dir(follow_symlinks=False):
             _unlock(entry.path)
+
+
+@contextmanager
+def memory_holding(data):
+    """Give the descriptor of a memory file."""
+    with open(memory_file("fuzz"), "r+b", buffering=0) as file:
+        file.write(data)
+        yield file.fileno()

@@ -16,6 +16,7 @@ from vhs.format import wire
 from vhs.format.receipts import Receipt
 from vhs.format.records import Frame, Record
 from vhs.mount.blocks.written_blocks import UNSAVED, WrittenBlocks
+from vhs.mount.overlay.lower import lower_of
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import FILE, FILE_OF_VERSION_1, MountRecord, remove_record, with_checksum
 
@@ -171,6 +172,10 @@ def mount_state(bench):
         found = state.read()
         os.path.join(found.directory, found.repository, found.scope, found.snapshot, found.pin or "")
         [state.image(number + found.pid) for number in found.images or ()]
+        os.path.join(lower_of(found).folder, found.name or "", found.conflict or "", found.lower_id or "")
+        sum([found.outage_wait_ns, found.save_every_ns or 0, found.quota or 0])
+        [saved + shown + count for saved, shown, count in found.idmap or ()]
+        bytes.fromhex(found.lease or "")
         state.write(found := found.with_name("name", min(found.own_snapshots())))
         assert state.read().names == found.names
 
@@ -192,7 +197,10 @@ def mount_state(bench):
         block_map.write_bytes(head.ljust(4096, b"\0") + states if states else head)
         each_may_refuse(read_record, read_blocks)
 
-    return [join(json.dumps(record.as_dict()).encode(), block_map.read_bytes(), b"\0\1\2\3")], run
+    drive = record.replace(version=3, name="work", names={"work": "0"}, lease="ab" * 16, conflict="1")
+    drive = drive.replace(save_every_ns=10**9, quota=1 << 20, idmap=[[0, 1000, 9]], suid=True, lower_id="2")
+    texts = [json.dumps(each.as_dict()).encode() for each in (record, drive)]
+    return [join(text, block_map.read_bytes(), b"\0\1\2\3") for text in texts], run
 
 
 TARGETS = [stat_cache, stat_listing, host_index, index_segment, image_cache, receipt, mount_state]

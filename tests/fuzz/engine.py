@@ -33,7 +33,11 @@ _PARSERS = (
     "vhs/mount/views/nodes.py",
     "vhs/mount/views/prefetch.py",
     "vhs/mount/state/record.py",
+    "vhs/mount/state/version.py",
+    "vhs/mount/service/orders.py",
+    "vhs/mount/service/wire.py",
     "vhs/mount/blocks/held_blocks.py",
+    "vhs/mount/blocks/held_pages.py",
     "vhs/mount/blocks/written_blocks.py",
     "vhs/runtime/mount_table.py",
 )

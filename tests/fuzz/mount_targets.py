@@ -1,11 +1,11 @@
-"""What a mount's daemon and the kernel report. Both are trusted, so what they can say must be read back."""
+"""What a mount's server and the kernel report. Both are trusted, so what they can say must be read back."""
 
 import os
 import re
 from contextlib import closing, suppress
 from unittest import mock
 
-from tests.fuzz.bench import join, split
+from tests.fuzz.bench import join, memory_holding, split
 from vhs.errors import StoreUnavailableError
 from vhs.format.records import Record
 from vhs.mount.blocks.held_blocks import HeldBlocks, ranges_in
@@ -16,7 +16,7 @@ _RUNS = 4  # That a report may list here, so that short inputs pass the limit.
 
 
 def held_report(bench):
-    """The input as a report, and then as the numbers of the blocks that a daemon fails to store."""
+    """The input as a report, and then as the numbers of the blocks that a server fails to store."""
     stem = os.fspath(bench.folder / "image")
     WrittenBlocks.create(stem, Record(b"\0disk", 0o100600))
 
@@ -24,10 +24,10 @@ def held_report(bench):
         raise StoreUnavailableError("the store is down")
 
     def run(data):
-        with suppress(ValueError):  # No daemon says that.
+        with suppress(ValueError):  # No server says that.
             assert len(ranges_in(data)) == len(data.split()[1:]) / 2
         offsets = {block * BLOCK for block in data[:16]}
-        with closing(HeldBlocks(stem)) as image:
+        with memory_holding(b"") as memory, closing(HeldBlocks(stem, memory)) as image:
             for offset in offsets:
                 with suppress(StoreUnavailableError):
                     image.write_back(memoryview(b"x"), offset, read_saved)

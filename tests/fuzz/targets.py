@@ -6,6 +6,7 @@ from tests.fuzz import (
     archive_targets,
     cache_targets,
     format_targets,
+    host_targets,
     mount_targets,
     store_targets,
     typed_targets,
@@ -19,6 +20,7 @@ TARGETS = {
         cache_targets,
         archive_targets,
         mount_targets,
+        host_targets,
         store_targets,
         typed_targets,
     )
