@@ -6,16 +6,23 @@ Everything here goes through the public interface, and through what a sandbox se
 import logging
 import os
 import shutil
+import signal
+import subprocess
 from contextlib import contextmanager, suppress
 from logging.handlers import BufferingHandler
 from unittest import mock
 
 import vhs
+from tests.faults.leftovers import drives_held, loop_devices_under, mounts_held, soon
 from tests.faults.scenes import contents, put_back
 from tests.support.mounts import Mounts, bound, mounts_under
 from tests.support.trees import noise, write_tree
+from vhs.cache.folder import CacheFolder
+from vhs.context import Host
+from vhs.store import open_store
 
 IMAGE = noise(40_000)
+QUOTA = 1 << 20
 
 
 def files_in(top):
@@ -26,6 +33,7 @@ class Tree:
     """What is mounted, and a sandbox's turns in it."""
 
     writable = True
+    options = ()  # Those of `mount`, in pairs.
 
     def make(self, top):
         write_tree(top, {"a/linked": "old", "a/edited": "old", "b/deleted": "old"})
@@ -47,6 +55,7 @@ class Tree:
 
 class Image:
     writable = True
+    options = ()
 
     def make(self, top):
         return write_tree(top, {"disk": IMAGE}) / "disk"
@@ -74,33 +83,64 @@ class ReadOnly(Tree):
     second_turn = late_write = first_turn
 
 
+class Drive(Tree):
+    options = (("exclusive", True), ("save_every", "1h"))
+
+
+class ImageDrive(Image):
+    options = Drive.options
+
+
+class Quota(Tree):
+    options = (("quota", QUOTA),)
+
+
+class ImageQuota(Image):
+    options = Quota.options
+
+
 class MountScene:
     """A subclass's `prepare` leaves the mount as `act`, the command under test, is to find it."""
 
     needs_room = False  # Whether it may fail on a full disk.
+    name = "work"
 
     def __init__(self, top, quick, kind):
         self.kind, self.shown, self._top = kind, top / "box", top
         self.location, self._cache, self.state = quick / "repo", quick / "cache", top / "disk/state"
+        self.options = {"writable": kind.writable, **dict(kind.options)}
         os.environ["VHS_STATE_DIR"] = str(self.state)
         self.warnings = BufferingHandler(1000)
         logging.getLogger("vhs").handlers[:] = [self.warnings]
-        self.repo = self.open()
+        self.repo = vhs.Repository.open(self.location, create=True, cache_dir=self._cache, threads=1)
         self.base = self.repo.pack(kind.make(top / "source"), name="work").id
         self._original, self._stored = files_in(top / "source"), contents(self.location)
         self.mounts = Mounts(self.repo, top)
 
-    def open(self):
-        return vhs.Repository.open(self.location, create=True, cache_dir=self._cache, threads=1)
+    def open(self, wrap=lambda store: store):
+        return vhs.Repository(
+            wrap(open_store(str(self.location))), True, Host(CacheFolder(str(self._cache)), 1)
+        )
 
     def close(self):
-        self.mounts.reboot()
+        self.reboot()
         self.repo.close()
 
-    def reset(self):
+    def reboot(self):
         self.mounts.reboot()
-        for folder in (self.state, self.shown, self._cache):
-            shutil.rmtree(folder, ignore_errors=True)
+        for point, kind in mounts_under(self._top):
+            if kind == "ext4":
+                subprocess.run(["umount", "--lazy", point], check=True)
+
+    def reset(self):
+        """Start afresh. A service takes long to start, so one that the last case left idle goes on."""
+        if list(self.state.glob("mounts/*")) or mounts_held():
+            self.reboot()
+        for path in (*self.state.glob("*"), self.shown, self._cache):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            elif not path.name.startswith("host."):
+                path.unlink(missing_ok=True)
         put_back(self.location, self._stored)
         self.expected = self._original
         self.prepare()
@@ -108,22 +148,22 @@ class MountScene:
 
     def prepare(self):
         """Mount, and leave one turn saved and one unsaved."""
-        self.mounts("work", self.shown, writable=self.kind.writable)
+        self.mounts("work", self.shown, **self.options)
         self.kind.first_turn(self.shown)
         self.repo.pack(self.shown, name="work")
         self.kind.second_turn(self.shown)
         self.expected = files_in(self.shown)
 
-    def run(self):
-        with self.open() as repo:
+    def run(self, wrap=lambda store: store):
+        with self.open(wrap) as repo:
             self.act(repo)
 
-    def saved(self, ref="work"):
+    def saved(self, ref=None):
         """The files of a snapshot, as a host with no cache gets them."""
         shutil.rmtree(check := self._top / "check", ignore_errors=True)
         check.mkdir()
         with vhs.Repository.open(self.location, cache_dir=check / "cache", threads=1) as cold:
-            cold.restore(ref, check / "restored")
+            cold.restore(ref or self.name, check / "restored")
         if (check / "restored").is_file():
             return {"disk": (check / "restored").read_bytes()}
         return files_in(check / "restored")
@@ -134,7 +174,7 @@ class MountScene:
             self.assert_unsaved()
             self.mount_unless_mounted()
             assert files_in(self.shown) == self.expected
-            self.repo.pack(self.shown, name="work")
+            self.repo.pack(self.shown, name=self.name)
         self.unmount_saving_if_need_be()
         assert self.saved() == self.expected
         self.assert_nothing_left()
@@ -146,11 +186,27 @@ class MountScene:
             return
         raise AssertionError("unsaved writes were dropped")
 
-    def mount_unless_mounted(self):
+    def mount_unless_mounted(self, ref=None):
         try:
-            self.mounts(self.base, self.shown, writable=self.kind.writable)
+            self.mounts(ref or self.base, self.shown, **self.options)
         except vhs.TargetError as error:
             assert "a vhs mount already" in str(error), error
+        self.assert_options_hold()
+
+    def assert_options_hold(self):
+        if "quota" in self.options:
+            assert [mount.quota for mount in self.repo.mounts()] == [QUOTA]
+            assert soon(lambda: len(loop_devices_under(self.state)) == 1)
+        if "exclusive" in self.options:
+            assert self.is_leased(), "another writer could take the name"
+            assert [(drive.name, bool(drive.token)) for drive in drives_held()] == [(self.name, True)]
+
+    def is_leased(self):
+        try:
+            self.repo.lease_release(self.name, self.repo.lease_acquire(self.name).token)
+        except vhs.ConflictError:
+            return True
+        return False
 
     def unmount_saving_if_need_be(self):
         try:
@@ -159,14 +215,19 @@ class MountScene:
             pass
         except vhs.ConflictError:  # A save may have been cut short between its commit and noting that.
             self.mount_unless_mounted()
-            self.repo.pack(self.shown, name="work")
+            self.repo.pack(self.shown, name=self.name)
             self.repo.unmount(self.shown)
 
     def assert_nothing_left(self):
         told = " ".join(record.getMessage() for record in self.warnings.buffer)
         assert all(pin.id in told for pin in self.repo.pin_list()), "a pin was left in silence"
-        assert [kind for _, kind in mounts_under(self._top) if kind in ("overlay", "fuse.vhs")] == []
+        assert [kind for _, kind in mounts_under(self._top) if kind != "tmpfs"] == []
         assert not [path for path in self.state.glob("*/**/*") if path.is_file()]
+        assert soon(lambda: not mounts_held()), "the service still holds something of the mount"
+        if "quota" in self.options:
+            assert soon(lambda: not loop_devices_under(self.state)), "a loop device was left"
+        if "exclusive" in self.options:
+            assert "the lease on" in told or not self.is_leased(), "a lease was left in silence"
 
 
 class Mount(MountScene):
@@ -176,16 +237,45 @@ class Mount(MountScene):
         pass
 
     def act(self, repo):
-        repo.mount("work", self.shown, writable=self.kind.writable)
+        repo.mount(self.name, self.shown, **self.options)
 
     def check(self, succeeded):
         if succeeded:
             assert os.path.ismount(self.shown)
-        self.mount_unless_mounted()
+            self.assert_options_hold()
+        if "the lease on" in " ".join(record.getMessage() for record in self.warnings.buffer):
+            with suppress(vhs.NotFoundError):
+                self.repo.lease_break(self.name)  # It has said that this takes a minute to run out.
+            self.warnings.buffer[:] = [told for told in self.warnings.buffer if "pin" in told.getMessage()]
+        self.mount_unless_mounted(self.name)
         assert files_in(self.shown) == self.expected
-        self.kind.first_turn(self.shown)
+        self.write()
         self.expected = files_in(self.shown)
         super().check(succeeded)
+
+    def write(self):
+        self.kind.first_turn(self.shown)
+
+
+class Start(Mount):
+    """No service runs, and there is no state folder."""
+
+    def prepare(self):
+        self.reboot()
+        shutil.rmtree(self.state, ignore_errors=True)
+
+
+class Create(Mount):
+    name = "new"
+
+    def prepare(self):
+        self.options["create"], self.expected = True, {}
+
+    def write(self):
+        write_tree(self.shown, {"first": "turn"})
+
+    def mount_unless_mounted(self, ref=None):
+        super().mount_unless_mounted(self.name)
 
 
 class Save(MountScene):
@@ -203,7 +293,7 @@ class SaveStopped(MountScene):
     def prepare(self):
         super().prepare()
         self.before = self.repo.show("work").id
-        self.mounts.reboot()
+        self.reboot()
 
     def act(self, repo):
         with refused("has stopped"):
@@ -225,6 +315,24 @@ class Unmount(MountScene):
     def check(self, succeeded):
         assert not (succeeded and os.path.ismount(self.shown))
         super().check(succeeded)
+
+
+class UnmountSaving(MountScene):
+    def act(self, repo):
+        repo.unmount(self.shown, save=True)
+
+    def check(self, succeeded):
+        """The same command finishes the job."""
+        with suppress(vhs.NotFoundError):
+            try:
+                self.repo.unmount(self.shown, save=True)
+            except vhs.SourceError as error:
+                assert "has stopped" in str(error), error
+                self.mount_unless_mounted()
+                self.repo.unmount(self.shown, save=True)
+            assert not succeeded
+        assert self.saved() == self.expected
+        self.assert_nothing_left()
 
 
 class UnmountUnsaved(MountScene):
@@ -265,27 +373,46 @@ class Discard(MountScene):
             assert not succeeded
         self.assert_nothing_left()
         assert files_in(self.mounts(self.base, self.shown, writable=True)) == self._original
+        self.repo.unmount(self.shown)
 
 
 class Recover(MountScene):
     def prepare(self):
         super().prepare()
-        self.mounts.reboot()
+        self.reboot()
 
     def act(self, repo):
-        assert repo.mount("work", self.shown, writable=True).recovered
+        assert repo.mount("work", self.shown, **self.options).recovered
 
     def check(self, succeeded):
-        assert not succeeded or files_in(self.shown) == self.expected
+        if succeeded:
+            assert files_in(self.shown) == self.expected
+            self.assert_options_hold()
         super().check(succeeded)
 
 
 class RecoverInPlace(Recover):
-    """Only the daemon was killed, so its mount is still on the directory."""
+    """Only the service was killed, so its mount is still on the directory."""
 
     def prepare(self):
         MountScene.prepare(self)
-        self.mounts.kill(self.mounts.last.pid)
+        self.mounts.stop_service()
+
+
+class RecoverAfterShutdown(Recover):
+    """The service was told to end, so it has left no socket whose place the next could take."""
+
+    def prepare(self):
+        MountScene.prepare(self)
+        os.kill(keeper := self.repo.host_status().keeper_pid, signal.SIGTERM)
+        assert self.mounts.has_ended(keeper)
+        self.reboot()
+
+
+class RecoverLostLease(Recover):
+    def prepare(self):
+        super().prepare()
+        assert self.repo.lease_break("work")
 
 
 @contextmanager
@@ -310,8 +437,18 @@ _WRITABLE = (
     Recover,
     RecoverInPlace,
 )
-MOUNT_SCENES = {
-    f"{scene.__name__}-{kind.__name__}": (scene, kind)
-    for kind, scenes in ((Tree, _WRITABLE), (Image, _WRITABLE), (ReadOnly, (Mount, Unmount)))
-    for scene in scenes
-}
+
+
+def _named(*groups):
+    return {f"{scene.__name__}-{kind.__name__}": (scene, kind) for kind, scenes in groups for scene in scenes}
+
+
+PLAIN_SCENES = _named((Tree, _WRITABLE), (Image, _WRITABLE), (ReadOnly, (Mount, Unmount)))
+HOST_SCENES = _named(
+    (Tree, (Start, UnmountSaving, RecoverAfterShutdown)),
+    (Drive, (Mount, Create, UnmountSaving, Recover, RecoverLostLease)),
+    (ImageDrive, (UnmountSaving,)),
+    (Quota, (Mount, UnmountSaving, Discard, Recover)),
+    (ImageQuota, (Mount, UnmountSaving, Recover)),
+)
+MOUNT_SCENES = PLAIN_SCENES | HOST_SCENES

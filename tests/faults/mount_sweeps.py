@@ -13,7 +13,7 @@ from threading import current_thread, main_thread
 import vhs
 from tests.faults.hooks import CHANGES, Nth, hooked, sweep
 from tests.faults.mount_scenes import MOUNT_SCENES, files_in
-from tests.faults.sweeps import attempt, failing_files, kills
+from tests.faults.sweeps import attempt, failing_files, failing_store, kills
 from tests.support.children import in_child
 from tests.support.file_systems import fill_blocks, fill_inodes, tmpfs
 
@@ -22,7 +22,7 @@ _MOST_ROOM = 200
 
 
 def full_disks(scene, stride, of_inodes):
-    """Leave the kernel, the daemon and the command 0, 1, 2... blocks or inodes, until that is enough."""
+    """Leave the kernel, the service and the command 0, 1, 2... blocks or inodes, until that is enough."""
 
     def case(number):
         scene.reset()
@@ -44,23 +44,41 @@ def full_disks(scene, stride, of_inodes):
         assert number < _MOST_ROOM
         return not succeeded or number == 1
 
-    scene.mounts.reboot()
+    scene.reboot()
     with tmpfs(scene.state.parent, "8m", "nr_inodes=150"):
         try:
             return sweep(case, stride)
         finally:
-            scene.mounts.reboot()
+            scene.reboot()
 
 
-def killed_daemons(scene, stride):
+def killed_services(scene, stride):
     def case(number):
         scene.reset()
-        fault = Nth(number, lambda: scene.mounts.kill(scene.mounts.last.pid), counts=_is_main_thread)
+        fault = Nth(number, scene.mounts.stop_service, counts=_is_main_thread)
         succeeded = False
         with hooked(fault), suppress(vhs.VhsError):
             scene.run()
             succeeded = True
         scene.check(succeeded)
+        return fault.hit
+
+    return sweep(case, stride)
+
+
+def killed_servers(scene, stride):
+    """The keeper starts another, so the command must not even fail."""
+
+    def kill():
+        with suppress(vhs.NotFoundError):
+            if pid := scene.repo.host_status().pid:
+                scene.mounts.kill(pid)
+
+    def case(number):
+        scene.reset()
+        with hooked(fault := Nth(number, kill, counts=_is_main_thread)):
+            scene.run()
+        scene.check(True)
         return fault.hit
 
     return sweep(case, stride)
@@ -86,7 +104,7 @@ def _write(scene, repo):
 RIVALS = {
     "save": _save,
     "unmount": lambda scene, repo: repo.unmount(scene.shown) and None,
-    "mount": lambda scene, repo: repo.mount(scene.base, scene.shown, writable=scene.kind.writable) and None,
+    "mount": lambda scene, repo: repo.mount(scene.base, scene.shown, **scene.options) and None,
     "write": _write,
 }
 
@@ -142,7 +160,10 @@ SWEEPS = {
     "file-fails-once": lambda *given: failing_files(*given, errno.EIO, lasting=False),
     "files-keep-failing": lambda *given: failing_files(*given, errno.ENOSPC, lasting=True),
     "kill": kills,
-    "daemon-killed": killed_daemons,
+    "service-killed": killed_services,
+    "server-killed": killed_servers,
+    "store-fails-once": lambda *given: failing_store(*given, lasting=False),
+    "store-keeps-failing": lambda *given: failing_store(*given, lasting=True),
     "no-blocks": lambda *given: full_disks(*given, of_inodes=False),
     "no-inodes": lambda *given: full_disks(*given, of_inodes=True),
     **{f"beside-{name}": lambda *given, rival=rival: races(*given, rival) for name, rival in RIVALS.items()},

@@ -22,6 +22,7 @@ from vhs.store.local import files
 from vhs.store.local import store as local
 
 CAUSES = (os.strerror(errno.EIO), os.strerror(errno.ENOSPC), "the store is down")
+CAUSES += ("disk has no room for a quota's", "since its disk is full")
 
 
 def open_descriptors():
@@ -40,7 +41,7 @@ def attempt(run):
 
 
 def _is_on_a_pipe(name, descriptor):
-    # A pipe, such as that to a mount's daemon, has no disk to fail.
+    # A pipe, such as that to a child process, has no disk to fail.
     return name in ("read", "write") and stat.S_ISFIFO(os.fstat(descriptor).st_mode)
 
 

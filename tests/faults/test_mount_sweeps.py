@@ -3,23 +3,23 @@
 import pytest
 
 from tests.faults.hooks import THOROUGH, assert_passed
-from tests.faults.mount_scenes import MOUNT_SCENES
+from tests.faults.mount_scenes import PLAIN_SCENES
 from tests.support.mounts import Mounts, need_mounts
 
 pytestmark = pytest.mark.timeout(3600 if THOROUGH else 300)
 
 
 def scenes(*commands):
-    return [name for name in MOUNT_SCENES if name.partition("-")[0] in commands]
+    return [name for name in PLAIN_SCENES if name.partition("-")[0] in commands]
 
 
 SWEEPS = {
-    "file-fails-once": (31, MOUNT_SCENES),
-    "files-keep-failing": (59, MOUNT_SCENES),
-    "kill": (13, MOUNT_SCENES),
-    "daemon-killed": (47, scenes("Save", "Unmount", "UnmountUnsaved", "Discard")),
-    "no-blocks": (3, MOUNT_SCENES),
-    "no-inodes": (3, MOUNT_SCENES),
+    "file-fails-once": (31, PLAIN_SCENES),
+    "files-keep-failing": (59, PLAIN_SCENES),
+    "kill": (13, PLAIN_SCENES),
+    "service-killed": (47, scenes("Save", "Unmount", "UnmountUnsaved", "Discard")),
+    "no-blocks": (3, PLAIN_SCENES),
+    "no-inodes": (3, PLAIN_SCENES),
     "beside-save": (11, scenes("Save", "Unmount", "Recover")),
     "beside-unmount": (17, scenes("Save", "Mount", "Recover")),
     "beside-mount": (17, scenes("Mount", "Unmount", "Recover")),
