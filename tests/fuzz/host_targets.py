@@ -39,7 +39,6 @@ def service_orders(bench):
         placement="00",
         resumed_from=["names/0"],
         may_write_to_store=True,
-        enforces_permissions=True,
         under_overlay=False,
         images=[2],
         idmap=[[0, 1000, 9]],
