@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -11,12 +12,14 @@ from unittest import mock
 
 import vhs
 from tests.support.archives import member, symlink, tar_of
+from tests.support.mounts import comes_true
 from tests.support.trees import noise, write_tree
 from vhs.cli.main import main
 from vhs.store.local import LocalStore
 
 _TYPES = {dict: "object", list: "array", str: "string", int: "integer", bool: "boolean", type(None): "null"}
 _WITH_ACTIONS = ("name", "lease", "pin", "cache")
+_WITH_ACTIONS += ("host",)
 
 
 def _in_this_process(words):
@@ -157,4 +160,54 @@ def of_mounts(watch):
     run("unmount place", "with unsaved writes")
     run(f"pin delete {run('pin list')['items'][0]['id']}")
     run("unmount place --discard")
+    _drives(run, watch)
+    _foreground_service(run, watch)
+    run.facts += _checks()
+    return run.facts
+
+
+def _drives(run, watch):
+    watch(run("mount drive place --writable --exclusive --create --quota 1M")["pid"])
+    run("mount drive other --writable --exclusive", "when it is leased")
+    run(f"mount {_aside('show work')['id']} other")
+    run("mounts")
+    run("host status")
+    run("host restart")
+    run("host stop", "when there are mounts")
+    run("unmount other")
+    write_tree("place", {"file": "one"})
+    run("unmount place --save")
+    run("mount work place --writable")
+    write_tree("place", {"file": "three"})
+    _aside("name set work drive")
+    run("unmount place --save", "in a conflict")
+    run("unmount place --discard")
+    run("host stop")
+    for action in ("status", "restart", "stop"):
+        run(f"host {action}", "when none runs")
+
+
+def _aside(line):
+    """Run a command whose output another scene has."""
+    return Session(_in_this_process)(line)
+
+
+def _foreground_service(run, watch):
+    with subprocess.Popen([sys.executable, "-m", "vhs", "host", "run"], stdout=subprocess.PIPE) as service:
+        try:
+            watch(comes_true(lambda: _aside("host status").get("pid")))
+            run("host run", "when one runs already")
+            run("host stop")
+            assert not service.communicate(timeout=60)[0]
+        finally:
+            service.kill()
+    run.facts.append(("output vhs host run", f"exit status {service.returncode}"))
+
+
+def _checks():
+    """Old kernels make sure of a failed check, so that the facts are the same on every host."""
+    run, host = Session(_in_this_process), os.uname()
+    for release, when in (("6.1", None), ("4.19", "when no mount can work")):
+        with mock.patch.object(os, "uname", return_value=os.uname_result([*host[:2], release, *host[3:]])):
+            run("host check", when)
     return run.facts

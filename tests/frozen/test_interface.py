@@ -11,7 +11,7 @@ from tests.support.mounts import Mounts
 from tests.support.needs import need, need_root
 
 PINNED = Path(__file__).with_name("interface.txt")
-MOUNTING = ("output vhs mount", "output vhs unmount", "output vhs pin")
+MOUNTING = ("output vhs mount", "output vhs unmount", "output vhs pin", "output vhs host")
 
 
 def pinned():

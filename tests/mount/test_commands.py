@@ -44,7 +44,7 @@ def test_deleting_a_pin(mounts, cli, repo, source):
     ("restriction", "remedy"),
     [
         (
-            [*in_own_namespace('mount -t tmpfs none /dev && exec "$@"'), "sh"],
+            [*in_own_namespace('mount -t tmpfs none /dev && mknod /dev/null c 1 3 && exec "$@"'), "sh"],
             "--device /dev/fuse",
         ),
         (["setpriv", "--bounding-set=-sys_admin"], "--cap-add SYS_ADMIN"),
@@ -76,6 +76,7 @@ SESSION = """
     vhs mount "$(vhs pack tree/file)" shown --writable && echo new >> shown/file
     vhs cat "$(vhs pack shown)" && vhs unmount shown
     vhs mount "$(vhs pack tree)" shown --writable 2>&1 || ! grep vhs: /proc/self/mounts | grep /mnt/
+    vhs host stop
 """
 
 
