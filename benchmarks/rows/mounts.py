@@ -58,6 +58,8 @@ def new_place(trial: Trial, tool: Tool) -> Iterator[tuple[Resumer, Path]]:
         yield host, directory
     finally:
         host.put_away(directory)
+        if host is not tool:
+            host.close()
     trial.session.scratch.release(directory)
 
 
@@ -146,7 +148,7 @@ def import_time(level: Level, factor: float) -> AtMostTimes:
 
 
 def rows_for(tenfold: bool) -> tuple[Row, ...]:
-    # A daemon is not among the processes that are measured, so CPU time and memory would mislead.
+    # The host service is not among the processes that are measured, so CPU time and memory would mislead.
     return (
         Row(
             "mount-resume",

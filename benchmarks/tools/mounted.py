@@ -1,7 +1,11 @@
 """Tools that show a snapshot without restoring it."""
 
+import json
 import os
+import signal
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from benchmarks.errors import BenchmarkError, UnavailableError
 from benchmarks.figures import Figures
@@ -56,6 +60,19 @@ class VhsMount(VhsCommand, Resumer):
     def put_away(self, directory: Path) -> None:
         if os.path.ismount(directory):
             self._vhs("unmount", directory, "--discard")
+
+    def service_status(self) -> Any:
+        return json.loads(self._vhs("host", "status", "--json").output)
+
+    def kill_server(self) -> None:
+        os.kill(self.service_status()["pid"], signal.SIGKILL)
+
+    def restart_server(self) -> None:
+        self._vhs("host", "restart")
+
+    def close(self) -> None:
+        with suppress(BenchmarkError):  # None runs.
+            self._vhs("host", "stop")
 
 
 class VhsMountLibrary(VhsLibrary, VhsMount):

@@ -54,6 +54,7 @@ class VhsLibrary(VhsCommand):
         if self._worker is not None:
             self._worker.communicate()
             self._worker = None
+        super().close()
 
     def _worker_command(self) -> Command:
         # The interpreter beside the chosen `vhs` script imports the same build of vhs.
