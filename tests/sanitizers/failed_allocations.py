@@ -120,6 +120,7 @@ SCENES = [first_pack, second_pack, image_patch, tar_import, bundle_import, new_r
 
 def blocks_held(bench):
     """Once the pools' threads have ended, and so given up their batches."""
+    bench.context.host.cpu.close()
     bench.context.close()
     gc.collect()
     return HELD.value, len(os.listdir("/proc/self/fd"))
