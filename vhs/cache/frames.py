@@ -39,12 +39,16 @@ class FrameCache:
         self._folder.delete(self._name(frame))
 
     def get(
-        self, frames: Sequence[Frame], fetch: Callable[[list[Frame]], Stored], check: Callable[[], None]
+        self,
+        frames: Sequence[Frame],
+        fetch: Callable[[list[Frame]], Stored],
+        check: Callable[[], None],
+        wait_seconds: float | None = None,
     ) -> Stored:
-        """Return these frames, calling `fetch` for those that nobody has or is getting."""
+        """Return these frames, calling `fetch` for those that nobody has, or gets within `wait_seconds`."""
         found: Stored = {}
         missing = self._read_cached(frames, found)
-        deadline = time.monotonic() + _WAIT_SECONDS
+        deadline = time.monotonic() + (wait_seconds or _WAIT_SECONDS)
         pause = 0.002
         while missing:
             locks = None

@@ -3,46 +3,71 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 
 from vhs.store import Store, open_store
 
 _PREFIXES = ("AWS_", "BOTO_", "SSL_CERT_")
 _VARIABLES = ("HOME", "PATH", "REQUESTS_CA_BUNDLE")  # A profile's files, and its credential_process.
 
-# A store takes this when it is opened, and enters it whenever it has its library read the environment.
-caller_settings: ContextVar[Callable[[], AbstractContextManager[None]]] = ContextVar(
-    "vhs_settings", default=nullcontext
-)
-changing = threading.Lock()  # Held while this process's environment is another's.
+# The whole environment that this thread sees in place of the process's. A store keeps the one that it was
+# opened in, and enters it again whenever its library may read a variable.
+borrowed: ContextVar[dict[str, str] | None] = ContextVar("vhs_environment", default=None)
 
 
 def is_store_setting(variable: str) -> bool:
     return variable.startswith(_PREFIXES) or variable in _VARIABLES or variable.lower().endswith("_proxy")
 
 
+def with_settings(environment: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, str]:
+    """Give an environment that has these settings for stores, and no others."""
+    return {name: value for name, value in environment.items() if not is_store_setting(name)} | dict(settings)
+
+
 def open_store_as(location: str, settings: Mapping[str, str]) -> Store:
-    """Open a store with these settings in place of this process's own."""
-    before = caller_settings.set(partial(_applied, settings))
-    try:
+    """Open a store with these settings in place of this process's own. No other thread sees them."""
+    if not isinstance(os.environ, _Environment):
+        # botocore reads many of them from nowhere else. To change the real ones would take a lock, which
+        # one caller's slow provider of credentials would keep from all others.
+        vars(os)["environ"] = _Environment(os.environ)
+    with seeing(with_settings(os.environ, settings)):
         return open_store(location)
-    finally:
-        caller_settings.reset(before)
 
 
 @contextmanager
-def _applied(settings: Mapping[str, str]) -> Iterator[None]:
-    # botocore reads many of them from nowhere else.
-    with changing:
-        own = {name: os.environ.pop(name) for name in list(os.environ) if is_store_setting(name)}
-        try:
-            os.environ.update(settings)
-            yield
-        finally:
-            for name in settings:
-                os.environ.pop(name, None)
-            os.environ.update(own)
+def seeing(environment: dict[str, str] | None) -> Iterator[None]:
+    before = borrowed.set(environment)
+    try:
+        yield
+    finally:
+        borrowed.reset(before)
+
+
+class _Environment(MutableMapping[str, str]):
+    """A stand-in for `os.environ`, which shows a thread what it has borrowed."""
+
+    def __init__(self, own: MutableMapping[str, str]) -> None:
+        self._own = own
+
+    def _seen(self) -> MutableMapping[str, str]:
+        return self._own if (other := borrowed.get()) is None else other
+
+    def __getitem__(self, name: str) -> str:
+        return self._seen()[name]
+
+    def __setitem__(self, name: str, value: str) -> None:
+        self._seen()[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._seen()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._seen())
+
+    def __len__(self) -> int:
+        return len(self._seen())
+
+    def copy(self) -> dict[str, str]:
+        return dict(self)

@@ -10,14 +10,18 @@ from functools import partial
 
 from vhs.cache.frames import Stored
 from vhs.context import Call, Repo
-from vhs.errors import StoreUnavailableError, VhsError
+from vhs.errors import CancelledError, StoreUnavailableError, VhsError
 from vhs.format.records import Frame
 from vhs.packs.fetcher import Fetcher, ranges
+from vhs.runtime.cancellation import cancel_scope
+from vhs.runtime.job import Item, Result
 from vhs.runtime.pool import Pool
 from vhs.snapshot.files import FileReader
 
 # The kernel repeats a failed read, and queues others behind it. Each must not wait for the store anew.
 _FAIL_FAST_SECONDS = 2.0
+_NEIGHBOUR_SECONDS = 2.0  # For a frame that another is fetching, whose way to the store may be stalled.
+_DEMAND_THREADS = 24
 _BACKGROUND_THREADS = 8
 _BACKGROUND_RANGE = 2 << 20
 _FIRST_WINDOW = 2 << 20
@@ -26,13 +30,37 @@ _REORDERING = 1 << 20  # The kernel's reads of one stream overtake each other by
 _KEPT_STREAMS = 64
 
 
+class _MountCall(Call):
+    """A call that reads on threads of its own, since all mounts of a repository share that one's."""
+
+    def __init__(self, repo: Repo) -> None:
+        super().__init__(repo, detached=True)
+        self._pool = Pool(_DEMAND_THREADS, "vhs-demand")
+
+    def map_io(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return self.map(self._pool, function, items)
+
+
+class _Unmounted(threading.Event):
+    """A cancellation that asks the kernel, since every thread that could hear of it may be waiting."""
+
+    has_ended: Callable[[], bool] = bool
+
+    def is_set(self) -> bool:
+        try:
+            return self.has_ended()
+        except ValueError:  # The connection has given its descriptor back.
+            return True
+
+
 class MountFetcher(Fetcher):
     """A fetcher that fetches ahead on threads of its own, so that no waiting read queues behind that."""
 
     def __init__(self, repo: Repo) -> None:
-        super().__init__(Call(repo, detached=True))
+        super().__init__(_MountCall(repo))
         self._background = Pool(_BACKGROUND_THREADS, "vhs-ahead")
         self._failed_at = -_FAIL_FAST_SECONDS
+        self.unmounted = _Unmounted()
 
     def in_background(self, work: Callable[[], object]) -> None:
         def attempt() -> None:
@@ -51,11 +79,21 @@ class MountFetcher(Fetcher):
         for run in sorted(runs, key=lambda run: min(map(turns.__getitem__, run))):
             self.in_background(partial(self.fetch, run))
 
+    def fetch(self, run: Sequence[Frame]) -> Stored:
+        if cache := self.call.repo.frame_cache:
+            return cache.get(run, self._fetch_from_store, self.call.check, _NEIGHBOUR_SECONDS)
+        return self._fetch_from_store(run)
+
     def _fetch_from_store(self, wanted: Sequence[Frame]) -> Stored:
         if time.monotonic() < self._failed_at + _FAIL_FAST_SECONDS:
             raise StoreUnavailableError(f"{self.call.repo.store.location} could not be reached a moment ago")
-        try:
+        if not self.call.repo.store.remote:
             return super()._fetch_from_store(wanted)
+        if self.unmounted.is_set():
+            raise CancelledError("the mount has ended")
+        try:
+            with cancel_scope([self.unmounted]):  # Or an unmount would wait for a stalled store.
+                return super()._fetch_from_store(wanted)
         except StoreUnavailableError:
             self._failed_at = time.monotonic()
             raise

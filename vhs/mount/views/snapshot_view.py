@@ -6,7 +6,6 @@ import errno
 import os
 import stat
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +13,7 @@ from vhs import _core
 from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located
 from vhs.context import Repo
-from vhs.errors import DamagedError, StoreUnavailableError
+from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs
@@ -23,13 +22,13 @@ from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.handles import PathOpener
 from vhs.mount.views.nodes import Node, Nodes
+from vhs.mount.views.outages import OUTAGES, OutageWait
 from vhs.mount.views.prefetch import ReadHistory
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
 from vhs.runtime.messages import printable
 from vhs.snapshot.reader import Reader
 
 _FOREVER = 1 << 30  # Seconds.
-_OUTAGE_POLL_SECONDS = 0.25
 _KEPT_LEAVES = 1024
 _BLOCK = 4096
 _MAX_NAME_FIELD = 1025
@@ -96,8 +95,7 @@ class SnapshotView:
         self._history = history
         self._opener = opener
         self.idmap = idmap or []
-        self._outage_seconds = 0.0
-        self._has_ended: Callable[[], bool] = bool
+        self._outages = OutageWait(0, bool)
         self.frames = MountFetcher(repo)
         self._read_ahead = ReadAhead(self.frames) if repo.store.remote else None
         self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.
@@ -110,20 +108,20 @@ class SnapshotView:
 
     def wait_out_outages(self, seconds: float, has_ended: Callable[[], bool]) -> None:
         """Have each request wait so long for an unreachable store, unless the mount ends meanwhile."""
-        self._outage_seconds, self._has_ended = seconds, has_ended
+        self._outages = OutageWait(seconds, has_ended)
+        self.frames.unmounted.has_ended = has_ended
 
     def _handle(self, handler: Handler, number: int, request: memoryview) -> Reply:
-        deadline = self._outage_seconds and time.monotonic() + self._outage_seconds
+        deadline = self._outages.deadline()
         while True:
             try:
                 try:
                     return handler(number, request)
                 except DamagedError:  # What was wrong has been evicted, so even with no move this may work.
                     return self.nodes.reader.read(lambda _: handler(number, request))
-            except StoreUnavailableError:
-                if time.monotonic() > deadline or self._has_ended():
+            except OUTAGES as error:
+                if not self._outages.pause(deadline, request, error):
                     raise
-            time.sleep(_OUTAGE_POLL_SECONDS)
 
     def finish(self) -> None:
         """Do what is left to do once the file system is unmounted."""

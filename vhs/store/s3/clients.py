@@ -6,18 +6,21 @@ boto3's own layer is not imported: it adds only resources and s3transfer, which 
 from __future__ import annotations
 
 import os
+import subprocess
 import threading
 from contextlib import closing
 from contextvars import ContextVar
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+import botocore.credentials
 import botocore.session
 from botocore.config import Config
 from botocore.handlers import add_expect_header
 from botocore.utils import parse_timestamp
 
-from vhs.store.environment import caller_settings
+from vhs.store.environment import borrowed, seeing
 
 if TYPE_CHECKING:
     from botocore.awsrequest import AWSPreparedRequest
@@ -38,7 +41,9 @@ class Clients:
     """Two clients that differ only in their timeouts, which botocore fixes for each client. Thread-safe."""
 
     def __init__(self) -> None:
-        self._settings = caller_settings.get()
+        self._settings = partial(seeing, environment := borrowed.get())
+        if environment is not None:
+            vars(botocore.credentials)["ProcessProvider"] = _ProcessProvider
         with self._settings():
             self._session = botocore.session.Session()
         self._session.get_component("response_parser_factory").set_parser_defaults(
@@ -47,6 +52,12 @@ class Clients:
         self._lock = threading.Lock()  # A session, unlike its clients, is not thread-safe.
         self._long_timeout: S3Client | None = None
         self.short_timeout = self._create(SHORT_TIMEOUT)
+        if environment is not None:
+            with self._settings():
+                credentials = self._session.get_credentials()
+            if credentials:  # Those that expire are fetched again by whichever thread next signs a request.
+                freeze = self._settings()(credentials.get_frozen_credentials)
+                vars(credentials)["get_frozen_credentials"] = freeze
 
     @property
     def long_timeout(self) -> S3Client:
@@ -94,6 +105,14 @@ class Clients:
         client.meta.events.unregister("before-call.s3", add_expect_header)
         client.meta.events.register("before-send.s3.PutObject", _ask_if_wanted)
         return cast("S3Client", client)
+
+
+class _ProcessProvider(botocore.credentials.ProcessProvider):
+    """Runs a profile's `credential_process` in the environment that the store was opened in."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options.setdefault("popen", partial(subprocess.Popen, env=borrowed.get()))
+        super().__init__(*arguments, **options)
 
 
 def _ask_if_wanted(request: AWSPreparedRequest, **_: Any) -> None:
