@@ -114,6 +114,8 @@ class SaveMethods(RepositoryBase):
             else:
                 sources, mounted = stack.enter_context(open_sources(source, named)), None
             call = stack.enter_context(self._call(progress, cancel))
+            if own_mount := mounted if mounted and mounted.belongs_to(call.repo) else None:
+                own_mount.offer_credentials(call, self._key)
             still_device = None
             if freeze is not None:
                 from vhs.save.freeze import frozen
@@ -130,8 +132,8 @@ class SaveMethods(RepositoryBase):
                 rehash=rehash,
                 strict=strict,
             )
-            if mounted and mounted.belongs_to(call.repo):
-                return mounted.save(call, options, scan, still_device)
+            if own_mount:
+                return own_mount.save(call, options, scan, still_device)
             return save(call, options, _producer(scan, overlay, sparse_diffs))
 
 

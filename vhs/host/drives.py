@@ -8,22 +8,27 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from vhs.arguments.durations import SECOND
+from vhs.arguments.host_paths import state_folder
 from vhs.catalog.leases import renew
 from vhs.errors import ConflictError, VhsError
 from vhs.host.repositories import Repositories
 from vhs.mount.drive import LEASE_NS
 from vhs.mount.service import launch
 from vhs.mount.service.orders import Drive, Orders
+from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import MountRecord
 from vhs.runtime.messages import printable, warn
 from vhs.runtime.threads import start_thread
+from vhs.store.environment import with_settings
 
 DENIED_STATUS = 77  # Of a save whose credentials were refused.
+BUSY_STATUS = 75  # Of a save that found the mount locked.
+_BUSY_SECONDS = 1.0
 _RENEW_SECONDS = LEASE_NS / SECOND / 4
 _SAVES_AT_ONCE = 2
-_ENVIRONMENT = launch.environment()  # Before any caller's settings can be in it.
 
 # By scope, so that the saves to a stalled store keep no others waiting.
 _turns: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_SAVES_AT_ONCE))
@@ -40,13 +45,15 @@ class RunningDrive:
         self._where = printable(drive.directory)
 
     def run(self, dropped: threading.Event) -> None:
-        ended, token = threading.Event(), self._drive.token
+        ended, token, lost = threading.Event(), self._drive.token, None
         saves = self._drive.save_every_ns and start_thread(lambda: self._keep_saving(ended), "vhs-saves")
         try:
             # The first renewal comes at once, or servers that keep being killed would never get to one.
             while os.path.isdir(self._drive.folder):
-                if token and not self._renew(bytes.fromhex(token), dropped):
-                    token = None
+                if token and (record := self._record()):
+                    token = record.lease or token  # A save that ends a conflict takes a new one.
+                if token and token != lost and not self._renew(bytes.fromhex(token), dropped):
+                    lost = token
                 if dropped.wait(_RENEW_SECONDS):
                     break
         finally:
@@ -56,6 +63,11 @@ class RunningDrive:
 
     def release(self) -> None:
         pass
+
+    def _record(self) -> MountRecord | None:
+        with suppress(VhsError, OSError):
+            return MountState(self._drive.directory, self._drive.folder).read()
+        return None
 
     def _renew(self, token: bytes, dropped: threading.Event) -> bool:
         """Renew the lease, and say whether it may still be ours."""
@@ -67,20 +79,27 @@ class RunningDrive:
                     f"{self._where}: the lease on {self._drive.name} is lost, so its next save is a conflict"
                 )
             return False
-        except VhsError as error:
+        except (VhsError, OSError) as error:
             warn(
                 f"{self._where}: could not renew the lease on {self._drive.name}, and will try again: {error}"
             )
         return True
 
     def _keep_saving(self, ended: threading.Event) -> None:
-        period = self._drive.save_every_ns or 0
-        # Counted from the mount, so that a new server keeps the old one's times.
-        while not ended.wait((period - (time.monotonic_ns() - self._orders.given_ns) % period) / SECOND):
+        period, status = self._drive.save_every_ns or 0, 0
+        while True:
+            # Counted from the mount, so that a new server keeps the old one's times.
+            seconds = (period - (time.monotonic_ns() - self._orders.given_ns) % period) / SECOND
+            if ended.wait(min(seconds, _BUSY_SECONDS if status == BUSY_STATUS else threading.TIMEOUT_MAX)):
+                return
+            status = 0
+            if (record := self._record()) and record.conflict:
+                continue
             with _turns[self._repo.scope]:
                 try:
                     for access in self._repositories.accesses(self._orders.access):
-                        if ended.is_set() or self._save(self._orders.replace(access=access)) != DENIED_STATUS:
+                        status = 0 if ended.is_set() else self._save(self._orders.replace(access=access))
+                        if status != DENIED_STATUS:
                             break
                 except OSError as error:
                     warn(f"{self._where}: could not start a save: {error.strerror}")
@@ -91,10 +110,11 @@ class RunningDrive:
             stack.callback(os.close, file := orders.to_file())
             namespace = self._files["namespace"]
             command = launch.command("saver", str(namespace))
+            environment = with_settings(launch.environment(), orders.access.environment)
             return subprocess.run(
                 command,
                 stdin=file,
                 pass_fds=[namespace],
-                env=_ENVIRONMENT | orders.access.environment,
+                env=environment | {"VHS_STATE_DIR": state_folder()},
                 check=False,
             ).returncode

@@ -72,6 +72,16 @@ def create_if_missing(call: Call, name: str, token: str | None, is_shifted: bool
             raise
 
 
+def ways_out(state: MountState, record: MountRecord) -> str:
+    """Say what can be done about a mount whose save could not move its name."""
+    where = printable(state.directory)
+    return (
+        f"{where} keeps its writes{', and its periodic saves pause' if record.save_every_ns else ''}: "
+        f"take the name back with `vhs pack {where} --name {record.name} --if-current ID`, "
+        f"where ID is the snapshot that {record.name} is at, or save under another name and unmount"
+    )
+
+
 def has_changed(state: MountState, record: MountRecord) -> bool:
     """Say whether a mount shows anything but what it last found or left under its name."""
     left_at = (record.names or {}).get(record.name or "")
@@ -106,4 +116,4 @@ def save_to_name(
                 f"{printable(record.repository)} is no longer the repository that {where} is of"
             )
         scan = Scan(sources=sources, excludes=b"", idmap=[], rehash=False, strict=False, ignore_files=False)
-        return WritableMount(state, record).save(call, options, scan, None)
+        return WritableMount(state, record).save(call, options, scan, None, may_retake=False)

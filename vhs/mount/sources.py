@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+from vhs.catalog.roots import key_of_name, read_root
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
-from vhs.errors import ConflictError, SourceError, UsageError
+from vhs.errors import ConflictError, SourceError, UsageError, VhsError
+from vhs.mount import drive
 from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import is_mount_of
 from vhs.mount.save import MountSave
@@ -24,6 +27,8 @@ from vhs.save.options import SaveOptions
 from vhs.save.sources.origins import Sources, open_sources
 from vhs.save.sources.scan import Scan
 
+_OFFER_SECONDS = 5.0
+
 
 class WritableMount(NamedTuple):
     """A source of which only what was written need be read, if it is saved to its own repository."""
@@ -34,27 +39,72 @@ class WritableMount(NamedTuple):
     def belongs_to(self, repo: Repo) -> bool:
         return is_mount_of(repo, self.record)
 
+    def offer_credentials(self, call: Call, key: bytes | None) -> None:
+        """Bring the caller's credentials to the service, for mounts whose own have expired."""
+        if not call.repo.store.remote:
+            return
+        from vhs.mount.service.client import Service
+        from vhs.mount.service.orders import Access
+
+        deadline = time.monotonic() + _OFFER_SECONDS
+
+        def check() -> None:
+            call.check()
+            if time.monotonic() > deadline:
+                raise VhsError("a save need not wait for the service")
+
+        with suppress(VhsError, OSError), Service(check) as service:
+            service.offer(Access.to(call.repo, key))
+
     def save(
-        self, call: Call, options: SaveOptions, scan: Scan, frozen_device: bytes | None
+        self,
+        call: Call,
+        options: SaveOptions,
+        scan: Scan,
+        frozen_device: bytes | None,
+        may_retake: bool = True,
     ) -> SavedSnapshot:
+        """Save the mount. After a conflict, a save that says where the name is `may_retake` its lease."""
         state, record = self
         idmap = [(saved, shown, count) for saved, shown, count in record.idmap or ()]
         if scan.idmap not in ([], idmap):
             raise UsageError("a save of a mount gives its files the snapshot's own IDs, so leave out --idmap")
-        if is_drive := bool(record.name) and options.publication.name == record.name:
-            options = _as_one_writer(options, record)
+        wanted = options.publication
+        is_drive = bool(record.name) and wanted.name == record.name
+        # A caller's own condition may fail although the name is still the mount's.
+        own_token = wanted.token is None or wanted.token.hex() == record.lease
+        left_at = (record.names or {}).get(record.name or "", "")
+        is_on_own_terms = is_drive and own_token and left_at.startswith(wanted.if_current or "")
         try:
+            if is_drive and may_retake and record.conflict and wanted.if_current and not wanted.token:
+                record = _with_lease_again(call, state, record, wanted.if_current)
+            if is_drive:
+                options = _as_one_writer(options, record)
             if record.quota and not scan.rehash:
                 quota.check_nothing_lost(state.folder, state.directory)
             saving = MountSave(call, state, record, options, scan.replace(idmap=idmap), frozen_device)
             return BACKENDS[record.kind].save(saving)
         except ConflictError as conflict:
-            if is_drive and conflict.snapshot_id:
-                with suppress(OSError):
-                    state.write(record.replace(conflict=conflict.snapshot_id))
-            raise
+            if not (is_on_own_terms and conflict.snapshot_id):
+                raise
+            with suppress(OSError):
+                state.write(record.replace(conflict=conflict.snapshot_id))
+            raise ConflictError(
+                f"{conflict}; {drive.ways_out(state, record)}", conflict.snapshot_id
+            ) from None
         except OSError as error:
             raise SourceError(f"cannot save {printable(state.directory)}: {error.strerror}") from error
+
+
+def _with_lease_again(call: Call, state: MountState, record: MountRecord, expected: str) -> MountRecord:
+    """Take a lost lease again, if the name is free and where it is expected. If not, the save will say so."""
+    if record.name and record.lease:
+        current = read_root(call.repo, key_of_name(call.repo, record.name)).root.snapshot
+        if current and current.id.startswith(expected):
+            with suppress(ConflictError):
+                record = record.replace(lease=drive.take_lease(call, record.name, 0, record.lease))
+                state.write(record)
+    return record
 
 
 def _as_one_writer(options: SaveOptions, record: MountRecord) -> SaveOptions:
@@ -104,10 +154,12 @@ def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMoun
 
 def require_running(state: MountState, record: MountRecord) -> None:
     if not (state.is_visible() and BACKENDS[record.kind].is_served(state, record)):
-        where = printable(state.directory)
+        where, flags = printable(state.directory), "--writable" + " --exclusive" * bool(record.lease)
+        if record.save_every_ns:
+            flags += f" --save-every {record.save_every_ns // 10**6}ms"
         raise SourceError(
             f"the mount on {where} has stopped, and its writes are kept; "
-            f"run `vhs mount {short(record.snapshot)} {where} --writable`, then save again"
+            f"run `vhs mount {short(record.snapshot)} {where} {flags}`, then save again"
             if record.writable
             else f"the mount on {where} has stopped; mount it again, or run `vhs unmount`"
         )
