@@ -13,83 +13,99 @@ from vhs.arguments.host_paths import state_folder
 from vhs.errors import VhsError
 from vhs.mount import system
 from vhs.mount.overlay.kernel import try_overlay
+from vhs.mount.state import quota
 from vhs.mount.state.version import check_version
 from vhs.results.host import Check
 from vhs.runtime.messages import printable
 
-_IN_A_CONTAINER = "in a container, add --device /dev/fuse --cap-add SYS_ADMIN"
 _REDIRECT_MAX = "/sys/module/overlay/parameters/redirect_max"
 _LONGEST_PATH = 4096
 _APPARMOR_LABELS = ("/proc/self/attr/apparmor/current", "/proc/self/attr/current")
+_HELPER_PROFILE = "/etc/apparmor.d/fusermount3"
+_DISABLED_HELPER_PROFILE = "/etc/apparmor.d/disable/fusermount3"
+_NO_FOLDER = "there is no state folder to try it in"
+
+_REMEDIES = {
+    "state-folder": "free some space, or set VHS_STATE_DIR to a folder of your own",
+    "fuse": (
+        "load the fuse module and install fuse3; in a container, add --device /dev/fuse --cap-add SYS_ADMIN"
+    ),
+    "kernel": "upgrade the kernel, or use `vhs restore`",
+    "resend": "upgrade the kernel; until then a kill of the server fails the requests that it was answering",
+    "overlayfs": (
+        "run as root with CAP_SYS_ADMIN, load the overlay module, and set VHS_STATE_DIR to a folder on ext4, "
+        "XFS or Btrfs"
+    ),
+    "redirect_max": (
+        f"write {_LONGEST_PATH} to {_REDIRECT_MAX}; to keep that, boot with "
+        f"overlay.redirect_max={_LONGEST_PATH}"
+    ),
+    "quota": (
+        "run as root on Linux 5.8 or later, install e2fsprogs, and load the loop module; in a container, "
+        "pass /dev/loop-control and the loop devices in"
+    ),
+}
 
 
 def check_host() -> Iterator[Check]:
     """Try each thing where it can be tried, and otherwise go by what the kernel says of itself."""
-    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    folder = None
+    folder, problem = _make_scratch_folder()
     try:
-        check_version()
-        os.makedirs(state_folder(), 0o700, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=".check-", dir=state_folder())
-    except (OSError, VhsError) as error:
-        problem = f"cannot use {printable(state_folder())}: {getattr(error, 'strerror', error)}"
-        yield _check(
-            "state-folder",
-            "any mount",
-            problem,
-            "free some space, or set VHS_STATE_DIR to a folder of your own",
-        )
-    else:
-        yield _check("state-folder", "any mount", None, "")
-    try:
-        fuse = _fuse_problem(folder)
-        yield _check("fuse", "any mount", fuse, f"load the fuse module and install fuse3; {_IN_A_CONTAINER}")
-        yield _apparmor(fuse)
-        yield _check(
-            "kernel", "any mount", _too_old(kernel, (5, 1)), "upgrade the kernel, or use `vhs restore`"
-        )
-        remedy = (
-            "upgrade the kernel; until then a kill of the server fails the requests that it was answering"
-        )
-        yield _check(
-            "resend", "a kill that no reader notices", _too_old(kernel, (6, 9)), remedy, is_optional=True
-        )
-        remedy = (
-            "run as root, load the overlay module, and set VHS_STATE_DIR to a folder on ext4, XFS or Btrfs"
-        )
-        yield _check("overlayfs", "writable trees", _overlay_problem(folder), remedy, is_optional=True)
-        remedy = f"write {_LONGEST_PATH} to {_REDIRECT_MAX}, and set that option in /etc/modprobe.d"
-        yield _check(
-            "redirect_max", "renaming deep directories", _redirect_problem(), remedy, is_optional=True
-        )
-        remedy = (
-            "run as root, install e2fsprogs, and load the loop module; in a container, pass loop devices in"
-        )
-        yield _check("quota", "--quota", _quota_problem(folder), remedy, is_optional=True)
+        yield _check("state-folder", "any mount", problem)
+        yield _check("fuse", "any mount", fuse := _fuse_problem(folder))
+        yield _apparmor(can_mount=not fuse)
+        yield _check("kernel", "any mount", _too_old(5, 1))
+        yield _check("resend", "a kill that no reader notices", _too_old(6, 9), is_optional=True)
+        yield _check("overlayfs", "writable trees", _overlay_problem(folder), is_optional=True)
+        yield _check("redirect_max", "renaming deep directories", _redirect_problem(), is_optional=True)
+        yield _check("quota", "--quota", _quota_problem(folder), is_optional=True)
     finally:
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _check(name: str, needed_for: str, problem: str | None, remedy: str, is_optional: bool = False) -> Check:
+def _make_scratch_folder() -> tuple[str | None, str | None]:
+    """Make a folder in the state folder, or where that would be made. Give it, or else the problem."""
+    parent = state_folder()
+    try:
+        check_version()
+        while not system.status_of(parent):
+            parent = os.path.dirname(parent)
+        return tempfile.mkdtemp(prefix=".vhs-check-", dir=parent), None
+    except OSError as error:
+        return None, f"cannot use {printable(state_folder())}: {error.strerror}"
+    except VhsError as error:
+        return None, str(error)
+
+
+def _check(
+    name: str, needed_for: str, problem: str | None, remedy: str | None = None, is_optional: bool = False
+) -> Check:
     return Check(
         name=name,
         ok=not problem,
         required=not is_optional,
         needed_for=needed_for,
         problem=problem,
-        remedy=remedy if problem else None,
+        remedy=(remedy or _REMEDIES[name]) if problem else None,
     )
 
 
 def _read(path: str) -> str:
-    with suppress(OSError), open(path) as file:
+    with suppress(OSError), open(path, errors="replace") as file:
         return file.read().strip("\0\n")
     return ""
 
 
-def _too_old(kernel: tuple[int, ...], least: tuple[int, int]) -> str | None:
-    return f"Linux {os.uname().release} is older than {least[0]}.{least[1]}" if kernel < least else None
+def _cause(error: OSError | VhsError) -> str:
+    """Give an error's message without its advice, since a check has its own."""
+    return str(error.strerror) if isinstance(error, OSError) else str(error).rsplit("; ", 1)[0]
+
+
+def _too_old(major: int, minor: int) -> str | None:
+    release = os.uname().release
+    is_older = tuple(map(int, re.findall(r"\d+", release)[:2])) < (major, minor)
+    return f"Linux {release} is older than {major}.{minor}" if is_older else None
 
 
 def _fuse_problem(folder: str | None) -> str | None:
@@ -98,31 +114,37 @@ def _fuse_problem(folder: str | None) -> str | None:
             os.close(system.mount_fuse("vhs-check", directory, [], read_only=True))
             system.unmount(directory, even_if_busy=True)
     except (OSError, VhsError) as error:
-        return str(error).partition(";")[0]
+        return _cause(error)
     return None
 
 
-def _apparmor(fuse_problem: str | None) -> Check:
+def _apparmor(can_mount: bool) -> Check:
+    """Find a profile that may be why a mount failed, or that lets one succeed only in some folders."""
     label = next(filter(None, map(_read, _APPARMOR_LABELS)), "")
-    problem, remedy = None, ""
-    if fuse_problem and label.endswith("(enforce)"):
-        problem = (
-            f"the AppArmor profile {label.rpartition(' ')[0]} confines this process, and may deny mounts"
+    if not can_mount and label.endswith(" (enforce)"):
+        return _check(
+            "apparmor",
+            "any mount",
+            f"the AppArmor profile {label.rpartition(' ')[0]} confines this process, and may deny mounts",
+            "allow mount in that profile; in a container, add --security-opt apparmor=unconfined",
         )
-        remedy = "allow mount in that profile; in a container, add --security-opt apparmor=unconfined"
-    elif fuse_problem and label and os.geteuid() and os.path.exists("/etc/apparmor.d/fusermount3"):
-        problem = "an AppArmor profile lets fusermount3 mount only in a few folders, such as /mnt and /tmp"
-        remedy = "mount there, or allow your folder in /etc/apparmor.d/local/fusermount3"
-    return _check("apparmor", "any mount", problem, remedy)
+    confines_helper = os.path.exists(_HELPER_PROFILE) and not os.path.lexists(_DISABLED_HELPER_PROFILE)
+    if label and confines_helper and os.geteuid():
+        return _check(
+            "apparmor",
+            "mounts in any folder" if can_mount else "any mount",
+            "an AppArmor profile lets fusermount3 mount only below a few folders, such as $HOME and /mnt",
+            "mount there, or allow your folder in /etc/apparmor.d/local/fusermount3",
+            is_optional=can_mount,
+        )
+    return _check("apparmor", "any mount", None)
 
 
 def _overlay_problem(folder: str | None) -> str | None:
     try:
-        if folder:
-            return try_overlay(folder)
+        return try_overlay(folder) if folder else _NO_FOLDER
     except (OSError, VhsError) as error:
-        return f"cannot mount an overlay: {getattr(error, 'strerror', error)}"
-    return "there is no state folder to try it in"
+        return f"cannot mount an overlay: {_cause(error)}"
 
 
 def _redirect_problem() -> str | None:
@@ -132,14 +154,12 @@ def _redirect_problem() -> str | None:
 
 
 def _quota_problem(folder: str | None) -> str | None:
-    from vhs.mount.state import quota
-
     if not folder:
-        return "there is no state folder to try it in"
+        return _NO_FOLDER
     try:
         quota.create(folder, 1 << 20)
     except (OSError, VhsError) as error:
-        return str(error).partition(";")[0]
+        return _cause(error)
     finally:
         quota.detach(folder)
     return None

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from typing import Literal
 
 from vhs.errors import DamagedError, VhsError
 from vhs.mount import system
 from vhs.mount.backends import BACKENDS
+from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState
-from vhs.mount.state.places import folder_stem, mounts_folder
+from vhs.mount.state.places import mounts_folder
 from vhs.mount.state.record import MountRecord
 from vhs.mount.state.version import check_version
 from vhs.results.mounts import MountStatus
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 
+_FIRST_VERSION_WITH_NAME = 3  # An earlier record has only `names`.
+
 
 def records() -> Iterator[tuple[MountState, MountRecord]]:
     """Yield each mount with its record, at the path where it is now. Lower layers are left out."""
-    check_version()
     try:
+        check_version()
         names = os.listdir(mounts_folder())
     except (FileNotFoundError, NotADirectoryError):
         return
+    except OSError as error:
+        raise VhsError(f"cannot list the mounts in {printable(mounts_folder())}: {error.strerror}") from error
     for folder in (f"{mounts_folder()}/{name}" for name in names):
         try:
             record = (state := MountState(folder, folder)).read()
@@ -33,47 +38,81 @@ def records() -> Iterator[tuple[MountState, MountRecord]]:
             continue
         except NotADirectoryError:
             continue
+        except OSError as error:
+            warn(f"cannot read {printable(folder)}, so that mount is not listed: {error.strerror}")
+            continue
         if record and record.kind != "lower":
-            points = system.mount_points_of(state.source)
-            has_moved = points and not any(folder.startswith(folder_stem(point)) for point in points)
-            is_bound_only = has_moved and os.path.isdir(record.directory)
-            yield (
-                MountState(points[0] if has_moved and not is_bound_only else record.directory, folder),
-                record,
-            )
+            yield MountState(_present_path(state, record), folder), record
+
+
+def _present_path(state: MountState, record: MountRecord) -> str:
+    """Give the path that `unmount` knows a mount by. Renaming a directory above it changes that."""
+    points = system.mount_points_of(state.source)
+    return record.directory if not points or record.directory in points else points[0]
 
 
 def list_mounts(job: Job) -> list[MountStatus]:
     found = []
     for state, record in records():
         job.check()
-        with suppress(FileNotFoundError):  # It is being unmounted.
-            found.append(_status(job, state, record))
+        unsaved, used = _writes(job, state, record)
+        status = MountStatus(
+            directory=state.directory,
+            name=_name(record),
+            id=record.snapshot,
+            repository=record.repository,
+            writable=record.writable,
+            backend="fuse",
+            state=_state(state, record),
+            unsaved=unsaved,
+            bytes_used=used,
+            quota=record.quota,
+        )
+        if not _is_gone(state):
+            found.append(status)
     return sorted(found, key=lambda mount: mount.directory)
 
 
-def _status(job: Job, state: MountState, record: MountRecord) -> MountStatus:
-    backend = BACKENDS[record.kind]
+def _name(record: MountRecord) -> str | None:
+    if record.name or record.version >= _FIRST_VERSION_WITH_NAME:
+        return record.name
+    return next(iter(record.names or ()), None)
+
+
+def _state(state: MountState, record: MountRecord) -> Literal["running", "conflict", "stopped"]:
     # One that was made in another mount namespace is in no table here.
-    is_placed = state.is_mounted() or record.namespace not in (0, system.mount_namespace())
-    is_running = is_placed and backend.is_served(state, record)
-    unsaved, used = record.writable, 0
-    with ExitStack() as stack:
-        # Only mounting a stopped mount's quota needs the lock, which a long save would keep.
-        if not state.has_detached_disk() or stack.enter_context(state.locked(job.check)):
-            try:
-                unsaved, used = backend.has_unsaved(state, record), backend.bytes_used(state, record)
-            except VhsError as error:
-                warn(f"cannot tell what was written to {printable(state.directory)}: {error}")
-    return MountStatus(
-        directory=state.directory,
-        name=record.name or next(iter(record.names or ()), None) if record.version < 3 else record.name,
-        id=record.snapshot,
-        repository=record.repository,
-        writable=record.writable,
-        backend="fuse",
-        state="stopped" if not is_running else "conflict" if record.conflict else "running",
-        unsaved=unsaved,
-        bytes_used=used,
-        quota=record.quota,
-    )
+    is_foreign = record.namespace not in (0, system.mount_namespace())
+    try:
+        is_running = (is_foreign or state.is_mounted()) and BACKENDS[record.kind].is_served(state, record)
+    except DamagedError:  # The record of its lower layer.
+        is_running = False
+    if not is_running:
+        return "stopped"
+    return "conflict" if record.conflict else "running"
+
+
+def _writes(job: Job, state: MountState, record: MountRecord) -> tuple[bool, int]:
+    """Say whether a mount has unsaved writes, as it may if there is no telling, and what room they take."""
+    backend, unsaved = BACKENDS[record.kind], record.writable
+    try:
+        if state.has_detached_disk():  # Only then is the lock needed, which a long save would keep.
+            with state.locked(job.check):
+                if not _is_gone(state):
+                    quota.attach(state.folder)
+        state.never_attach()
+        unsaved = backend.has_unsaved(state, record)
+        return unsaved, backend.bytes_used(state, record)
+    except (OSError, VhsError) as error:
+        job.check()
+        if not _is_gone(state):
+            reason = error.strerror if isinstance(error, OSError) else error
+            warn(f"cannot tell what was written to {printable(state.directory)}: {reason}")
+        return unsaved, 0
+
+
+def _is_gone(state: MountState) -> bool:
+    """Say whether a mount has been unmounted meanwhile, which deletes its record first."""
+    try:
+        return state.read() is None
+    except DamagedError:
+        return False

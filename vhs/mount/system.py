@@ -21,6 +21,7 @@ _AT_CWD, _AT_NO_FOLLOW = -100, 0x100
 _TIME_NOW, _TIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 _LONGEST_PATH = 4095 - 256  # Which leaves room for one more name.
 _LIFTED_DEPTH = 100
+_BUSY_SECONDS = 0.2
 _NEW_MOUNT_NAMESPACE = 0x20000
 _DEVICE = "/dev/fuse"
 _HELPER = "fusermount3"
@@ -57,11 +58,10 @@ def mount_fuse(source: str, directory: str, options: list[str], read_only: bool,
     except OSError as error:
         os.close(device)
         if error.errno != errno.EPERM:
-            raise TargetError(f"cannot mount on {printable(directory)}: {error.strerror}") from None
-        access = "ro" if read_only else "rw"
-        return _mount_through_helper(
-            directory, [access, "noatime", "subtype=vhs", f"fsname={source}", *options]
-        )
+            hint = "; `vhs host check` says if AppArmor denies it" if error.errno == errno.EACCES else ""
+            raise TargetError(f"cannot mount on {printable(directory)}: {error.strerror}{hint}") from None
+        access = "ro" if read_only else "rw"  # Not noatime, which some AppArmor profiles deny the helper.
+        return _mount_through_helper(directory, [access, "subtype=vhs", f"fsname={source}", *options])
     return device
 
 
@@ -97,18 +97,26 @@ def _run_helper(arguments: list[str], channel: int | None = None) -> str | None:
 
 
 def unmount(directory: str, even_if_busy: bool = False) -> None:
+    """Unmount, waiting out a passing use such as that by `vhs mounts`."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while (failure := _try_to_unmount(directory, even_if_busy)) is not None:
+        if time.monotonic() > deadline:
+            raise VhsError(
+                f"cannot unmount {printable(directory)}: {failure}; "
+                "stop the processes, loop devices and mounts that use it"
+            )
+        time.sleep(_BUSY_SECONDS / 20)
+
+
+def _try_to_unmount(directory: str, even_if_busy: bool) -> str | None:
+    """Unmount, and return the reason if that fails."""
     try:
         _checked(_libc.umount2(os.fsencode(directory), _NO_FOLLOW | (_DETACH if even_if_busy else 0)))
-        return
     except OSError as error:
-        failure = error.strerror
-        if error.errno == errno.EPERM:
-            failure = _run_helper(["-uz" if even_if_busy else "-u", "--", directory])
-    if failure is not None:
-        raise VhsError(
-            f"cannot unmount {printable(directory)}: {failure}; "
-            "stop the processes, loop devices and mounts that use it"
-        )
+        if error.errno != errno.EPERM:
+            return error.strerror
+        return _run_helper(["-uz" if even_if_busy else "-u", "--", directory])
+    return None
 
 
 def mount_namespace() -> int:
