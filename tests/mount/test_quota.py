@@ -242,17 +242,12 @@ def ruined(mounts, base):
     return shown
 
 
-def test_a_damaged_disk_counts_as_unsaved(repo, ruined, caplog):
+def test_a_damaged_disk_counts_as_unsaved_until_it_is_discarded(repo, ruined, caplog):
     assert [(mount.state, mount.unsaved) for mount in repo.mounts()] == [("stopped", True)]
     assert "e2fsck" in caplog.text
     with pytest.raises(vhs.DamagedError, match="e2fsck"):
         repo.unmount(ruined)
     assert disk().exists()
-
-
-@on_a_tree
-@pytest.mark.xfail(reason="await_overlay_end must ask has_idle_disk before it mounts the disk")
-def test_a_damaged_disk_can_be_discarded(repo, ruined):
     repo.unmount(ruined, discard=True)
     assert not repo.mounts()
 

@@ -11,9 +11,9 @@ from functools import cached_property
 
 from vhs.errors import DamagedError
 from vhs.mount import system
-from vhs.mount.state import loop, quota
+from vhs.mount.state import quota
 from vhs.mount.state.places import SOURCE_PREFIX, folders_at
-from vhs.mount.state.record import FILE, MountRecord, read_record, remove_record, write_record
+from vhs.mount.state.record import MountRecord, read_record, remove_record, write_record
 from vhs.mount.state.version import check_version
 from vhs.runtime.messages import printable
 
@@ -51,10 +51,6 @@ class MountState:
     def has_detached_disk(self) -> bool:
         return self._has_disk() and not quota.is_attached(self.folder)
 
-    def has_idle_disk(self) -> bool:
-        """Say whether it has a quota's disk that is mounted nowhere, so that nothing can be writing to it."""
-        return self._has_disk() and not loop.has_device(f"{self.folder}/{quota.IMAGE}")
-
     def never_attach(self) -> None:
         """Keep `data` from mounting a disk, for a caller without the lock: an unmount may be under way."""
         self.data = f"{self.folder}/{quota.MOUNT_POINT}" if self._has_disk() else self.folder
@@ -73,7 +69,7 @@ class MountState:
             ) from error
 
     def write(self, record: MountRecord) -> None:
-        if record.quota and not system.status_of(f"{self.folder}/{FILE}"):
+        if record.quota and not ((earlier := self.read()) and earlier.quota):
             quota.sync(self.folder)  # A crash must not leave a record without the files that it speaks of.
         write_record(self.folder, record)
 

@@ -35,11 +35,6 @@ def device_of(image: str) -> Iterator[str]:
         yield path
 
 
-def has_device(image: str) -> bool:
-    with open(image, "rb") as file:
-        return not _take_lock(file.fileno())
-
-
 def _take_lock(file: int) -> bool:
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
