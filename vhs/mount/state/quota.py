@@ -156,8 +156,8 @@ def check_nothing_lost(folder: str, directory: str, accept_known_loss: bool = Fa
     with suppress(OSError):
         os.unlink(f"{folder}/{_INTACT}")
     raise SourceError(
-        f"{loss}; free some space, save what it shows now with `vhs pack --rehash` (and --exclude for files "
-        "that cannot be read), then unmount it and mount it anew"
+        f"{loss}; free some space, `umount` it and mount it again to get back what is left, save that with "
+        "`vhs pack --rehash`, and then `vhs unmount` it"
     )
 
 
