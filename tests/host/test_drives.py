@@ -211,6 +211,21 @@ def test_a_callers_own_wrong_condition_is_no_conflict_of_the_drive(mounts, repo,
         assert only_mount(repo).state == "running"
 
 
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_save_that_dies_after_it_moved_the_name_is_not_another_writer(mounts, repo, first, exclusive):
+    shown = mounts("work", writable=True, exclusive=exclusive)
+    (shown / "file").write_text("one!")
+    dying = f"""import os, sys, vhs, vhs.mount.save
+vhs.mount.save.MountSave._keep_name = lambda *_: os._exit(9)
+vhs.Repository.open({repo.location!r}).pack(sys.argv[1], name="work")"""
+    assert subprocess.run([sys.executable, "-c", dying, shown], check=False).returncode == 9
+    assert repo.cat("work", "file") == b"one!" and only_mount(repo).unsaved
+
+    (shown / "file").write_text("two!")
+    repo.unmount(shown, save=True)
+    assert repo.cat("work", "file") == b"two!"
+
+
 def test_a_stopped_drive_is_recovered_with_its_lease(mounts, repo, first):
     shown = mounts("work", writable=True, exclusive=True)
     token = lease_on(repo).token

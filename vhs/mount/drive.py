@@ -109,11 +109,11 @@ def save_to_name(
     from vhs.save.sources.scan import Scan
 
     require_running(state, record)
-    options = SaveOptions.check(name=record.name, if_current=(record.names or {}).get(record.name))
+    options = SaveOptions.check(name=record.name)
     with open_sources(state.directory, None) as sources, open_call() as call:
         if not is_mount_of(call.repo, record):
             raise ConflictError(
                 f"{printable(record.repository)} is no longer the repository that {where} is of"
             )
         scan = Scan(sources=sources, excludes=b"", idmap=[], rehash=False, strict=False, ignore_files=False)
-        return WritableMount(state, record).save(call, options, scan, None, may_retake=False)
+        return WritableMount(state, record).save(call, options, scan, None, only_if_unmoved=True)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 from vhs.catalog import pins
 from vhs.catalog.refs import Located, find_by_id, resolve
+from vhs.catalog.roots import key_of_name, read_root
 from vhs.catalog.syntax import short
-from vhs.context import Call
+from vhs.context import Call, Repo
 from vhs.errors import DamagedError, VhsError
 from vhs.format import layout
+from vhs.format.snapshots import SnapshotRecord
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.results import SavedSnapshot
@@ -21,6 +25,25 @@ from vhs.save.producer import Content, Producer
 from vhs.save.save import save
 from vhs.save.sources.scan import Scan
 from vhs.snapshot.reader import Reader
+
+_PENDING = (
+    "pending"  # Has the ID of a save to the mounted name, from its commit until the record knows of it.
+)
+
+
+def caught_up(repo: Repo, state: MountState, record: MountRecord) -> MountRecord:
+    """Record a save that moved the mounted name and was then cut off, or it would pass for another's."""
+    try:
+        with open(f"{state.folder}/{_PENDING}", errors="replace") as file:
+            pending = file.read()
+    except FileNotFoundError:
+        return record
+    current = read_root(repo, key_of_name(repo, record.name)).root.snapshot if record.name else None
+    if current and current.id == pending:
+        record = record.with_name(record.name, pending)
+        with suppress(OSError):
+            state.write(record)
+    return record
 
 
 class MountSave:
@@ -74,7 +97,16 @@ class MountSave:
         self._attempt = attempt
         attempt.parent = attempt.parent or self.last_saved(attempt) or self.mounted(attempt)
         self._inspect(content := self._choose(attempt).produce(attempt))
+        if self.record.name and self.options.publication.name == self.record.name:
+            return content.replace(remember=partial(self._note_pending, content))
         return content
+
+    def _note_pending(self, content: Content, snapshot: SnapshotRecord) -> None:
+        # Without it, the worst is a needless conflict.
+        with suppress(OSError), open(f"{self.state.folder}/{_PENDING}", "w") as file:
+            file.write(snapshot.id)
+        if content.remember:
+            content.remember(snapshot)
 
     def _keep_name(self, name: str, saved: str, attempt: Attempt) -> None:
         """Have the pin keep a name from expiring, and warn if the save took it from another writer."""
@@ -102,6 +134,9 @@ class MountSave:
             self.state.write(record.replace(saved=saved.id, recovered=False, conflict=conflict, **fields))
             for step in afterwards:  # In this order, a crash only leaves something to be saved once more.
                 step()
+            if self.options.publication.name == record.name:
+                with suppress(OSError):
+                    os.unlink(f"{self.state.folder}/{_PENDING}")
         except OSError as error:
             warn(
                 f"{printable(self.state.directory)} was saved, but may still count as unsaved, since its "

@@ -15,7 +15,7 @@ from vhs.errors import ConflictError, SourceError, UsageError, VhsError
 from vhs.mount import drive
 from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import is_mount_of
-from vhs.mount.save import MountSave
+from vhs.mount.save import MountSave, caught_up
 from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.places import is_bare
@@ -62,24 +62,26 @@ class WritableMount(NamedTuple):
         options: SaveOptions,
         scan: Scan,
         frozen_device: bytes | None,
-        may_retake: bool = True,
+        only_if_unmoved: bool = False,
     ) -> SavedSnapshot:
-        """Save the mount. After a conflict, a save that says where the name is `may_retake` its lease."""
+        """Save the mount. With `only_if_unmoved`, its name must be where the mount found or left it."""
         state, record = self
         idmap = [(saved, shown, count) for saved, shown, count in record.idmap or ()]
         if scan.idmap not in ([], idmap):
             raise UsageError("a save of a mount gives its files the snapshot's own IDs, so leave out --idmap")
         wanted = options.publication
         is_drive = bool(record.name) and wanted.name == record.name
-        # A caller's own condition may fail although the name is still the mount's.
-        own_token = wanted.token is None or wanted.token.hex() == record.lease
-        left_at = (record.names or {}).get(record.name or "", "")
-        is_on_own_terms = is_drive and own_token and left_at.startswith(wanted.if_current or "")
+        is_on_own_terms = False
         try:
-            if is_drive and may_retake and record.conflict and wanted.if_current and not wanted.token:
-                record = _with_lease_again(call, state, record, wanted.if_current)
             if is_drive:
-                options = _as_one_writer(options, record)
+                record = caught_up(call.repo, state, record)
+                left_at = (record.names or {}).get(record.name or "", "")
+                # A caller's own condition may fail although the name is still the mount's.
+                is_own_token = wanted.token is None or wanted.token.hex() == record.lease
+                is_on_own_terms = is_own_token and left_at.startswith(wanted.if_current or "")
+                if record.conflict and wanted.if_current and not wanted.token:
+                    record = _with_lease_again(call, state, record, wanted.if_current)
+                options = _as_one_writer(options, record, only_if_unmoved)
             if record.quota and not scan.rehash:
                 quota.check_nothing_lost(state.folder, state.directory)
             saving = MountSave(call, state, record, options, scan.replace(idmap=idmap), frozen_device)
@@ -107,14 +109,15 @@ def _with_lease_again(call: Call, state: MountState, record: MountRecord, expect
     return record
 
 
-def _as_one_writer(options: SaveOptions, record: MountRecord) -> SaveOptions:
+def _as_one_writer(options: SaveOptions, record: MountRecord, only_if_unmoved: bool) -> SaveOptions:
     """Have a save to the mounted name use the mount's lease, if it has one and the caller brings none."""
     wanted = options.publication
-    if not record.lease or wanted.token:
-        return options
-    # A lease that was lost and taken again leaves the name where the other writer put it.
-    expected = wanted.if_current or (record.names or {}).get(record.name or "")
-    return options.replace(publication=wanted.replace(token=bytes.fromhex(record.lease), if_current=expected))
+    if record.lease and not wanted.token:
+        # A lease that was lost and taken again leaves the name where the other writer put it.
+        wanted, only_if_unmoved = wanted.replace(token=bytes.fromhex(record.lease)), True
+    if only_if_unmoved and not wanted.if_current:
+        wanted = wanted.replace(if_current=(record.names or {}).get(record.name or ""))
+    return options.replace(publication=wanted)
 
 
 @contextmanager
