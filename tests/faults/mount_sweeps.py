@@ -12,7 +12,7 @@ from threading import current_thread, main_thread
 
 import vhs
 from tests.faults.hooks import CHANGES, Nth, hooked, sweep
-from tests.faults.mount_scenes import MOUNT_SCENES, files_in
+from tests.faults.mount_scenes import MOUNT_SCENES, Mount, Recover, files_in
 from tests.faults.sweeps import attempt, failing_files, failing_store, kills
 from tests.support.children import in_child
 from tests.support.file_systems import fill_blocks, fill_inodes, tmpfs
@@ -60,7 +60,7 @@ def killed_services(scene, stride):
         with hooked(fault), suppress(vhs.VhsError):
             scene.run()
             succeeded = True
-        scene.check(succeeded)
+        scene.check(succeeded and not isinstance(scene, Mount | Recover))  # Their mount may have stopped.
         return fault.hit
 
     return sweep(case, stride)

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.faults.hooks import THOROUGH, assert_passed
-from tests.faults.mount_scenes import PLAIN_SCENES
+from tests.faults.mount_scenes import HOST_SCENES, MOUNT_SCENES, PLAIN_SCENES
 from tests.support.mounts import Mounts, need_mounts
+from tests.support.needs import need_program
 
 pytestmark = pytest.mark.timeout(3600 if THOROUGH else 300)
 
@@ -32,3 +33,39 @@ def test_no_write_is_lost_and_nothing_is_left_behind(run_sweep, tmp_path, kind):
     need_mounts()
     with Mounts(None, tmp_path):
         assert_passed(run_sweep(kind, *SWEEPS[kind], program="mount_sweeps"))
+
+
+# The stride and the scenes of an ordinary run. A thorough one takes every scene that the fault can touch.
+HOST_SWEEPS = {
+    "file-fails-once": (97, ["Mount-Quota", "Start-Tree"]),
+    "files-keep-failing": (97, ["Create-Drive", "Recover-ImageQuota"]),
+    "kill": (29, ["Create-Drive", "Mount-Quota", "UnmountSaving-Drive", "RecoverLostLease-Drive"]),
+    "store-fails-once": (4, ["Mount-Drive", "UnmountSaving-Drive"]),
+    "store-keeps-failing": (7, ["Create-Drive"]),
+    "service-killed": (199, ["UnmountSaving-Quota"]),
+    "server-killed": (199, ["Mount-Drive", "Save-Image"]),
+    "no-blocks": (41, ["Mount-Quota", "Recover-Quota"]),
+    "no-inodes": (5, ["Start-Tree", "RecoverAfterShutdown-Tree"]),
+}
+_NEVER_ASK_THE_STORE = ("SaveStopped", "UnmountUnsaved", "UnmountInUse")
+WAITING = {
+    "files-keep-failing": "`claim_for_daemon` leaks its descriptor if the lock fails",
+    "kill": "a save that is cut short after its commit makes the next a conflict",
+    "store-fails-once": "that, and a lease's token is not the one that its record has",
+    "no-inodes": "the service's socket does not yet draw on the reserve",
+}
+
+
+@pytest.mark.parametrize("kind", HOST_SWEEPS)
+def test_drives_quotas_and_the_service_leave_nothing_for_good(run_sweep, tmp_path, request, kind):
+    need_mounts()
+    need_program("mkfs.ext4")
+    if kind in WAITING:
+        request.applymarker(pytest.mark.xfail(raises=AssertionError, reason=WAITING[kind]))
+    stride, names = HOST_SWEEPS[kind]
+    if THOROUGH:
+        names = HOST_SCENES
+        if kind.startswith(("store", "server")):  # Which the plain scenes have not had.
+            names = [name for name in MOUNT_SCENES if not name.startswith(_NEVER_ASK_THE_STORE)]
+    with Mounts(None, tmp_path):
+        assert_passed(run_sweep(kind, stride, names, program="mount_sweeps"))

@@ -102,7 +102,7 @@ def state_version(bench):
             except UnsupportedError:
                 assert path.read_bytes() == data and int(data[:32]) > VERSION
                 return
-            assert int(path.read_bytes()[:32].split()[0]) == VERSION
+            assert int(path.read_bytes()[:32]) == VERSION
             check_version()
 
     return [b"%d\n" % VERSION, b"1\n", b"%d\n" % (VERSION + 1), b"-12\n", b"x 9999"], run

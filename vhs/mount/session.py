@@ -246,6 +246,9 @@ class MountSession:
                 _take_off(state)  # It would take writes with nobody to renew its lease, or to save them.
             reserve.build()
             raise
+        finally:
+            if record.quota:
+                quota.take_room_back(state.folder)
         note(f"found the unsaved writes of an earlier mount on {self._where}")
         return mounted.replace(recovered=True)
 
