@@ -100,7 +100,10 @@ def _writes(job: Job, state: MountState, record: MountRecord) -> tuple[bool, int
                 if not _is_gone(state):
                     quota.attach(state.folder)
         state.never_attach()
-        unsaved = backend.has_unsaved(state, record)
+        try:
+            unsaved = backend.has_unsaved(state, record)
+        except OSError:  # It may have left its directory, or lost its server, just as it was asked.
+            unsaved = backend.has_unsaved(state, record)
         return unsaved, backend.bytes_used(state, record)
     except (OSError, VhsError) as error:
         job.check()
