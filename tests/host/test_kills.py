@@ -1,12 +1,15 @@
 """A kill of the server, or an upgrade, is only a pause. VHS_TEST_THOROUGH=1 makes 100 kills."""
 
+import errno
 import mmap
 import os
 import random
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -125,6 +128,49 @@ def test_workers_outlive_kills_and_upgrades(
             assert cli.json("host", "status")["version"] == version
     workers.assert_progress()
     assert repo.host_status().mounts == 4
+
+
+def test_no_request_fails_as_a_new_server_is_killed_over_its_first(mounts, workers, repo, source):
+    image = repo.pack(write_tree(source, {"written": noise(SIZE)}) / "written")
+    for _ in range(6):
+        workers.change("writer", mounts(image, writable=True), "written", source)
+    workers.assert_progress()
+    killed = None
+    for _ in range(40 if THOROUGH else 5):
+        killed = server_after(killed)
+        time.sleep(random.random() / 30)
+        mounts.kill(killed)
+    workers.assert_progress()
+
+
+def test_a_kill_amid_writes_that_find_no_room(mounts, repo, source, tmp_path, monkeypatch):
+    """The dead server then has a thread that cannot end until the next has answered a request."""
+    image = repo.pack(write_tree(source, {"memory": noise(SIZE)}) / "memory")
+    with tmpfs(tmp_path / "disk", "16m") as disk:
+        monkeypatch.setenv("VHS_STATE_DIR", str(disk / "state"))
+        memory = mounts(image, writable=True) / "memory"
+        fill_blocks(disk / "filler")
+        errors, done = [], threading.Event()
+
+        def write():
+            with memory.open("r+b", buffering=0) as file:
+                while not done.is_set():
+                    with pytest.raises(OSError) as raised:
+                        os.pwrite(file.fileno(), b"x" * 100, 5000)
+                    errors.append(raised.value.errno)
+
+        with ThreadPoolExecutor(1) as pool:
+            writing = pool.submit(write)
+            try:
+                eventually(lambda: errors or writing.done())
+                mounts.kill(mounts.last.pid)
+                before = len(errors)
+                eventually(lambda: len(errors) > before + 2 or writing.done())
+            finally:
+                done.set()
+            writing.result()
+        assert set(errors) == {errno.ENOSPC} and memory.read_bytes() == noise(SIZE)
+        repo.unmount(memory.parent, discard=True)
 
 
 def test_without_resend_a_restart_is_still_only_a_pause(mounts, workers, repo, cli, tmp_path, request):

@@ -80,6 +80,7 @@ class ServedView:
                 self._history.store()
         with suppress(OSError, VhsError):
             self._view.finish()
+        self._view.nodes.close()
         self._close_images()
 
     def _close_images(self) -> None:

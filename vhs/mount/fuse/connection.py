@@ -26,6 +26,7 @@ Reply = bytes | bytearray | memoryview | int | Callable[[], "Reply"]
 Handler = Callable[[int, memoryview], Reply]
 
 _LOCKED_PAGE_SECONDS = 0.02
+_LONGEST_WITHOUT_DATA = 8192  # Of requests: a header and a name.
 _RETRY_SECONDS = 0.05
 _ENDED = (errno.ENODEV, errno.ECONNABORTED, errno.EPERM, errno.EBADF)
 _MOST_IDLE = 4  # A thread that would be one more ends instead.
@@ -79,7 +80,13 @@ class Connection:
             raise
 
     def _start_thread(self) -> None:
-        buffer = mmap.mmap(-1, BUFFER_SIZE, mmap.MAP_PRIVATE)  # Only the pages that are used take memory.
+        # The kernel fails a request for good if it meets a page fault in a process that is being killed. So
+        # each page that a request may fill is there beforehand, and no fork makes it one to be copied.
+        buffer = mmap.mmap(-1, BUFFER_SIZE, mmap.MAP_PRIVATE)
+        buffer.madvise(mmap.MADV_DONTFORK)
+        used = BUFFER_SIZE if protocol.WRITE in self._handlers else _LONGEST_WITHOUT_DATA
+        for page in range(0, used, mmap.PAGESIZE):
+            buffer[page] = 0
         start_thread(partial(self._serve, buffer), "vhs-fuse")
 
     def _use_clone(self) -> None:
@@ -174,6 +181,8 @@ class Connection:
         if self._clone is not None:
             os.close(self._clone)
         self._device = -1  # A late reply must not go to whichever file gets that number next.
+        # They refer to this, and the collector of cycles seldom runs.
+        self._handlers, self._report = {}, lambda _: None
         self.ended.set()
 
     def _dispatch(self, request: memoryview) -> None:

@@ -10,15 +10,15 @@ from __future__ import annotations
 
 import stat
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from blake3 import blake3
 from xxhash import xxh32_intdigest
 
 from vhs import _core
-from vhs.errors import DamagedError
+from vhs.errors import DamagedError, VhsError
 from vhs.format.pages import pack_usage
 from vhs.format.paths import path_of
 from vhs.format.records import Record
@@ -48,9 +48,14 @@ class Nodes:
         self._links: dict[int, tuple[int, bytes]] = {}  # By number: a place, and the whole hash.
         self._may_lack_links = False
         self._learning = threading.Lock()
-        self._hash_of_long_link = lru_cache(_KEPT_FILES)(self._hash_across_leaves)
-        self.record = lru_cache(_KEPT_FILES)(lambda number: self.get(number).record)
-        self.file = lru_cache(_KEPT_FILES)(lambda number: FileReader(reader, self.record(number)))
+        cached = lru_cache(_KEPT_FILES)
+        self._hash_of_long_link: Callable[[Record], bytes] = cached(self._hash_across_leaves)
+        self.record: Callable[[int], Record] = cached(lambda number: self.get(number).record)
+        self.file: Callable[[int], FileReader] = cached(lambda at: FileReader(reader, self.record(at)))
+
+    def close(self) -> None:
+        """Break the cycles through the caches, so that the manifest's pages are freed with their last user."""
+        self._hash_of_long_link = self.record = self.file = _closed
 
     def find(self, key: bytes) -> Node | None:
         place, table, row = self.reader.cursor.seek(key)
@@ -126,6 +131,10 @@ class Nodes:
     def _hash_across_leaves(self, record: Record) -> bytes:
         size = record.size if stat.S_ISREG(record.mode) else 0
         return _hash_of_link(record, FileReader(self.reader, record).extents(0, size))
+
+
+def _closed(_: object) -> NoReturn:
+    raise VhsError("the mount has ended")
 
 
 def number_of(table: _core.Table, place: int) -> int:
