@@ -240,3 +240,16 @@ def test_mapped_pages_that_found_no_room_outlive_a_kill(mounts, repo, source, tm
         repo.host_restart()
         assert repo.cat(repo.pack(shown), "memory") == expected
         repo.unmount(shown)
+
+
+def test_a_changed_hard_link_stays_whole_through_a_kill(mounts, repo, source, tmp_path):
+    write_tree(source, {"a/one": "old", "b/other": ""})
+    os.link(source / "a/one", source / "b/one")
+    shown = mounts(repo.pack(source), writable=True)
+    (shown / "a/one").chmod(0o600)
+    mounts.kill(mounts.last.pid)
+    support.evict_inodes(tmp_path)
+
+    (shown / "b/one").write_text("new")
+    assert (shown / "a/one").read_text() == "new"
+    mounts.save_and_compare(shown)

@@ -54,7 +54,7 @@ class Nodes:
         self.file: Callable[[int], FileReader] = cached(lambda at: FileReader(reader, self.record(at)))
 
     def close(self) -> None:
-        """Break the cycles through the caches, so that the manifest's pages are freed with their last user."""
+        """Break the cycles through the caches, so that the manifest's pages are freed at once."""
         self._hash_of_long_link = self.record = self.file = _closed
 
     def find(self, key: bytes) -> Node | None:
