@@ -186,6 +186,7 @@ def test_without_resend_a_restart_is_still_only_a_pause(mounts, workers, repo, c
 
 def test_without_resend_a_kill_fails_only_the_requests_that_were_taken(mounts, repo, source, cli, tmp_path):
     stall = """
+import os, time
 _look_up = SnapshotView._look_up
 def _stalling(self, number, request):
     if _name_at(request, BODY) == b"stall":
