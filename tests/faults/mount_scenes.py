@@ -287,6 +287,18 @@ class Save(MountScene):
         super().check(succeeded)
 
 
+class SaveBeforeCrash(Save):
+    """Wherever the save stopped, the command that made the mount brings it back, and it can be saved."""
+
+    def check(self, succeeded):
+        self.reboot()
+        self.mount_unless_mounted(self.name)
+        assert files_in(self.shown) == self.expected
+        self.repo.unmount(self.shown, save=True)
+        assert self.saved() == self.expected
+        self.assert_nothing_left()
+
+
 class SaveStopped(MountScene):
     """It must fail, and never take the bare directory for the sandbox."""
 
@@ -446,7 +458,7 @@ def _named(*groups):
 PLAIN_SCENES = _named((Tree, _WRITABLE), (Image, _WRITABLE), (ReadOnly, (Mount, Unmount)))
 HOST_SCENES = _named(
     (Tree, (Start, UnmountSaving, RecoverAfterShutdown)),
-    (Drive, (Mount, Create, UnmountSaving, Recover, RecoverLostLease)),
+    (Drive, (Mount, Create, SaveBeforeCrash, UnmountSaving, Recover, RecoverLostLease)),
     (ImageDrive, (UnmountSaving,)),
     (Quota, (Mount, UnmountSaving, Discard, Recover)),
     (ImageQuota, (Mount, UnmountSaving, Recover)),

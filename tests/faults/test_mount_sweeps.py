@@ -41,7 +41,7 @@ HOST_SWEEPS = {
     "files-keep-failing": (97, ["Create-Drive", "Recover-ImageQuota"]),
     "kill": (29, ["Create-Drive", "Mount-Quota", "UnmountSaving-Drive", "RecoverLostLease-Drive"]),
     "store-fails-once": (4, ["Mount-Drive", "UnmountSaving-Drive"]),
-    "store-keeps-failing": (7, ["Create-Drive"]),
+    "store-keeps-failing": (7, ["Create-Drive", "SaveBeforeCrash-Drive"]),
     "service-killed": (199, ["UnmountSaving-Quota"]),
     "server-killed": (199, ["Mount-Drive", "Save-Image"]),
     "no-blocks": (41, ["Mount-Quota", "Recover-Quota"]),
@@ -50,7 +50,7 @@ HOST_SWEEPS = {
 _NEVER_ASK_THE_STORE = ("SaveStopped", "UnmountUnsaved", "UnmountInUse")
 WAITING = {
     "files-keep-failing": "`claim_for_daemon` leaks its descriptor if the lock fails",
-    "kill": "a save that is cut short after its commit makes the next a conflict",
+    "kill": "a save notes its ID while it commits, not before",
     "store-fails-once": "that, and a lease's token is not the one that its record has",
     "no-inodes": "the service's socket does not yet draw on the reserve",
 }

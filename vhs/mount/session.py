@@ -206,8 +206,13 @@ class MountSession:
         )
 
     def _recover(self, state: MountState, record: MountRecord) -> Mount:
+        from vhs.mount.save import caught_up
+
         repo, options = self._call.repo, self._options
-        if not self._asks_for(record, record.snapshot, record.saved):
+        if record.name and is_mount_of(repo, record):
+            record = caught_up(repo, state, record)
+        left_at = (record.names or {}).get(record.name or "")
+        if not self._asks_for(record, record.snapshot, record.saved, left_at):
             flags = "--writable" + " --exclusive" * bool(record.lease)
             raise ConflictError(
                 f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
