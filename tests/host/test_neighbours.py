@@ -22,7 +22,6 @@ DATA = noise(4 * MIB)
 FAR = 3 * MIB
 EXPIRED = Reply.error(400, "ExpiredToken")
 DOWN = Reply.error(404, "NoRoute")  # A proxy's answer, which the client does not spend seconds on retrying.
-WAITS = pytest.mark.xfail(reason="the server stores its history of reads before it lets a mount go")
 
 
 @pytest.fixture
@@ -194,7 +193,7 @@ def test_an_image_waits_out_an_outage_and_a_kill_while_a_tree_gives_eio(mounts, 
     assert reading.result()
 
 
-@pytest.mark.parametrize("fault", [DOWN, pytest.param(Fault.STRAGGLE, marks=WAITS)], ids=["down", "silent"])
+@pytest.mark.parametrize("fault", [DOWN, Fault.STRAGGLE], ids=["down", "silent"])
 def test_a_reader_can_be_killed_and_its_mount_unmounted_in_an_outage(mounts, work, relay, caller, fault):
     shown = mounts("image", repo=caller("cut-off"), writable=True)
     assert read_at(shown, 0)

@@ -22,11 +22,13 @@ from vhs.mount.views.image_view import ImageView
 from vhs.mount.views.prefetch import ReadHistory, prefetch
 from vhs.mount.views.snapshot_view import SnapshotView
 from vhs.runtime.messages import printable, warn
+from vhs.runtime.threads import start_thread
 
 # Each mount has its own, so one that waits for its store, or reads greedily, takes none from another.
 _LOCAL_THREADS, _REMOTE_THREADS = 4, 24
 # The history is also stored this long after the start, since a host may vanish without unmounting.
 _RESUME_SECONDS = 30.0
+_HISTORY_SECONDS = 3.0
 
 
 class ServedView:
@@ -77,7 +79,8 @@ class ServedView:
         for seconds in (_RESUME_SECONDS, None):
             self._connection.ended.wait(seconds)
             if self._orders.may_write_to_store:
-                self._history.store()
+                with suppress(VhsError):  # An unmount waits for this, and the store may be stalled.
+                    start_thread(self._history.store, "vhs-history").join(_HISTORY_SECONDS)
         with suppress(OSError, VhsError):
             self._view.finish()
         self._view.nodes.close()

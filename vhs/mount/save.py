@@ -26,9 +26,8 @@ from vhs.save.save import save
 from vhs.save.sources.scan import Scan
 from vhs.snapshot.reader import Reader
 
-_PENDING = (
-    "pending"  # Has the ID of a save to the mounted name, from its commit until the record knows of it.
-)
+# A file with the ID of a save to the mounted name, from its commit until the record knows of it.
+_PENDING = "pending"
 
 
 def caught_up(repo: Repo, state: MountState, record: MountRecord) -> MountRecord:

@@ -84,7 +84,6 @@ def test_every_mount_can_be_saved_and_unmounted(disk, mounts, repo, tree, image,
     assert left == {"version", "host.log"}
 
 
-@pytest.mark.xfail(raises=vhs.VhsError, reason="the service's socket does not yet draw on the reserve")
 def test_stopped_mounts_can_be_recovered(disk, mounts, repo, tree, image):
     places = {tree: mounts(tree, writable=True), image: mounts(image, writable=True)}
     (places[tree] / "a/one").write_text("written")

@@ -64,7 +64,6 @@ def test_every_call_is_refused_and_the_writes_stay(mounts, repo, stopped, state,
     assert (mounts("work", stopped, writable=True) / "file").read_text() == "unsaved"
 
 
-@pytest.mark.xfail(raises=AssertionError, reason="`mount` starts the service before it checks the version")
 def test_no_service_is_started_in_a_later_folder(mounts, repo, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("VHS_STATE_DIR", str(state := write_tree(tmp_path / "later", {"version": ""})))
     make_the_folder_later(state)

@@ -102,7 +102,8 @@ class Service:
             try:
                 launch.start_in_background(self.folder)
             except OSError as error:
-                raise VhsError(f"cannot start {self._named()}: {error.strerror}") from error
+                about = f" ({printable(error.filename)})" if error.filename else ""
+                raise VhsError(f"cannot start {self._named()}: {error.strerror}{about}") from error
             if channel := self._try_to_connect():
                 break
             time.sleep(0.01)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import json
 import os
@@ -13,6 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 import vhs
 from vhs.arguments.host_paths import state_folder
 from vhs.mount.service.wire import SOCKET
+from vhs.mount.state import reserve
+from vhs.mount.state.version import check_version
 from vhs.store.environment import is_store_setting
 
 # `-S` saves the time that `site` takes. The program is given this process's path instead.
@@ -50,12 +53,27 @@ def socket_path(folder: int) -> str:
     return f"/proc/self/fd/{folder}/{SOCKET}"
 
 
+def _bind(listener: socket.socket, path: str) -> None:
+    """Make the socket, from the reserve if need be: no stopped mount can be recovered without a service."""
+    try:
+        listener.bind(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        reserve.release()
+        try:
+            listener.bind(path)
+        finally:
+            reserve.build()
+
+
 @contextmanager
 def keeper_command(folder: str, stays: bool) -> Iterator[tuple[list[str], list[int]] | None]:
     """Take the place of a state folder's service, unless another has it.
 
     Give a keeper's command line and the descriptors that it must inherit. Callers can connect from now on.
     """
+    check_version()
     os.makedirs(folder, 0o700, exist_ok=True)
     with ExitStack() as stack:
         stack.callback(os.close, lock := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
@@ -68,7 +86,7 @@ def keeper_command(folder: str, stays: bool) -> Iterator[tuple[list[str], list[i
             os.unlink(SOCKET, dir_fd=lock)
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         os.fchmod(listener.fileno(), 0o600)  # Before it has a name.
-        listener.bind(socket_path(lock))
+        _bind(listener, socket_path(lock))
         listener.listen(_BACKLOG)
         settings = {"folder": folder, "lock": lock, "listener": listener.fileno(), "stays": stays}
         yield (
