@@ -172,10 +172,11 @@ def test_a_mount_with_no_inode_left_is_recovered(mounts, base):
 def test_room_for_a_recovery_is_taken_back(mounts, base):
     shown = mounts(base, writable=True, quota="1M")
     fill(shown / "file")
+    left = os.statvfs(shown).f_bavail  # A write may be refused with a block still free.
     quota.make_room_to_recover(str(disk().parent))
-    assert os.statvfs(shown).f_bavail
+    assert os.statvfs(shown).f_bavail > left
     quota.take_room_back(str(disk().parent))
-    assert not os.statvfs(shown).f_bavail
+    assert os.statvfs(shown).f_bavail <= left
 
 
 def test_another_namespace_shares_the_one_loop_device(mounts, cli, repo, base, tmp_path):
