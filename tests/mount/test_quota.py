@@ -172,11 +172,12 @@ def test_a_mount_with_no_inode_left_is_recovered(mounts, base):
 def test_room_for_a_recovery_is_taken_back(mounts, base):
     shown = mounts(base, writable=True, quota="1M")
     fill(shown / "file")
-    left = os.statvfs(shown).f_bavail  # A write may be refused with a block still free.
+    ballast = disk().with_name("disk") / "ballast"
     quota.make_room_to_recover(str(disk().parent))
-    assert os.statvfs(shown).f_bavail > left
+    assert os.statvfs(shown).f_bavail >= 16 and ballast.stat().st_blocks * 512 < ballast.stat().st_size
     quota.take_room_back(str(disk().parent))
-    assert os.statvfs(shown).f_bavail <= left
+    assert ballast.stat().st_blocks * 512 >= ballast.stat().st_size
+    assert os.statvfs(shown).f_bavail <= 2  # The blocks of ext4's own extent trees come and go.
 
 
 def test_another_namespace_shares_the_one_loop_device(mounts, cli, repo, base, tmp_path):
