@@ -176,8 +176,9 @@ def test_room_for_a_recovery_is_taken_back(mounts, base):
     quota.make_room_to_recover(str(disk().parent))
     assert os.statvfs(shown).f_bavail >= 16 and ballast.stat().st_blocks * 512 < ballast.stat().st_size
     quota.take_room_back(str(disk().parent))
-    assert ballast.stat().st_blocks * 512 >= ballast.stat().st_size
-    assert os.statvfs(shown).f_bavail <= 2  # The blocks of ext4's own extent trees come and go.
+    # But for a block or two of extent trees, which ext4 borrows from its own reserve when it is full.
+    assert ballast.stat().st_size - ballast.stat().st_blocks * 512 <= 2 * 4096
+    assert os.statvfs(shown).f_bavail <= 2
 
 
 def test_another_namespace_shares_the_one_loop_device(mounts, cli, repo, base, tmp_path):
