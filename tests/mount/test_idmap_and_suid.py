@@ -148,3 +148,9 @@ def test_setuid_programs_act_only_with_suid_and_devices_never(mounts, repo, sour
         assert int(subprocess.check_output([shown / "id", "-u"], executable=shown / "id")) == uid
         with pytest.raises(PermissionError):
             (shown / "null").read_bytes()
+
+
+def test_a_save_to_another_repository_shifts_back_too(mounts, tree, tmp_path):
+    with vhs.Repository.open(tmp_path / "other", create=True) as other:
+        other.restore(other.pack(mounts(tree, writable=True, idmap=IDMAP)), tmp_path / "restored")
+    assert owner(tmp_path / "restored/link") == (2000, 2001)

@@ -147,7 +147,7 @@ def test_a_full_mount_is_recovered(mounts, repo, base, stop):
 
     mounts(base, shown, writable=True)
     assert mounts.last.recovered and (shown / "file").read_bytes() == expected
-    assert fill(shown / "file") < MIB // 8
+    assert fill(shown / "file") <= 8192
     mounts.save_and_compare(saved_part(shown, base))
     repo.unmount(shown)
 
@@ -273,12 +273,6 @@ def overflowed(mounts, repo, base, tmp_path, monkeypatch):
         yield shown
 
 
-image_waits = pytest.mark.parametrize(
-    "base", ["tree", pytest.param("image", marks=pytest.mark.xfail(reason="opens read-write"))], indirect=True
-)
-
-
-@image_waits
 def test_after_the_hosts_disk_lost_a_write_every_save_fails(repo, base, overflowed):
     before = repo.show(base).id
     for _ in range(2):
@@ -299,12 +293,28 @@ def test_a_loss_is_known_after_a_reboot_and_the_rest_can_be_saved(mounts, repo, 
     repo.unmount(overflowed)
 
 
-@image_waits
 def test_a_mount_whose_disk_has_stopped_is_recovered_without_a_reboot(mounts, repo, base, overflowed):
     with pytest.raises(vhs.SourceError, match="may be lost"):
         repo.pack(overflowed)
-    mounts.stop_service()
+    subprocess.run(["umount", overflowed], check=True)
     mounts(base, overflowed, writable=True)
     expected = fingerprint(saved_part(overflowed, base))
     assert_same_tree(expected, mounts.restored(repo.pack(overflowed, rehash=True)))
     assert (overflowed / "file").read_bytes().startswith(b"early")
+    repo.unmount(overflowed)
+
+
+def test_no_kind_of_save_passes_over_a_loss_that_was_never_reported(mounts, repo, overflowed, tmp_path):
+    with pytest.raises(vhs.SourceError, match="may be lost"):
+        repo.pack(overflowed, rehash=True)
+    with vhs.Repository.open(tmp_path / "other", create=True) as other, pytest.raises(vhs.SourceError):
+        other.pack(overflowed)
+
+
+@on_a_tree
+def test_what_a_stopped_disk_still_shows_can_be_saved(mounts, repo, base, overflowed, caplog):
+    with pytest.raises(vhs.SourceError, match="may be lost"):
+        repo.pack(overflowed)
+    mounts.save_and_compare(saved_part(overflowed, base), rehash=True)
+    assert "may be lost" in caplog.text
+    repo.unmount(overflowed, discard=True)

@@ -134,6 +134,8 @@ class SaveMethods(RepositoryBase):
             )
             if own_mount:
                 return own_mount.save(call, options, scan, still_device)
+            if mounted:
+                scan = mounted.checked(scan)
             return save(call, options, _producer(scan, overlay, sparse_diffs))
 
 

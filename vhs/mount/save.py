@@ -15,6 +15,7 @@ from vhs.context import Call, Repo
 from vhs.errors import DamagedError, VhsError
 from vhs.format import layout
 from vhs.format.snapshots import SnapshotRecord
+from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.results import SavedSnapshot
@@ -96,6 +97,8 @@ class MountSave:
         self._attempt = attempt
         attempt.parent = attempt.parent or self.last_saved(attempt) or self.mounted(attempt)
         self._inspect(content := self._choose(attempt).produce(attempt))
+        if self.record.quota:  # Again, for a write that was lost while this was reading.
+            quota.check_nothing_lost(self.state.folder, self.state.directory, self.scan.rehash)
         if self.record.name and self.options.publication.name == self.record.name:
             return content.replace(remember=partial(self._note_pending, content))
         return content

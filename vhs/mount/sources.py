@@ -56,6 +56,16 @@ class WritableMount(NamedTuple):
         with suppress(VhsError, OSError), Service(check) as service:
             service.offer(Access.to(call.repo, key))
 
+    def checked(self, scan: Scan) -> Scan:
+        """Give a scan that undoes the mount's --idmap. Raise if its quota's disk has lost writes."""
+        state, record = self
+        idmap = [(saved, shown, count) for saved, shown, count in record.idmap or ()]
+        if scan.idmap not in ([], idmap):
+            raise UsageError("a save of a mount gives its files the snapshot's own IDs, so leave out --idmap")
+        if record.quota:
+            quota.check_nothing_lost(state.folder, state.directory, scan.rehash)
+        return scan.replace(idmap=idmap)
+
     def save(
         self,
         call: Call,
@@ -66,9 +76,7 @@ class WritableMount(NamedTuple):
     ) -> SavedSnapshot:
         """Save the mount. With `only_if_unmoved`, its name must be where the mount found or left it."""
         state, record = self
-        idmap = [(saved, shown, count) for saved, shown, count in record.idmap or ()]
-        if scan.idmap not in ([], idmap):
-            raise UsageError("a save of a mount gives its files the snapshot's own IDs, so leave out --idmap")
+        scan = self.checked(scan)
         wanted = options.publication
         is_drive = bool(record.name) and wanted.name == record.name
         is_on_own_terms = False
@@ -82,9 +90,7 @@ class WritableMount(NamedTuple):
                 if record.conflict and wanted.if_current and not wanted.token:
                     record = _with_lease_again(call, state, record, wanted.if_current)
                 options = _as_one_writer(options, record, only_if_unmoved)
-            if record.quota and not scan.rehash:
-                quota.check_nothing_lost(state.folder, state.directory)
-            saving = MountSave(call, state, record, options, scan.replace(idmap=idmap), frozen_device)
+            saving = MountSave(call, state, record, options, scan, frozen_device)
             return BACKENDS[record.kind].save(saving)
         except ConflictError as conflict:
             if not (is_on_own_terms and conflict.snapshot_id):

@@ -45,14 +45,23 @@ def _blocks(offset: int, length: int) -> tuple[int, int]:
     return offset // BLOCK, -(-(offset + length) // BLOCK)
 
 
+def _open(path: str, flags: int) -> int:
+    try:
+        return os.open(path, os.O_RDWR | flags, 0o600)
+    except OSError as error:
+        if error.errno != errno.EROFS or flags:
+            raise
+        return os.open(path, os.O_RDONLY)  # What is on a disk that has failed can still be saved.
+
+
 class WrittenBlocks:
     """The written blocks of one image, laid over the snapshot's file. Threads may share one."""
 
     def __init__(self, stem: str, flags: int = 0) -> None:
         self._stem = stem
-        self.data = os.open(f"{stem}.data", os.O_RDWR | flags, 0o600)
+        self.data = _open(f"{stem}.data", flags)
         try:
-            self._map = os.open(f"{stem}.map", os.O_RDWR | flags, 0o600)
+            self._map = _open(f"{stem}.map", flags)
         except OSError:
             os.close(self.data)
             raise
