@@ -339,8 +339,10 @@ class UnmountSaving(MountScene):
             try:
                 self.repo.unmount(self.shown, save=True)
             except vhs.SourceError as error:
-                assert "has stopped" in str(error), error
+                assert "has stopped" in str(error) or "may be lost" in str(error), error
                 self.mount_unless_mounted()
+                if "may be lost" in str(error):  # The fault was in the flush of its quota's disk.
+                    self.repo.pack(self.shown, name=self.name, rehash=True)
                 self.repo.unmount(self.shown, save=True)
             assert not succeeded
         assert self.saved() == self.expected

@@ -22,7 +22,7 @@ from vhs.store.local import files
 from vhs.store.local import store as local
 
 CAUSES = (os.strerror(errno.EIO), os.strerror(errno.ENOSPC), "the store is down")
-CAUSES += ("disk has no room for a quota's", "since its disk is full")
+CAUSES += ("disk has no room for a quota's", "since its disk is full", "disk was full or failed")
 
 
 def open_descriptors():

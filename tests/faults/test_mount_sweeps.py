@@ -52,7 +52,6 @@ WAITING = {
     "files-keep-failing": "`claim_for_daemon` leaks its descriptor if the lock fails",
     "kill": "a save notes its ID while it commits, not before",
     "store-fails-once": "that, and a lease's token is not the one that its record has",
-    "no-inodes": "the service's socket does not yet draw on the reserve",
 }
 
 

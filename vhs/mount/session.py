@@ -57,7 +57,7 @@ class MountSession:
         except OSError as error:
             named = error.filename not in (None, self._options.directory)
             about = f" ({printable(error.filename)})" if named else ""
-            raise TargetError(f"cannot mount on {self._where}: {error.strerror}{about}") from error
+            raise TargetError(f"cannot mount on {self._where}: {error.strerror or error}{about}") from error
         if mounted.writable:
             reserve.build()
         return mounted
