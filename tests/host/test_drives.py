@@ -175,6 +175,19 @@ def test_a_drive_in_another_namespace_with_a_relative_state_folder_is_saved(moun
     assert inside.returncode == 0 and lease_on(repo) is None
 
 
+def test_a_drive_whose_namespace_has_ended_is_recovered_from_another(mounts, repo, tree, tmp_path):
+    mounts("work")  # So the service is not the namespace's own.
+    command = shlex.join([sys.executable, "-m", "vhs", "--repo", repo.location])
+    script = f"{command} mount work shown --writable --exclusive && printf new >shown/file"
+    subprocess.run(in_own_namespace(script), cwd=tmp_path, check=True)
+    eventually(lambda: "stopped" in [mount.state for mount in repo.mounts()])
+
+    shown = mounts("work", tmp_path / "shown", writable=True, exclusive=True)
+    assert mounts.last.recovered
+    repo.unmount(shown, save=True)
+    assert repo.cat("work", "file") == b"new" and lease_on(repo) is None
+
+
 @pytest.mark.parametrize("exclusive", [False, True])
 def test_a_conflict_loses_nothing_and_pauses_saves_until_the_name_is_taken_back(
     mounts, repo, first, exclusive

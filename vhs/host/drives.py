@@ -7,7 +7,6 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 
 from vhs.arguments.durations import SECOND
@@ -37,10 +36,8 @@ _turns: defaultdict[str, threading.Semaphore] = defaultdict(lambda: threading.Se
 class RunningDrive:
     """One drive. It ends when it is dropped, or when its folder is gone."""
 
-    def __init__(
-        self, repositories: Repositories, orders: Orders, drive: Drive, files: Mapping[str, int]
-    ) -> None:
-        self._repositories, self._orders, self._drive, self._files = repositories, orders, drive, files
+    def __init__(self, repositories: Repositories, orders: Orders, drive: Drive) -> None:
+        self._repositories, self._orders, self._drive = repositories, orders, drive
         self._repo = repositories.open(orders.access)
         self._where = printable(drive.directory)
 
@@ -59,7 +56,7 @@ class RunningDrive:
         finally:
             ended.set()
             if saves:
-                saves.join()  # It borrows the descriptors.
+                saves.join()
 
     def release(self) -> None:
         pass
@@ -108,13 +105,11 @@ class RunningDrive:
         """Save in a process of its own, which delays no read and can enter the mount's namespace."""
         with ExitStack() as stack:
             stack.callback(os.close, file := orders.to_file())
-            namespace = self._files["namespace"]
-            command = launch.command("saver", str(namespace))
+            command = launch.command("saver", self._drive.directory)
             environment = with_settings(launch.environment(), orders.access.environment)
             return subprocess.run(
                 command,
                 stdin=file,
-                pass_fds=[namespace],
                 env=environment | {"VHS_STATE_DIR": state_folder()},
                 check=False,
             ).returncode

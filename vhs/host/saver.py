@@ -24,14 +24,14 @@ def _give_way() -> None:
     raise SystemExit(BUSY_STATUS)
 
 
-def main(namespace: str) -> None:
+def main(_: str) -> None:
     orders = Orders.from_file(0)
     assert orders.drive
     access, state = orders.access, MountState(orders.drive.directory, orders.drive.folder)
     logging.raiseExceptions = False  # The server, whose output this shares, may have been replaced.
     logging.basicConfig(format=f"{printable(state.directory).replace('%', '%%')}: %(message)s")
     try:
-        system.enter_mount_namespace(int(namespace))
+        system.enter_mount_namespace(orders.drive.namespace)
         os.nice(_NICENESS)
         host = Host(CacheFolder(access.cache, access.cache_limit))
         key = bytes.fromhex(access.key) if access.key else None

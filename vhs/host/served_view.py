@@ -64,7 +64,7 @@ class ServedView:
         located = Located(snapshot=snapshot, holder=StoredRoot(key=orders.holder))
         idmap = [(saved, shown, count) for saved, shown, count in orders.idmap]
         if not orders.images:
-            opener = PathOpener(orders.directory, files["namespace"]) if orders.under_overlay else None
+            opener = PathOpener(orders.directory, orders.namespace) if orders.under_overlay else None
             return SnapshotView(repo, located, self._history, opener, idmap)
         # By descriptor, since a quota's file system is mounted only in the caller's namespace.
         self._state.data = f"/proc/self/fd/{files['data']}"

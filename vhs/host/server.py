@@ -140,7 +140,7 @@ class _Server:
         if orders.view:
             return ServedView(self._repositories.open(orders.access), orders.view, named, resumed)
         if orders.drive:
-            return RunningDrive(self._repositories, orders, orders.drive, named)
+            return RunningDrive(self._repositories, orders, orders.drive)
         return Offer(self._repositories, orders, resumed)
 
     def _refuse(self, key: str, error: Exception) -> None:

@@ -82,6 +82,7 @@ def _name(record: MountRecord) -> str | None:
 def _state(state: MountState, record: MountRecord) -> Literal["running", "conflict", "stopped"]:
     # One that was made in another mount namespace is in no table here.
     is_foreign = record.namespace not in (0, system.mount_namespace())
+    is_foreign = is_foreign and system.can_reach_namespace(record.namespace)
     try:
         is_running = (is_foreign or state.is_mounted()) and BACKENDS[record.kind].is_served(state, record)
     except DamagedError:  # The record of its lower layer.

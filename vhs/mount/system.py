@@ -123,14 +123,29 @@ def mount_namespace() -> int:
     return os.stat("/proc/thread-self/ns/mnt").st_ino
 
 
-def open_mount_namespace() -> int:
-    return os.open("/proc/thread-self/ns/mnt", os.O_RDONLY)
+def open_mount_namespace(wanted: int) -> int | None:
+    """Open a namespace through a process that is in it. To keep it open would keep its mounts for ever."""
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if os.fstat(namespace := os.open(f"/proc/{process}/ns/mnt", os.O_RDONLY)).st_ino == wanted:
+                return namespace
+            os.close(namespace)
+    return None
 
 
-def enter_mount_namespace(namespace: int) -> None:
-    """Move into an open namespace, unless this is it. Only for a process that has one thread."""
-    if os.fstat(namespace).st_ino != mount_namespace():
-        _checked(_libc.setns(namespace, _NEW_MOUNT_NAMESPACE))
+def can_reach_namespace(wanted: int) -> bool:
+    if (namespace := open_mount_namespace(wanted)) is not None:
+        os.close(namespace)
+    return namespace is not None
+
+
+def enter_mount_namespace(wanted: int) -> None:
+    """Move a process that has one thread into a namespace, unless all of its own processes have ended."""
+    if wanted != mount_namespace() and (namespace := open_mount_namespace(wanted)) is not None:
+        try:
+            _checked(_libc.setns(namespace, _NEW_MOUNT_NAMESPACE))
+        finally:
+            os.close(namespace)
 
 
 def sources_at(directory: str) -> list[str]:

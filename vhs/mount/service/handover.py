@@ -53,6 +53,7 @@ class Handover:
         view = View(
             directory=state.directory,
             folder=state.folder,
+            namespace=record.namespace,
             holder=located.holder.key,
             identity=snapshot.identity.hex(),
             placement=snapshot.placement().hex(),
@@ -71,8 +72,6 @@ class Handover:
                 opened.callback(os.close, file)
 
             add("claim", state.claim_for_daemon())
-            if under_overlay:
-                add("namespace", system.open_mount_namespace())
             if images:
                 add("data", os.open(state.data, os.O_PATH | os.O_DIRECTORY))
             for number in images:
@@ -97,10 +96,9 @@ class Handover:
         drive = Drive(
             directory=state.directory,
             folder=state.folder,
+            namespace=record.namespace,
             name=record.name,
             token=record.lease,
             save_every_ns=record.save_every_ns,
         )
-        with ExitStack() as opened:
-            opened.callback(os.close, namespace := system.open_mount_namespace())
-            self._service.hold(drive_key(state), self._access, {"namespace": namespace}, drive)
+        self._service.hold(drive_key(state), self._access, {}, drive)

@@ -55,6 +55,7 @@ class View(_Fields):
 
     directory: str
     folder: str
+    namespace: int  # The mount namespace that has the directory.
     holder: str  # The key of a root that holds the snapshot.
     identity: str  # This and the placement are in hexadecimal.
     placement: str
@@ -71,6 +72,7 @@ class Drive(_Fields):
 
     directory: str
     folder: str
+    namespace: int  # The mount namespace that has the directory.
     name: str
     token: str | None
     save_every_ns: int | None
