@@ -175,6 +175,24 @@ def test_a_drive_in_another_namespace_with_a_relative_state_folder_is_saved(moun
     assert inside.returncode == 0 and lease_on(repo) is None
 
 
+def test_a_drive_is_saved_where_it_has_moved_and_a_failed_save_is_listed(mounts, repo, tree, cli, tmp_path):
+    (above := tmp_path / "above").mkdir()
+    mounts("work", above / "shown", writable=True, save_every=OFTEN)
+    shown = above.rename(tmp_path / "moved") / "shown"
+    try:
+        (shown / "file").write_text("new")
+        await_saved(repo, b"new")
+        subprocess.run(["mount", "-t", "tmpfs", "cover", shown], check=True)
+        try:
+            eventually(lambda: "something is over it" in (only_mount(repo).save_error or ""))
+            assert "periodic save" in cli("mounts").stderr
+        finally:
+            subprocess.run(["umount", shown], check=True)
+        eventually(lambda: only_mount(repo).save_error is None)
+    finally:
+        shown.parent.rename(above)
+
+
 def test_a_drive_whose_namespace_has_ended_is_recovered_from_another(mounts, repo, tree, tmp_path):
     mounts("work")  # So the service is not the namespace's own.
     command = shlex.join([sys.executable, "-m", "vhs", "--repo", repo.location])

@@ -121,6 +121,47 @@ def test_a_mount_that_meets_an_ending_service_starts_another(mounts, repo, saved
     assert repo.host_status().keeper_pid != keeper
 
 
+def test_the_first_caller_leaves_the_service_nothing_of_its_own(mounts, repo, saved, tmp_path):
+    """Neither its limits, umask, variables and working directory, nor its closed standard streams."""
+    (first := mounts.new_path()).mkdir()
+    code = f"""
+import os, resource, vhs
+os.umask(0o077); resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, -1)); os.close(0); os.close(1)
+vhs.open({repo.location!r}).mount({saved.id!r}, {str(first)!r})
+"""
+    settings = {"BACKEND_PASSWORD": "hunter2", "PYTHONPATH": str(Path(vhs.__path__[0]).parent)}
+    subprocess.run([sys.executable, "-c", code], cwd=first, env=os.environ | settings, check=True)
+    status = repo.host_status()
+    mounts.watch(status.pid)
+    assert launch.is_running() and (state() / "host.log").read_text()
+    assert b"hunter2" not in Path(f"/proc/{status.keeper_pid}/environ").read_bytes()
+    assert os.fsencode(first) not in Path(f"/proc/{status.pid}/cmdline").read_bytes()
+    assert resource.prlimit(status.pid, resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+
+    before = os.umask(0o002)
+    try:
+        shown = mounts("work", writable=True, exclusive=True, create=True, save_every="100ms")
+    finally:
+        os.umask(before)
+    (shown / "file").write_text("new")
+    eventually(lambda: not any(mount.unsaved for mount in repo.mounts()))
+    repo.host_restart()  # The new server renews the lease at once.
+    (name,) = (
+        path for path in Path(repo.location, "names").rglob("*") if path.stat().st_size and path.is_file()
+    )
+    written = name.stat().st_mtime_ns
+    assert name.stat().st_mode & 0o777 == 0o664
+    repo.host_restart()
+    eventually(lambda: name.stat().st_mtime_ns != written)
+    assert name.stat().st_mode & 0o777 == 0o664
+    repo.unmount(first)
+
+
+def test_the_service_imports_nothing_from_a_mount(mounts, saved, monkeypatch):
+    monkeypatch.syspath_prepend(library := mounts(saved) / "lib")
+    assert str(library) not in launch.command("server", "")
+
+
 def sockets_of(pid):
     return [entry for entry in Path(f"/proc/{pid}/fd").iterdir() if entry.is_socket()]
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, add_idmap_option, open_repository
 from vhs.cli.output import Console, columns, local_time, size
-from vhs.runtime.messages import printable
+from vhs.runtime.messages import printable, warn
 
 
 def configure_mount(parser: Parser) -> None:
@@ -102,6 +102,9 @@ def run_mounts(arguments: Namespace, console: Console) -> None:
     ]
     heading = ["SNAPSHOT", "NAME", "BACKEND", "STATE", "UNSAVED", "USED", "QUOTA", "DIRECTORY"]
     console.result(mounts, columns([heading, *rows], right=(5, 6)) if rows else [])
+    for mount in mounts:
+        if mount.save_error:
+            warn(f"the last periodic save of {printable(mount.directory)} failed: {mount.save_error}")
 
 
 def configure_pin(parser: Parser) -> None:

@@ -10,7 +10,6 @@ from collections import defaultdict
 from contextlib import ExitStack, suppress
 
 from vhs.arguments.durations import SECOND
-from vhs.arguments.host_paths import state_folder
 from vhs.catalog.leases import renew
 from vhs.errors import ConflictError, VhsError
 from vhs.host.repositories import Repositories
@@ -21,7 +20,6 @@ from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.runtime.messages import printable, warn
 from vhs.runtime.threads import start_thread
-from vhs.store.environment import with_settings
 
 DENIED_STATUS = 77  # Of a save whose credentials were refused.
 BUSY_STATUS = 75  # Of a save that found the mount locked.
@@ -106,10 +104,4 @@ class RunningDrive:
         with ExitStack() as stack:
             stack.callback(os.close, file := orders.to_file())
             command = launch.command("saver", self._drive.directory)
-            environment = with_settings(launch.environment(), orders.access.environment)
-            return subprocess.run(
-                command,
-                stdin=file,
-                env=environment | {"VHS_STATE_DIR": state_folder()},
-                check=False,
-            ).returncode
+            return subprocess.run(command, stdin=file, env=launch.environment(), check=False).returncode

@@ -41,8 +41,7 @@ class _Entry(NamedTuple):
 def main(argument: str) -> None:
     settings = json.loads(argument)
     os.chdir("/")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _lift_limits(wholly=not settings["stays"])
     os.set_inheritable(settings["lock"], False)
     os.set_inheritable(settings["listener"], False)
     notify = os.environ.pop("NOTIFY_SOCKET", None)
@@ -53,6 +52,16 @@ def main(argument: str) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     raise SystemExit(keeper.run())
+
+
+def _lift_limits(wholly: bool) -> None:
+    """Raise the soft limits. With `wholly`, try the hard ones too, which are just the first caller's."""
+    totals = (resource.RLIMIT_FSIZE, resource.RLIMIT_CPU, resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    for limit in (resource.RLIMIT_NOFILE, *totals):
+        resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
+    for limit in totals if wholly else ():
+        with suppress(ValueError):  # Only root may.
+            resource.setrlimit(limit, (resource.RLIM_INFINITY,) * 2)
 
 
 class _Keeper:

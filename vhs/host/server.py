@@ -19,6 +19,7 @@ from vhs.errors import TargetError, VhsError
 from vhs.host.drives import RunningDrive
 from vhs.host.repositories import Offer, Repositories
 from vhs.host.served_view import ServedView
+from vhs.mount import system
 from vhs.mount.fuse.connection import await_quiet
 from vhs.mount.service import wire
 from vhs.mount.service.orders import Orders
@@ -134,6 +135,7 @@ class _Server:
 
     def _task(self, files: list[int], resumed: bool) -> Task:
         orders = Orders.from_file(files[0])
+        system.set_thread_umask(orders.umask)
         named = dict(zip(orders.files, files[1:], strict=True))
         if not resumed:
             _check_places(orders)

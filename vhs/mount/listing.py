@@ -42,10 +42,10 @@ def records() -> Iterator[tuple[MountState, MountRecord]]:
             warn(f"cannot read {printable(folder)}, so that mount is not listed: {error.strerror}")
             continue
         if record and record.kind != "lower":
-            yield MountState(_present_path(state, record), folder), record
+            yield MountState(present_path(state, record), folder), record
 
 
-def _present_path(state: MountState, record: MountRecord) -> str:
+def present_path(state: MountState, record: MountRecord) -> str:
     """Give the path that `unmount` knows a mount by. Renaming a directory above it changes that."""
     points = system.mount_points_of(state.source)
     return record.directory if not points or record.directory in points else points[0]
@@ -67,6 +67,7 @@ def list_mounts(job: Job) -> list[MountStatus]:
             unsaved=unsaved,
             bytes_used=used,
             quota=record.quota,
+            save_error=record.save_error,
         )
         if not _is_gone(state):
             found.append(status)

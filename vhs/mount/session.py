@@ -213,7 +213,7 @@ class MountSession:
             record = caught_up(repo, state, record)
         left_at = (record.names or {}).get(record.name or "")
         if not self._asks_for(record, record.snapshot, record.saved, left_at):
-            flags = "--writable" + " --exclusive" * bool(record.lease)
+            flags = record.flags_to_recover
             raise ConflictError(
                 f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
                 f"{short(record.snapshot)} {self._where} {flags} --repo {printable(record.repository)}`, "

@@ -163,9 +163,7 @@ def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMoun
 
 def require_running(state: MountState, record: MountRecord) -> None:
     if not (state.is_visible() and BACKENDS[record.kind].is_served(state, record)):
-        where, flags = printable(state.directory), "--writable" + " --exclusive" * bool(record.lease)
-        if record.save_every_ns:
-            flags += f" --save-every {record.save_every_ns // 10**6}ms"
+        where, flags = printable(state.directory), record.flags_to_recover
         raise SourceError(
             f"the mount on {where} has stopped, and its writes are kept; "
             f"run `vhs mount {short(record.snapshot)} {where} {flags}`, then save again"

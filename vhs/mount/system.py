@@ -23,6 +23,7 @@ _LONGEST_PATH = 4095 - 256  # Which leaves room for one more name.
 _LIFTED_DEPTH = 100
 _BUSY_SECONDS = 0.2
 _NEW_MOUNT_NAMESPACE = 0x20000
+_OWN_FILE_SYSTEM_CONTEXT = 0x200  # CLONE_FS
 _DEVICE = "/dev/fuse"
 _HELPER = "fusermount3"
 
@@ -117,6 +118,18 @@ def _try_to_unmount(directory: str, even_if_busy: bool) -> str | None:
             return error.strerror
         return _run_helper(["-uz" if even_if_busy else "-u", "--", directory])
     return None
+
+
+def umask() -> int:
+    """Give this thread's umask. `os.umask` would have to change it for a moment."""
+    with open("/proc/thread-self/status", "rb") as status:
+        return next(int(line.split()[1], 8) for line in status if line.startswith(b"Umask:"))
+
+
+def set_thread_umask(mask: int) -> None:
+    """Give this thread, and those that it starts, a umask of their own, unless seccomp forbids it."""
+    if _libc.unshare(_OWN_FILE_SYSTEM_CONTEXT) == 0:
+        os.umask(mask)
 
 
 def mount_namespace() -> int:

@@ -112,8 +112,7 @@ def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
         if not discard and backend.has_unsaved(state, record):
             raise ConflictError(f"{where} has unsaved writes; {remedy}, or drop them with --discard")
 
-    flags = "--writable" + " --exclusive" * bool(record.lease)
-    mount_again = f"mount {record.snapshot[:12]} there again with {flags} and save them"
+    mount_again = f"mount {record.snapshot[:12]} there again with {record.flags_to_recover} and save them"
     if state.is_mounted():
         served = backend.is_served(state, record)
         refuse_to_lose("save them with `vhs pack`" if served else mount_again)

@@ -30,6 +30,7 @@ class MountStatus(Value):
     unsaved: bool
     bytes_used: int  # By its writes, on this host.
     quota: int | None
+    save_error: str | None  # Why its last periodic save failed.
 
 
 class Pin(Value):

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import json
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterator
@@ -15,18 +16,38 @@ import vhs
 from vhs.arguments.host_paths import state_folder
 from vhs.mount.service.wire import SOCKET
 from vhs.mount.state import reserve
+from vhs.mount.state.places import SOURCE_PREFIX
 from vhs.mount.state.version import check_version
+from vhs.runtime.mount_table import mount_table
 from vhs.store.environment import is_store_setting
 
 # `-S` saves the time that `site` takes. The program is given this process's path instead.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from vhs.host.{} import main; main(sys.argv[1])"
 _BACKLOG = 1024
+# What a service inherits from the caller that happened to start it, whose other variables may be secrets.
+_INHERITED = re.compile(r"HOME|PATH|LANG|TZ|TMPDIR|(LC|LD|VHS|XDG)_.*|PYTHON.*|\w+SAN_OPTIONS")
 
 
 def command(module: str, argument: str) -> list[str]:
     """Give the command line that runs a module of `vhs.host` from the code that this process runs."""
-    path = [*map(os.path.abspath, sys.path), os.path.dirname(vhs.__path__[0])]
-    return [sys.executable, "-S", "-P", "-c", _PROGRAM.format(module), argument, *dict.fromkeys(path)]
+    return [sys.executable, "-S", "-P", "-c", _PROGRAM.format(module), argument, *_import_path()]
+
+
+def _import_path() -> list[str]:
+    """Give this process's path, less its working directory and all mounts.
+
+    A sandbox may put code in those, and a new server would wait for ever for a mount that it is to serve.
+    """
+    home, here = os.path.dirname(vhs.__path__[0]), os.readlink("/proc/self/cwd")
+    ours = [mount.point for mount in mount_table() if mount.source.startswith(SOURCE_PREFIX.encode())]
+    mounts = tuple(f"{os.fsdecode(point)}/" for point in ours if point != b"/")
+    is_library = f"{here}/".startswith((f"{sys.prefix}/", f"{sys.base_prefix}/lib"))
+    path = dict.fromkeys([*(os.path.normpath(os.path.join(here, entry)) for entry in sys.path), home])
+    return [
+        entry
+        for entry in path
+        if entry == home or ((entry != here or is_library) and not f"{entry}/".startswith(mounts))
+    ]
 
 
 def environment(for_systemd: bool = False) -> dict[str, str]:
@@ -88,11 +109,13 @@ def keeper_command(folder: str, stays: bool) -> Iterator[tuple[list[str], list[i
         os.fchmod(listener.fileno(), 0o600)  # Before it has a name.
         _bind(listener, socket_path(lock))
         listener.listen(_BACKLOG)
-        settings = {"folder": folder, "lock": lock, "listener": listener.fileno(), "stays": stays}
-        yield (
-            command("keeper", json.dumps(settings | {"server": command("server", folder)})),
-            [lock, listener.fileno()],
-        )
+        files = {}
+        for name, file in ("lock", lock), ("listener", listener.fileno()):
+            # If the caller has closed a standard stream, one of these has its number.
+            files[name] = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
+            stack.callback(os.close, files[name])
+        settings = {**files, "folder": folder, "stays": stays, "server": command("server", folder)}
+        yield command("keeper", json.dumps(settings)), list(files.values())
 
 
 def start_in_background(folder: str) -> None:
@@ -110,7 +133,7 @@ def start_in_background(folder: str) -> None:
                 stderr=quiet,
                 pass_fds=start[1],
                 cwd="/",
-                env=environment(),
+                env={name: value for name, value in environment().items() if _INHERITED.fullmatch(name)},
                 start_new_session=True,
                 check=False,
             )

@@ -83,12 +83,11 @@ class Orders(Value):
 
     access: Access
     given_ns: int  # On the host's monotonic clock.
-    places: dict[
-        str, list[int]
-    ]  # The device and inode of each path that the service must see as the caller does.
+    places: dict[str, list[int]]  # The device and inode of each path that the service must see too.
     files: list[str]  # What each of the descriptors that come with them is.
     view: View | None = None
     drive: Drive | None = None
+    umask: int = 0o077  # The caller's, for what is written to a local repository on its behalf.
 
     @staticmethod
     def now(access: Access, paths: Sequence[str], files: list[str], task: View | Drive | None) -> Orders:
@@ -98,6 +97,7 @@ class Orders(Value):
             given_ns=time.monotonic_ns(),
             places=places,
             files=files,
+            umask=system.umask(),
             view=task if isinstance(task, View) else None,
             drive=task if isinstance(task, Drive) else None,
         )
@@ -120,6 +120,7 @@ class Orders(Value):
             given_ns=fields["given_ns"],
             places=fields["places"],
             files=fields["files"],
+            umask=fields.get("umask", 0o077),
             view=fields["view"] and View.of(fields["view"]),
             drive=fields["drive"] and Drive.of(fields["drive"]),
         )

@@ -1,6 +1,6 @@
 """Messages between callers, the keeper and the server: JSON objects, with descriptors beside them.
 
-A keeper goes on running through upgrades, so later releases may only add fields. docs/host.md lists them.
+A keeper goes on running through upgrades, so later releases may only add fields. See docs/architecture.md.
 """
 
 from __future__ import annotations

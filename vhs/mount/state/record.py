@@ -54,6 +54,7 @@ class MountRecord(Value):
     lease: str | None = None  # The token, if it is that name's one writer.
     save_every_ns: int | None = None
     conflict: str | None = None  # The snapshot that was kept when its last save could not move the name.
+    save_error: str | None = None  # Why the last periodic save failed.
     quota: int | None = None
     idmap: list[list[int]] | None = None
     suid: bool = False
@@ -63,6 +64,12 @@ class MountRecord(Value):
     @property
     def writable(self) -> bool:
         return self.kind not in ("read-only", "lower")
+
+    @property
+    def flags_to_recover(self) -> str:
+        """The flags of `vhs mount` that bring back a stopped mount's writes, and its work as a drive."""
+        saves = f" --save-every {self.save_every_ns // 10**6}ms" if self.save_every_ns else ""
+        return "--writable" + " --exclusive" * bool(self.lease) + saves
 
     def own_snapshots(self) -> set[str]:
         """Give the IDs of the mounted snapshot and of the saves that the record remembers."""
@@ -78,7 +85,7 @@ class MountRecord(Value):
 
     def checked(self) -> MountRecord:
         optional: tuple[object, ...] = (self.pin, self.saved, self.only_image, self.clean, self.excluded)
-        optional += (self.name, self.lease, self.conflict, self.lower_id)
+        optional += (self.name, self.lease, self.conflict, self.save_error, self.lower_id)
         texts = (self.directory, self.repository, self.scope, self.snapshot)
         numbers = (
             self.version,
