@@ -48,19 +48,12 @@ HOST_SWEEPS = {
     "no-inodes": (5, ["Start-Tree", "RecoverAfterShutdown-Tree"]),
 }
 _NEVER_ASK_THE_STORE = ("SaveStopped", "UnmountUnsaved", "UnmountInUse")
-WAITING = {
-    "files-keep-failing": "`claim_for_daemon` leaks its descriptor if the lock fails",
-    "kill": "a save notes its ID while it commits, not before",
-    "store-fails-once": "that, and a lease's token is not the one that its record has",
-}
 
 
 @pytest.mark.parametrize("kind", HOST_SWEEPS)
-def test_drives_quotas_and_the_service_leave_nothing_for_good(run_sweep, tmp_path, request, kind):
+def test_drives_quotas_and_the_service_leave_nothing_for_good(run_sweep, tmp_path, kind):
     need_mounts()
     need_program("mkfs.ext4")
-    if kind in WAITING:
-        request.applymarker(pytest.mark.xfail(raises=AssertionError, reason=WAITING[kind]))
     stride, names = HOST_SWEEPS[kind]
     if THOROUGH:
         names = HOST_SCENES

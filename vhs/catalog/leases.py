@@ -43,8 +43,10 @@ def _without_lease(root: Root) -> Root:
     return root.replace(lease=None) if root.snapshot else Root(intents=root.intents)
 
 
-def acquire(call: Call, name: str, ttl_ns: int, wait_ns: int, quiet: bool = False) -> Lease:
-    token = os.urandom(TOKEN_SIZE)
+def acquire(
+    call: Call, name: str, ttl_ns: int, wait_ns: int, quiet: bool = False, chosen: bytes | None = None
+) -> Lease:
+    token = chosen or os.urandom(TOKEN_SIZE)
 
     def take(root: Root) -> Root:
         if root.lease and root.lease.token == token:

@@ -29,12 +29,16 @@ if TYPE_CHECKING:
 LEASE_NS = 60 * SECOND  # So long does a name stay taken after its host has died.
 
 
-def take_lease(call: Call, name: str, wait_ns: int, earlier: str | None = None) -> str:
-    """Give the token of a name's lease: a stopped mount's `earlier` one if that still holds, or a new one."""
+def take_lease(call: Call, name: str, wait_ns: int, earlier: str | None = None, reuse: bool = False) -> str:
+    """Give the token of a name's lease: an `earlier` one if that still holds, or that of a new lease.
+
+    With `reuse`, a new lease has the earlier token, which the caller can so record beforehand.
+    """
     if earlier:
         with suppress(ConflictError):
             return leases.renew(call.repo, name, bytes.fromhex(earlier), None).token
-    return leases.acquire(call, name, LEASE_NS, wait_ns, quiet=True).token
+    chosen = bytes.fromhex(earlier) if earlier and reuse else None
+    return leases.acquire(call, name, LEASE_NS, wait_ns, quiet=True, chosen=chosen).token
 
 
 def release_lease(repo: Repo, name: str, token: str) -> None:

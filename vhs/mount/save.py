@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
 
 from vhs.catalog import pins
 from vhs.catalog.refs import Located, find_by_id, resolve
@@ -88,7 +87,7 @@ class MountSave:
         """Save with the producer that `choose` gives for each attempt, and show `inspect` what that made."""
         self._choose, self._inspect = choose, inspect
         pin = self.record.pin and layout.PINS + self.record.pin
-        saved = save(self.call, self.options.replace(pin=pin), self)
+        saved = save(self.call, self.options.replace(pin=pin, before_commit=self._note_pending), self)
         if name := self.options.publication.name:
             self._keep_name(name, saved.id, self._attempt)
         return saved
@@ -99,16 +98,13 @@ class MountSave:
         self._inspect(content := self._choose(attempt).produce(attempt))
         if self.record.quota:  # Again, for a write that was lost while this was reading.
             quota.check_nothing_lost(self.state.folder, self.state.directory, self.scan.rehash)
-        if self.record.name and self.options.publication.name == self.record.name:
-            return content.replace(remember=partial(self._note_pending, content))
         return content
 
-    def _note_pending(self, content: Content, snapshot: SnapshotRecord) -> None:
-        # Without it, the worst is a needless conflict.
-        with suppress(OSError), open(f"{self.state.folder}/{_PENDING}", "w") as file:
-            file.write(snapshot.id)
-        if content.remember:
-            content.remember(snapshot)
+    def _note_pending(self, snapshot: SnapshotRecord) -> None:
+        if self.record.name and self.options.publication.name == self.record.name:
+            # Without it, the worst is a needless conflict.
+            with suppress(OSError), open(f"{self.state.folder}/{_PENDING}", "w") as file:
+                file.write(snapshot.id)
 
     def _keep_name(self, name: str, saved: str, attempt: Attempt) -> None:
         """Have the pin keep a name from expiring, and warn if the save took it from another writer."""

@@ -159,15 +159,8 @@ class MountSession:
         """Take the lease whose token a record has. That is written first, so a crash never hides a lease."""
         assert record.name and record.lease
         state.write(record)
-        token = drive.take_lease(self._call, record.name, self._options.wait_ns, record.lease)
-        if token != record.lease:
-            try:
-                state.write(record.replace(lease=token))
-            except BaseException:
-                with suppress(VhsError):
-                    drive.release_lease(self._call.repo, record.name, token)
-                raise
-        return record.replace(lease=token)
+        drive.take_lease(self._call, record.name, self._options.wait_ns, record.lease, reuse=True)
+        return record
 
     def _new_record(self, snapshot: SnapshotRecord | None, kind: Kind) -> MountRecord:
         repo, options = self._call.repo, self._options

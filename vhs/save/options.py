@@ -11,6 +11,7 @@ from vhs.catalog.refs import check_ref
 from vhs.catalog.syntax import check_id_prefix, check_name, check_tags
 from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
+from vhs.format.snapshots import SnapshotRecord
 from vhs.value import Value
 
 
@@ -21,6 +22,7 @@ class SaveOptions(Value):
     level: int
     on_source_read: Callable[[], object] | None
     pin: str | None = None  # The key of a root that the producer will ask for, as `Attempt.pinned`.
+    before_commit: Callable[[SnapshotRecord], None] | None = None
 
     @staticmethod
     def check(

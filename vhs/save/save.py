@@ -145,6 +145,8 @@ class _Writer:
             add = partial(self._index.add, content.edits.newly_read, epoch, completes, reuse.banned)
             caching.start(call.host.cpu, add)
 
+        if self._options.before_commit:
+            self._options.before_commit(snapshot)
         call.phase("commit", "bytes", lambda: (self._packs.bytes_stored, None))
         with Tasks(call.detached()) as caching:
             if content.remember:

@@ -93,7 +93,12 @@ class MountState:
 
     def claim_for_daemon(self) -> int:
         """Take the daemon's lock. The mount has a daemon for as long as the returned descriptor is open."""
-        fcntl.flock(claim := os.open(self._daemon, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
+        claim = os.open(self._daemon, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(claim, fcntl.LOCK_EX)
+        except BaseException:
+            os.close(claim)
+            raise
         return claim
 
     def forget_daemon(self) -> None:

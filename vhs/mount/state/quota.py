@@ -114,7 +114,7 @@ def make_room_to_recover(folder: str) -> None:
     if _has_stopped(folder):  # Only a new mount of it takes writes again.
         detach(folder)
         attach(folder)
-    with open(_ballast(folder), "r+b") as ballast:
+    with open(_ballast(folder), "r+b", buffering=0) as ballast:
         for offset in range(0, os.fstat(ballast.fileno()).st_size, _RECOVERY_ROOM):
             if _free_bytes(folder) >= _RECOVERY_ROOM:
                 break
@@ -127,7 +127,7 @@ def make_room_to_recover(folder: str) -> None:
 
 def take_room_back(folder: str) -> None:
     """Take back what a recovery has left of its room, so that no number of them raises the quota."""
-    with suppress(OSError), open(_ballast(folder), "r+b") as ballast:
+    with suppress(OSError), open(_ballast(folder), "r+b", buffering=0) as ballast:
         os.posix_fallocate(ballast.fileno(), 0, os.fstat(ballast.fileno()).st_size)
     with suppress(OSError):
         _make_spare_inodes(folder)
@@ -143,7 +143,9 @@ def check_nothing_lost(folder: str, directory: str, accept_known_loss: bool = Fa
     try:
         sync(folder)  # Which tells of each failure only once.
         has_failed = _has_stopped(folder) or _has_recorded_errors(folder)
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):  # Which says nothing of the disk.
+            raise
         has_failed = True
     if not (has_failed or is_known):
         return

@@ -106,6 +106,7 @@ class MountRecord(Value):
             and all(isinstance(number, int) for number in numbers)
         ):
             raise TypeError("a field has the wrong type")
+        bytes.fromhex(self.lease or "")  # Or `ValueError`.
         return self
 
 
