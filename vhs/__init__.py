@@ -7,7 +7,7 @@ __version__ = "1.0.0"
 if TYPE_CHECKING:
     from vhs.public import *  # noqa: F403
 else:
-    # Loaded on first use, so that the command can prepare for its imports, and a mount's daemon skip most.
+    # Loaded on first use, so that the command can prepare for its imports, and a mount's server skip most.
 
     def __getattr__(name: str) -> object:
         # `from vhs import _core` and the like ask here first, perhaps while `public` is being imported.

@@ -22,6 +22,7 @@ from tests.support.mounts import children_of, in_own_namespace, keeper_of
 from tests.support.needs import need_program
 from tests.support.services import WAIT_SECONDS, ask, eventually, install, server_after
 from tests.support.trees import noise, write_tree
+from vhs.catalog.roots import key_of_name
 from vhs.host import log
 from vhs.mount.service import launch, wire
 from vhs.mount.service.client import Service
@@ -127,7 +128,7 @@ def test_the_first_caller_leaves_the_service_nothing_of_its_own(mounts, repo, sa
     code = f"""
 import os, resource, vhs
 os.umask(0o077); resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, -1)); os.close(0); os.close(1)
-vhs.open({repo.location!r}).mount({saved.id!r}, {str(first)!r})
+vhs.Repository.open({repo.location!r}).mount({saved.id!r}, {str(first)!r})
 """
     settings = {"BACKEND_PASSWORD": "hunter2", "PYTHONPATH": str(Path(vhs.__path__[0]).parent)}
     subprocess.run([sys.executable, "-c", code], cwd=first, env=os.environ | settings, check=True)
@@ -145,13 +146,11 @@ vhs.open({repo.location!r}).mount({saved.id!r}, {str(first)!r})
         os.umask(before)
     (shown / "file").write_text("new")
     eventually(lambda: not any(mount.unsaved for mount in repo.mounts()))
-    repo.host_restart()  # The new server renews the lease at once.
-    (name,) = (
-        path for path in Path(repo.location, "names").rglob("*") if path.stat().st_size and path.is_file()
-    )
+    with repo._call() as call:
+        name = Path(repo.location, key_of_name(call.repo, "work"))
     written = name.stat().st_mtime_ns
     assert name.stat().st_mode & 0o777 == 0o664
-    repo.host_restart()
+    repo.host_restart()  # The new server renews the lease at once.
     eventually(lambda: name.stat().st_mtime_ns != written)
     assert name.stat().st_mode & 0o777 == 0o664
     repo.unmount(first)

@@ -58,6 +58,7 @@ def test_the_table_and_the_json_need_no_repository(mounts, cli, repo, tree, sour
         "state": "running",
         "unsaved": True,
         "quota": 2 << 20,
+        "save_error": None,
     }
     assert (second["repository"], second["name"], second["quota"]) == (str(tmp_path / "other"), None, None)
     heading, one, two = cli("mounts", env=env).stdout.splitlines()

@@ -12,8 +12,8 @@ from vhs.context import Host
 from vhs.errors import AccessDeniedError, SourceError, VhsError
 from vhs.host.drives import BUSY_STATUS, DENIED_STATUS
 from vhs.mount import system
-from vhs.mount.drive import save_to_name
 from vhs.mount.listing import present_path
+from vhs.mount.name_save import save_to_name
 from vhs.mount.service.orders import Access, Orders
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord

@@ -1,25 +1,21 @@
-"""A mount as its name's drive: the lease, the empty first snapshot, and saves that need no arguments."""
+"""A mount as its name's drive: the lease, the empty first snapshot, and the ways out of a conflict."""
 
 from __future__ import annotations
 
 import os
 import stat
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from vhs.arguments.durations import SECOND
 from vhs.catalog import leases
 from vhs.catalog.roots import key_of_name, read_root
 from vhs.context import Call, Repo
-from vhs.errors import ConflictError, UsageError
+from vhs.errors import ConflictError
 from vhs.format.records import Record
-from vhs.mount.backends import BACKENDS
-from vhs.mount.repositories import is_mount_of
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
-from vhs.results import SavedSnapshot
 from vhs.runtime.messages import printable
 
 if TYPE_CHECKING:
@@ -84,40 +80,3 @@ def ways_out(state: MountState, record: MountRecord) -> str:
         f"take the name back with `vhs pack {where} --name {record.name} --if-current ID`, "
         f"where ID is the snapshot that {record.name} is at, or save under another name and unmount"
     )
-
-
-def has_changed(state: MountState, record: MountRecord) -> bool:
-    """Say whether a mount shows anything but what it last found or left under its name."""
-    left_at = (record.names or {}).get(record.name or "")
-    is_elsewhere = record.saved not in (None, left_at)
-    return is_elsewhere or bool(record.excluded) or BACKENDS[record.kind].has_unsaved(state, record)
-
-
-def save_to_name(
-    open_call: Callable[[], AbstractContextManager[Call]], state: MountState, record: MountRecord
-) -> SavedSnapshot | None:
-    """Save all of a locked mount to the name that was mounted, if anything has changed.
-
-    If another writer has moved or leased the name, that raises `ConflictError`, and the snapshot is kept.
-    """
-    where = printable(state.directory)
-    if not record.name:
-        raise UsageError(
-            f"{where} was not mounted by a name, or not by this vhs; save it with `vhs pack --name`"
-        )
-    if not has_changed(state, record):
-        return None
-    from vhs.mount.sources import WritableMount, require_running
-    from vhs.save.options import SaveOptions
-    from vhs.save.sources.origins import open_sources
-    from vhs.save.sources.scan import Scan
-
-    require_running(state, record)
-    options = SaveOptions.check(name=record.name)
-    with open_sources(state.directory, None) as sources, open_call() as call:
-        if not is_mount_of(call.repo, record):
-            raise ConflictError(
-                f"{printable(record.repository)} is no longer the repository that {where} is of"
-            )
-        scan = Scan(sources=sources, excludes=b"", idmap=[], rehash=False, strict=False, ignore_files=False)
-        return WritableMount(state, record).save(call, options, scan, None, only_if_unmoved=True)

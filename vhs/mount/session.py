@@ -86,7 +86,7 @@ class MountSession:
                 raise UsageError(f"a mount on {self._where} would hide {printable(folder)}, which vhs needs")
 
     def _take_down_stale(self, state: MountState) -> MountRecord | None:
-        """Take down a mount that has lost its daemon or its place. Return its record, to recover it."""
+        """Take down a mount that has lost its server or its place. Return its record, to recover it."""
         earlier = state.read()
         if earlier is None:
             state.remove()
@@ -99,11 +99,11 @@ class MountSession:
             if not state.is_visible():
                 raise TargetError(f"something else is mounted over {self._where}; unmount that first")
             # A dead FUSE mount is of no use to anyone, but an overlay still takes writes.
-            system.unmount(state.directory, even_if_busy=not backend.outlives_daemon)
+            system.unmount(state.directory, even_if_busy=not backend.outlives_server)
         if not backend.await_end(state, _EXIT_SECONDS if earlier.writable or not earlier.pid else 0):
             if earlier.writable:
                 raise TargetError(f"the last mount on {self._where} is still in use; stop what uses it")
-            return None  # It lives on elsewhere, with its pin, and its daemon will release it.
+            return None  # It lives on elsewhere, with its pin, and its server will release it.
         if backend.has_unsaved(state, earlier):
             return earlier
         if earlier.excluded and self._asks_for(earlier, earlier.saved):
@@ -194,6 +194,7 @@ class MountSession:
             namespace=system.mount_namespace(),
             pid=self._handover.offer(),
             save_every_ns=options.save_every_ns,
+            save_error=None,
             suid=options.suid,
             outage_wait_ns=outage_wait_ns,
         )

@@ -8,6 +8,7 @@ from vhs.catalog import pins
 from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError
 from vhs.mount import drive, system
 from vhs.mount.backends import BACKENDS
+from vhs.mount.name_save import save_to_name
 from vhs.mount.repositories import Reopen
 from vhs.mount.service import client
 from vhs.mount.service.handover import drive_key
@@ -97,7 +98,7 @@ def _record_of(state: MountState, discard: bool) -> MountRecord | None:
 def _save_and_take_down(state: MountState, record: MountRecord, reopen: Reopen) -> MountRecord:
     """Save a mount to its name and take it off its directory, saving again if it was written to meanwhile."""
     for _ in range(_SAVES):
-        if not drive.save_to_name(partial(reopen, record.repository), state, record):
+        if not save_to_name(partial(reopen, record.repository), state, record):
             break
         record = state.read() or record
     _take_down(state, record, discard=False)
@@ -118,7 +119,7 @@ def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
         refuse_to_lose("save them with `vhs pack`" if served else mount_again)
         if not state.is_visible():
             raise VhsError(f"something else is mounted over {where}; unmount that first")
-        system.unmount(state.directory, even_if_busy=not (served or backend.outlives_daemon))
+        system.unmount(state.directory, even_if_busy=not (served or backend.outlives_server))
     if discard and state.has_detached_disk():
         return  # There is nothing to wait for, and a damaged one could not be mounted to see.
     if backend.await_end(state, _EXIT_SECONDS):

@@ -1,4 +1,4 @@
-"""The kernel's table of what this process can see mounted. Reading it never waits for a FUSE daemon."""
+"""The kernel's table of what this process can see mounted. Reading it never waits for a FUSE server."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def _opened(state: MountState, record: MountRecord) -> Iterator[dict[int, Writte
 
 
 class Images(ReadOnly):
-    """A mount with the same daemon as a read-only one, which here keeps each image's written blocks."""
+    """A mount with the same server as a read-only one, which here keeps each image's written blocks."""
 
     kind = "images"
 
@@ -62,7 +62,7 @@ class Images(ReadOnly):
         with _opened(state, record) as images:
             if any(image.has_unsaved() for image in images.values()):
                 return True
-        if not (record.images and state.is_visible() and state.has_daemon()):
+        if not (record.images and state.is_visible() and state.has_server()):
             return False
         # A disk that fails may not even have taken the note that something was written.
         held = _fingerprint(read_report(f"{state.directory}/{name}") for name in os.listdir(state.directory))
@@ -118,12 +118,12 @@ def _save(saving: MountSave, written: dict[int, WrittenBlocks]) -> SavedSnapshot
 
 
 def _fingerprint(reports: Iterable[bytes]) -> str | None:
-    """Sum up what a daemon holds, in a text that changes with each write that it fails to store."""
+    """Sum up what a server holds, in a text that changes with each write that it fails to store."""
     return " ".join(sorted(report.split()[0].decode() for report in reports if report)) or None
 
 
 def _flush(image: int) -> bytes:
-    """Send the daemon what was written through a mapping. Return its report of what it could not store."""
+    """Send the server what was written through a mapping. Return its report of what it could not store."""
     try:
         os.fsync(image)
     except OSError:

@@ -23,7 +23,7 @@ class Backend(Protocol):
     """One kind of mount. Its methods run with the mount's folder locked, and keep nothing in memory."""
 
     kind: ClassVar[Kind]
-    outlives_daemon: ClassVar[bool]  # It goes on taking writes, so it is never taken from under its users.
+    outlives_server: ClassVar[bool]  # It goes on taking writes, so it is never taken from under its users.
 
     def suits(self, reader: Reader, writable: bool) -> bool:
         """Say whether this is the kind for a snapshot."""
@@ -35,7 +35,7 @@ class Backend(Protocol):
         """Put a new or stopped mount on its directory. Return its record, written if it has changed."""
 
     def is_served(self, state: MountState, record: MountRecord) -> bool:
-        """Say whether the daemon that it was attached with still runs."""
+        """Say whether the server that it was attached with still runs."""
 
     def await_end(self, state: MountState, seconds: float) -> bool:
         """Wait until a mount that is off its directory cannot be used from elsewhere, and say if so."""

@@ -1,4 +1,4 @@
-"""A mount that one FUSE daemon serves by itself, and that nothing can change."""
+"""A plain FUSE mount, one that nothing can change."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 class ReadOnly(Backend):
     kind: ClassVar[Kind] = "read-only"
-    outlives_daemon = False
+    outlives_server = False
 
     def suits(self, reader: Reader, writable: bool) -> bool:
         return not writable
@@ -29,10 +29,10 @@ class ReadOnly(Backend):
         return record
 
     def is_served(self, state: MountState, record: MountRecord) -> bool:
-        return state.has_daemon()
+        return state.has_server()
 
     def await_end(self, state: MountState, seconds: float) -> bool:
-        return state.await_daemon_exit(seconds)
+        return state.await_server_exit(seconds)
 
     def has_unsaved(self, state: MountState, record: MountRecord) -> bool:
         return False

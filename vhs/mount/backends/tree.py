@@ -32,7 +32,7 @@ _CANNOT_COPY_UP = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EPERM, errno.E
 
 class Tree(Backend):
     kind = "tree"
-    outlives_daemon = True
+    outlives_server = True
 
     def suits(self, reader: Reader, writable: bool) -> bool:
         return writable

@@ -1,6 +1,6 @@
 """Pages of an image that were written through a mapping, and that the state folder could not take.
 
-Their writer has seen them succeed, and the kernel will not send them again. So the daemon holds them, shows
+Their writer has seen them succeed, and the kernel will not send them again. So the server holds them, shows
 them, and stores them once it can. Meanwhile a save reads them through the mount.
 """
 
@@ -17,7 +17,7 @@ from vhs.errors import VhsError
 from vhs.mount.blocks.held_pages import HeldPages
 from vhs.mount.blocks.written_blocks import BLOCK, ReadSaved, WrittenBlocks
 
-# The daemon answers this xattr of an image with `HeldBlocks.report`. It is never listed.
+# The server answers this xattr of an image with `HeldBlocks.report`. It is never listed.
 REPORT = "system.vhs.held"
 
 _MAX_HELD_BLOCKS = (256 << 20) // BLOCK
@@ -25,7 +25,7 @@ _MAX_REPORTED_RUNS = 2000  # Which fit in an xattr.
 
 
 class HeldBlocks(WrittenBlocks):
-    """An image as its daemon serves it. Past the limit a block is lost, and reading it fails."""
+    """An image as its server serves it. Past the limit a block is lost, and reading it fails."""
 
     def __init__(self, stem: str, memory: int) -> None:
         super().__init__(stem)
@@ -128,7 +128,7 @@ class HeldBlocks(WrittenBlocks):
 
 
 def read_report(image: str | int) -> bytes:
-    """Ask the daemon of a mounted image what it holds."""
+    """Ask the server of a mounted image what it holds."""
     try:
         return os.getxattr(image, REPORT)
     except OSError as error:

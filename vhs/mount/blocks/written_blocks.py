@@ -1,7 +1,7 @@
-"""What has been written to one image of a writable mount, in two files that outlive the daemon.
+"""What has been written to one image of a writable mount, in two files that outlive the server.
 
 `data` is sparse, as long as the image, and has each written block in its own place. `map` has the image's
-attributes, a state for them, the size that it was mounted with, and a state for every block. The daemon and a
+attributes, a state for them, the size that it was mounted with, and a state for every block. The server and a
 save, which are different processes, both change states, and take turns by a lock on `map`.
 """
 
@@ -151,7 +151,7 @@ class WrittenBlocks:
     def _changing(self, offset: int, length: int, read_saved: ReadSaved) -> Iterator[None]:
         """Make ready for a change of data, which ends with `_mark_written`.
 
-        Wherever the daemon is killed, a block that differs from the last save is dirty, and whole.
+        Wherever the server is killed, a block that differs from the last save is dirty, and whole.
         """
         first, end = _blocks(offset, length) if length else (0, 0)
         # The store may be slow, so the rest of a partly written block is fetched before taking the lock.
@@ -182,7 +182,7 @@ class WrittenBlocks:
                 self._set_states(start, DIRTY * len(states))
 
     def _mark_truncated(self, new_size: int) -> None:
-        """Before the image grows, mark the blocks that a daemon killed in a truncation left untouched."""
+        """Before the image grows, mark the blocks that a server killed in a truncation left untouched."""
         if new_size > (size := self.size()):
             mounted = int.from_bytes(os.pread(self._map, 8, _MOUNTED_SIZE), "little")
             end = -(-min(new_size, mounted) // BLOCK)

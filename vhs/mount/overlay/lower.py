@@ -37,7 +37,7 @@ def is_served(record: MountRecord) -> bool:
     is_same = current and (
         current.lower_id == record.lower_id if record.lower_id else current.pid == record.pid
     )
-    return bool(is_same) and lower.has_daemon()
+    return bool(is_same) and lower.has_server()
 
 
 def join(
@@ -51,12 +51,12 @@ def join(
                 os.mkdir(folder, 0o700)
         os.close(os.open(_user_file(lower, state), os.O_WRONLY | os.O_CREAT, 0o600))
         shared = lower.read()
-        if not (shared and lower.has_daemon() and lower.is_mounted()):
-            if not shared:  # A mount that was killed may have left a daemon that is still starting.
-                lower.await_daemon_exit(_EXIT_SECONDS * (not lower.is_mounted()))
+        if not (shared and lower.has_server() and lower.is_mounted()):
+            if not shared:  # A mount that was killed may have left a server that is still starting.
+                lower.await_server_exit(_EXIT_SECONDS * (not lower.is_mounted()))
             if lower.is_mounted():
                 system.unmount(lower.directory, even_if_busy=True)
-            lower.forget_daemon()
+            lower.forget_server()
             with suppress(FileExistsError):
                 os.mkdir(lower.directory)
             serve(lower)
@@ -83,5 +83,5 @@ def leave(state: MountState, record: MountRecord) -> None:
             system.unmount(lower.directory, even_if_busy=True)
         with suppress(OSError):
             os.rmdir(lower.directory)  # Which also takes it off in the namespaces that have a copy.
-        lower.await_daemon_exit(_EXIT_SECONDS)
+        lower.await_server_exit(_EXIT_SECONDS)
         lower.remove(strict=True)  # Only a repeat of this unmount would come back for what is left.

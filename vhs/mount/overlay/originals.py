@@ -56,7 +56,7 @@ class Originals:
 def originals_cached(state: MountState, lower: str, reader: Reader) -> Iterator[None]:
     """Have the kernel cache the originals that tie hard links together. Mount the overlay within this.
 
-    A new daemon knows a hard link only once it has been looked up. And overlayfs deletes a copy that has no
+    A new server knows a hard link only once it has been looked up. And overlayfs deletes a copy that has no
     name yet if it cannot open the original, whatever the cause, so those are held open.
     """
     copies = _by_node(upper.copied_links(state))

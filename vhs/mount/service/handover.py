@@ -71,7 +71,7 @@ class Handover:
                 files[name] = file
                 opened.callback(os.close, file)
 
-            add("claim", state.claim_for_daemon())
+            add("claim", state.claim_for_server())
             if images:
                 add("data", os.open(state.data, os.O_PATH | os.O_DIRECTORY))
             for number in images:

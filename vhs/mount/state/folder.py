@@ -27,7 +27,7 @@ class MountState:
         self.directory = directory
         self.folder = folder
         self.source = SOURCE_PREFIX + os.path.basename(folder)
-        self._daemon = f"{self.folder}/daemon.lock"
+        self._server = f"{self.folder}/daemon.lock"  # As vhs 1.0 named it.
 
     @cached_property
     def data(self) -> str:
@@ -91,9 +91,9 @@ class MountState:
         """Say whether the mount is on its directory, with nothing over it."""
         return system.sources_at(self.directory)[-1:] == [self.source]
 
-    def claim_for_daemon(self) -> int:
-        """Take the daemon's lock. The mount has a daemon for as long as the returned descriptor is open."""
-        claim = os.open(self._daemon, os.O_RDWR | os.O_CREAT, 0o600)
+    def claim_for_server(self) -> int:
+        """Take the server's lock. The mount has a server for as long as the returned descriptor is open."""
+        claim = os.open(self._server, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(claim, fcntl.LOCK_EX)
         except BaseException:
@@ -101,15 +101,15 @@ class MountState:
             raise
         return claim
 
-    def forget_daemon(self) -> None:
-        """Let a new daemon start, though the last still serves whoever kept its mount open."""
+    def forget_server(self) -> None:
+        """Let a new server start, though the last still serves whoever kept its mount open."""
         remove_record(self.folder)
         with suppress(FileNotFoundError):
-            os.unlink(self._daemon)
+            os.unlink(self._server)
 
-    def has_daemon(self) -> bool:
+    def has_server(self) -> bool:
         try:
-            file = os.open(self._daemon, os.O_RDONLY)
+            file = os.open(self._server, os.O_RDONLY)
         except FileNotFoundError:
             return False
         try:
@@ -117,8 +117,8 @@ class MountState:
         finally:
             _unlock_and_close(file)
 
-    def await_daemon_exit(self, seconds: float) -> bool:
-        return system.wait_while(self.has_daemon, seconds, _POLL_SECONDS)
+    def await_server_exit(self, seconds: float) -> bool:
+        return system.wait_while(self.has_server, seconds, _POLL_SECONDS)
 
 
 def state_at(directory: str) -> MountState | None:

@@ -2,7 +2,7 @@
 
 Without one, a link whose mode was changed splits in two once the kernel has evicted its original, and a
 write under one name can undo a write under another. But overlayfs finds a file stale that the kernel knows
-by its handle alone. So before the daemon answers, it has the kernel look the file up by its path.
+by its handle alone. So before the server answers, it has the kernel look the file up by its path.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """A manifest's entries by node number, reading only the pages on the way to each.
 
 A node's number is its entry's place in the manifest, counted from 1, or for a hard link a hash of all that
-its names have in common. So next to nothing is remembered for the kernel, and a new daemon gives the same
+its names have in common. So next to nothing is remembered for the kernel, and a new server gives the same
 numbers, which overlayfs depends on: it stores them in the upper layer. The inode number that programs see is
 another, which also depends on the content.
 """
