@@ -18,6 +18,7 @@ from benchmarks.trial import ToolType, Trial, line_name
 
 COLD, KILL, RESTART = "cold mount", "kill", "restart"
 READS_AROUND = 200  # Before the disturbance, and after it.
+READ_BYTES = 64 << 10  # Of each file. To read all of a large one would take longer than any wait.
 
 
 def longest_wait(source: Path, mounted: Path, names: list[str], disturb: Callable[[], object]) -> Figures:
@@ -30,12 +31,13 @@ def longest_wait(source: Path, mounted: Path, names: list[str], disturb: Callabl
         try:
             with open(mounted / name, "rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                content = file.read()
+                content = file.read(READ_BYTES)
         except OSError as error:
             raise BenchmarkError(f"a reader got an error: {error}") from None
         longest = max(longest, time.perf_counter() - started)
-        if content != (source / name).read_bytes():
-            raise BenchmarkError(f"{mounted / name} differs from its source")
+        with open(source / name, "rb") as original:
+            if content != original.read(READ_BYTES):
+                raise BenchmarkError(f"{mounted / name} differs from its source")
 
     for _ in range(READS_AROUND):
         read()
