@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from vhs import _core
 from vhs.format.paths import names_of
@@ -15,6 +16,9 @@ from vhs.mount.overlay import upper
 from vhs.mount.state.folder import MountState
 from vhs.mount.views.nodes import LINKED, number_of
 from vhs.snapshot.reader import Reader
+
+if TYPE_CHECKING:
+    from vhs.mount.save import MountSave
 
 _NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
 
@@ -52,6 +56,10 @@ class Originals:
         return self._lower.row(self._links[number]) if number in self._links else None
 
 
+def finder(saving: MountSave) -> Callable[[Cursor], Originals]:
+    return Originals
+
+
 @contextmanager
 def originals_cached(state: MountState, lower: str, reader: Reader) -> Iterator[None]:
     """Have the kernel cache the originals that tie hard links together. Mount the overlay within this.
@@ -76,17 +84,18 @@ def originals_cached(state: MountState, lower: str, reader: Reader) -> Iterator[
         yield
 
 
-def copy_up_links(state: MountState, open_reader: Callable[[], Reader]) -> None:
+def copy_up_links(saving: MountSave) -> None:
     """Bring every name of a changed hard link into the upper layer, so that it alone says what has changed.
 
     Overlayfs shows a change under all of a file's names, but only adds those that were themselves used.
     """
+    state = saving.state
     if not (numbers := _by_node(upper.partly_copied_links(state))):
         return
     merged = os.fsencode(state.directory)
     device = os.stat(merged).st_dev
     shown_at = _where_lower_folders_show(os.fsencode(state.upper))
-    for number, key in _keys_of(open_reader(), numbers):
+    for number, key in _keys_of(saving.reader(), numbers):
         names = names_of(key)
         for depth in range(len(names)):
             if (folder := shown_at.get(tuple(names[:depth]))) is not None:

@@ -61,6 +61,12 @@ def statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
                     folders.append(path)
 
 
+def has_unsaved(state: MountState, record: MountRecord) -> bool:
+    if record.unused or not system.status_of(state.upper):
+        return False
+    return record.clean is None or fingerprint(state, record) != record.clean
+
+
 def fingerprint(state: MountState, record: MountRecord, earlier: str | None = None) -> str | None:
     """Give a digest of all entries, then the newest file's ctime; or None if the layer would not hold still.
 
