@@ -1,6 +1,7 @@
 """The C core. Calls that take real time release the GIL; the headers in cext/ say what may overlap."""
 
 from collections.abc import Callable
+from mmap import mmap
 from typing import Any, Literal, final
 
 _Buffer = bytes | memoryview
@@ -178,6 +179,37 @@ class Target:
         """Bytes compared, bytes written and bytes to write."""
     def omitted(self) -> list[tuple[str, int]]: ...
     def listing(self) -> tuple[memoryview, memoryview]: ...
+
+@final
+class Objects:
+    """The contents that a data layer serves, and the frames that it has at hand. Threads may share one."""
+
+    def __new__(cls, hasher: Hasher, salt: int, /) -> Objects: ...
+    def __len__(self) -> int:
+        """Count the objects and extents that it keeps, replaced ones too."""
+    def node(self, name: bytes, /) -> int | None:
+        """Give the number that the kernel knows a name by, or None for one that no object can have."""
+    def learn(self, table: Table, replace: bool, /) -> None: ...
+    def find(self, node: int, /) -> tuple[bytes, int] | None:
+        """Give the key of one path that has an object, and its size."""
+    def extents(self, node: int, start: int, stop: int, most: int, /) -> list[_Extent] | None:
+        """List the first extents that overlap a range of an object, or give None if that is not known."""
+    def hold(self, frame: _Frame, plain: bytes | None, /) -> None:
+        """Put a decoded frame at hand, or take it away."""
+    def clear(self) -> None: ...
+    def answer(self, request: _Buffer, /) -> bytes | None:
+        """Give the body of the reply to a FUSE request, or None if that is not at hand."""
+    def serve(self, device: int, buffer: mmap, /) -> None:
+        """Answer requests until one is not at hand, and leave that in `buffer`."""
+
+def write_erofs(table: Table, hasher: Hasher, image_id: bytes, /) -> tuple[bytes, int, int, bytes, bytes]:
+    """Write an image. Return the fields of `struct erofs`, in cext/mount/erofs.h."""
+
+def first_hidden(table: Table, /) -> int | None:
+    """Find an entry that overlayfs would take for a whiteout."""
+
+def changed_entries(old: Table, new: Table, /) -> tuple[list[int], list[int]]:
+    """List the entries of `old` that `new` lacks, and those of `new` that `old` lacks or has otherwise."""
 
 def cut(
     gear: bytes, piece: bytes, offset: int, aligned: bool, last: bool, /

@@ -46,9 +46,9 @@ typedef struct {
     struct hasher hasher;
 } ClaimantObject;
 
-extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType;
+extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType, ObjectsType;
 extern PyObject *FailureError;
-extern PyMethodDef layer_functions[];
+extern PyMethodDef layer_functions[], erofs_functions[];
 
 #define TYPE_OF(name, Object, prefix)                                                           \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "vhs._core." name, .tp_basicsize = sizeof(Object), \
@@ -79,6 +79,7 @@ static inline PyObject *from_array(const struct array *array) {
     return from_bytes(bytes_of(array->data, array->size));
 }
 PyObject *path_of_key(struct bytes key);
+PyObject *from_extent(const struct table *table, const struct extent *extent);
 /* Appends to a list and gives up the item, which may be NULL after an error. */
 bool append_new(PyObject *list, PyObject *item);
 

@@ -41,19 +41,21 @@ static PyObject *entry(TableObject *self, PyObject *arguments) {
                          entry->link_count, entry->flags);
 }
 
+PyObject *from_extent(const struct table *table, const struct extent *extent) {
+    const struct frame *frame = table_frame(table, extent->frame);
+    return Py_BuildValue("KIIIy#(y#III)I", (unsigned long long)extent->offset, extent->length,
+                                    extent->skip, extent->chunk_length, extent->id, (Py_ssize_t)CHUNK_ID_SIZE,
+                                    frame->pack, (Py_ssize_t)PACK_ID_SIZE, frame->offset, frame->stored,
+                                    frame->plain, extent->frame_offset);
+}
+
 static PyObject *extents(TableObject *self, PyObject *arguments) {
     Py_ssize_t index;
     const struct entry *entry = PyArg_ParseTuple(arguments, "n", &index) ? entry_at(self, index) : NULL;
     PyObject *list = entry ? PyList_New(0) : NULL;
     for (uint32_t at = 0; list && at < entry->extent_count; at++) {
         const struct extent *extent = table_extent(&self->table, entry->first_extent + at);
-        const struct frame *frame = table_frame(&self->table, extent->frame);
-        if (!append_new(
-                list, Py_BuildValue("KIIIy#(y#III)I", (unsigned long long)extent->offset, extent->length,
-                                    extent->skip, extent->chunk_length, extent->id, (Py_ssize_t)CHUNK_ID_SIZE,
-                                    frame->pack, (Py_ssize_t)PACK_ID_SIZE, frame->offset, frame->stored,
-                                    frame->plain, extent->frame_offset)))
-            Py_CLEAR(list);
+        if (!append_new(list, from_extent(&self->table, extent))) Py_CLEAR(list);
     }
     return list;
 }

@@ -1,0 +1,61 @@
+/* Functions for making the EROFS layers of a mount. */
+#include "binding.h"
+
+#include "../mount/erofs.h"
+
+static PyObject *write_erofs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    TableObject *table;
+    HasherObject *hasher;
+    struct bytes id;
+    if (!PyArg_ParseTuple(arguments, "O!O!O&", &TableType, &table, &HasherType, &hasher, as_bytes, &id))
+        return NULL;
+    if (id.length != EROFS_ID_SIZE) return PyErr_Format(PyExc_ValueError, "an image's ID is 16 bytes");
+    struct erofs image = {0};
+    DECLARE_FAILURE(failure);
+    WITHOUT_GIL(erofs_write(&image, &table->table, &hasher->hasher, id.data, &failure));
+    PyObject *result = failure.code ? none_or_raise(&failure)
+                                    : Py_BuildValue("NKKNN", from_array(&image.bytes), (unsigned long long)image.head,
+                                                    (unsigned long long)image.gap, from_array(&image.names),
+                                                    from_array(&image.spellings));
+    erofs_free(&image);
+    return result;
+}
+
+static PyObject *first_hidden(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    TableObject *object;
+    if (!PyArg_ParseTuple(arguments, "O!", &TableType, &object)) return NULL;
+    for (uint32_t index = 0; index < table_count(&object->table); index++)
+        if (passes_for_whiteout(table_entry(&object->table, index))) return PyLong_FromUnsignedLong(index);
+    Py_RETURN_NONE;
+}
+
+static PyObject *changed_entries(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    TableObject *before, *after;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &TableType, &before, &TableType, &after)) return NULL;
+    const struct table *a = &before->table, *b = &after->table;
+    PyObject *gone = PyList_New(0), *changed = PyList_New(0);
+    bool done = gone && changed;
+    for (uint32_t old = 0, new = 0; done && (old < table_count(a) || new < table_count(b));) {
+        const struct entry *x = old < table_count(a) ? table_entry(a, old) : NULL;
+        const struct entry *y = new < table_count(b) ? table_entry(b, new) : NULL;
+        int order = !x ? 1 : !y ? -1 : bytes_compare(entry_key(a, x), entry_key(b, y));
+        if (order < 0)
+            done = append_new(gone, PyLong_FromUnsignedLong(old));
+        else if (order || x->link_group != y->link_group || x->link_count != y->link_count ||
+                 !entries_same_metadata(a, x, b, y) || !entries_same_data(a, x, b, y))
+            done = append_new(changed, PyLong_FromUnsignedLong(new));
+        old += order <= 0;
+        new += order >= 0;
+    }
+    PyObject *result = done ? PyTuple_Pack(2, gone, changed) : NULL;
+    Py_XDECREF(gone);
+    Py_XDECREF(changed);
+    return result;
+}
+
+PyMethodDef erofs_functions[] = {
+    METHOD("write_erofs", write_erofs),
+    METHOD("first_hidden", first_hidden),
+    METHOD("changed_entries", changed_entries),
+    {NULL},
+};

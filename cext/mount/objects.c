@@ -1,0 +1,159 @@
+#include "objects.h"
+
+#include <stdatomic.h>
+
+void objects_start(struct objects *objects, struct hasher hasher, uint64_t salt) {
+    *objects = (struct objects){
+        .hasher = hasher,
+        .salt = salt,
+#ifdef PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP /* Or busy readers would keep a new frame out. */
+        .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+#else
+        .lock = PTHREAD_RWLOCK_INITIALIZER,
+#endif
+    };
+}
+
+void objects_clear(struct objects *objects, struct array *held) {
+    pthread_rwlock_wrlock(&objects->lock);
+    table_free(&objects->table);
+    array_free(&objects->slots);
+    array_free(&objects->checked);
+    *held = objects->held;
+    objects->held = (struct array){0};
+    pthread_rwlock_unlock(&objects->lock);
+}
+
+uint64_t objects_node(const struct objects *objects, const uint8_t name[OBJECT_NAME_SIZE]) {
+    uint64_t node = objects->salt;
+    for (size_t at = 0; at < OBJECT_NAME_SIZE; at += 8) node = mix(node ^ load_u64(name + at));
+    return node < 2 ? node + 2 : node; /* Those are no node, and the top directory. */
+}
+
+static uint32_t *slot_of(const struct objects *objects, uint64_t node) {
+    uint32_t *slots = ARRAY_ITEMS(objects->slots, uint32_t);
+    size_t mask = ARRAY_COUNT(objects->slots, uint32_t) - 1, at = node & mask;
+    while (slots[at] && table_entry(&objects->table, slots[at] - 1)->link_group != node) at = (at + 1) & mask;
+    return slots + at;
+}
+
+const struct entry *objects_find(const struct objects *objects, uint64_t node) {
+    uint32_t slot = objects->slots.size ? *slot_of(objects, node) : 0;
+    return slot ? table_entry(&objects->table, slot - 1) : NULL;
+}
+
+static bool make_room(struct objects *objects, size_t more) {
+    size_t count = 64, needed = (table_count(&objects->table) + more) * 2;
+    if (needed < ARRAY_COUNT(objects->slots, uint32_t)) return true;
+    while (count <= needed) count *= 2;
+    struct array old = objects->slots, slots = {0};
+    if (!array_extend(&slots, count * sizeof(uint32_t))) return false;
+    objects->slots = slots;
+    for (size_t at = 0; at < ARRAY_COUNT(old, uint32_t); at++) {
+        uint32_t slot = ARRAY_ITEMS(old, uint32_t)[at];
+        if (slot) *slot_of(objects, table_entry(&objects->table, slot - 1)->link_group) = slot;
+    }
+    array_free(&old);
+    return true;
+}
+
+static bool grow_to(struct array *array, size_t size) { return array_extend(array, size - array->size); }
+
+static bool cover_table(struct objects *objects) {
+    return grow_to(&objects->held, table_frame_count(&objects->table) * sizeof(struct held_frame)) &&
+           grow_to(&objects->checked, table_extent_count(&objects->table) * sizeof(uint32_t));
+}
+
+static bool add_object(struct objects *objects, const struct table *from, uint32_t index, const uint8_t *name,
+                       bool replace) {
+    struct table *table = &objects->table;
+    struct bytes spelled = bytes_of(name, OBJECT_NAME_SIZE);
+    uint64_t node = objects_node(objects, name);
+    const struct entry *known = objects_find(objects, node);
+    /* A node never passes to another name. The later one cannot be read, rather than be read wrongly. */
+    if (known && !(replace && bytes_equal(entry_target(table, known), spelled))) return true;
+    if (!table_copy_entries(table, from, index, index + 1) || !cover_table(objects)) return false;
+    struct entry *object = table_entry(table, table_count(table) - 1);
+    if (!table_set_blob(table, object, spelled, bytes_of(NULL, 0))) return false;
+    object->link_group = node;
+    *slot_of(objects, node) = table_count(table);
+    return true;
+}
+
+bool objects_learn(struct objects *objects, const struct table *table, bool replace) {
+    struct array names = {0};
+    bool done = object_names(table, &objects->hasher, &names);
+    pthread_rwlock_wrlock(&objects->lock);
+    done = done && make_room(objects, table_count(table));
+    for (uint32_t index = 0; done && index < table_count(table); index++) {
+        const struct entry *entry = table_entry(table, index);
+        if (entry_has_object(entry) && !(entry->flags & ENTRY_PARTIAL))
+            done = add_object(objects, table, index, names.data + (size_t)index * OBJECT_NAME_SIZE, replace);
+    }
+    pthread_rwlock_unlock(&objects->lock);
+    array_free(&names);
+    return done;
+}
+
+bool objects_hold(struct objects *objects, const struct frame *frame, const uint8_t *plain, void **owner) {
+    pthread_rwlock_wrlock(&objects->lock);
+    uint32_t index = table_add_frame(&objects->table, frame);
+    bool done = index != NO_INDEX && cover_table(objects);
+    if (done) {
+        if (!++objects->serial) memset(objects->checked.data, 0, objects->checked.size), objects->serial++;
+        struct held_frame *held = ARRAY_ITEMS(objects->held, struct held_frame) + index;
+        void *earlier = held->owner;
+        *held = (struct held_frame){plain, *owner, objects->serial};
+        *owner = earlier;
+    }
+    pthread_rwlock_unlock(&objects->lock);
+    return done;
+}
+
+uint32_t objects_seek(const struct objects *objects, const struct entry *object, uint64_t offset) {
+    uint32_t low = object->first_extent, high = low + object->extent_count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        const struct extent *extent = table_extent(&objects->table, middle);
+        if (extent->offset + extent->length <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Gives an extent's chunk, if that is at hand and intact. Each copy of it is hashed once. */
+static const uint8_t *checked_chunk(struct objects *objects, uint32_t index) {
+    const struct extent *extent = table_extent(&objects->table, index);
+    const struct held_frame *held = ARRAY_ITEMS(objects->held, struct held_frame) + extent->frame;
+    _Atomic uint32_t *checked = ARRAY_ITEMS(objects->checked, _Atomic uint32_t) + index;
+    if (!held->plain) return NULL;
+    if (*checked != held->serial) {
+        uint8_t id[CHUNK_ID_SIZE];
+        struct span span = {.start = extent->frame_offset, .length = extent->chunk_length};
+        hasher_run(&objects->hasher, held->plain, &span, 1, id);
+        if (memcmp(id, extent->id, sizeof id)) return NULL;
+        *checked = held->serial;
+    }
+    return held->plain + extent->frame_offset;
+}
+
+bool objects_read(struct objects *objects, const struct entry *object, uint64_t start, uint64_t stop,
+                  uint8_t *out) {
+    uint64_t filled = start;
+    uint32_t end = object->first_extent + object->extent_count;
+    for (uint32_t index = objects_seek(objects, object, start); index < end && filled < stop; index++) {
+        const struct extent *extent = table_extent(&objects->table, index);
+        if (extent->offset >= stop) break;
+        const uint8_t *chunk = checked_chunk(objects, index);
+        if (!chunk) return false;
+        uint64_t low = extent->offset > filled ? extent->offset : filled;
+        uint64_t high = extent->offset + extent->length < stop ? extent->offset + extent->length : stop;
+        memset(out + (filled - start), 0, low - filled);
+        memcpy(out + (low - start), chunk + extent->skip + (low - extent->offset), high - low);
+        filled = high;
+    }
+    memset(out + (filled - start), 0, stop - filled);
+    return true;
+}
