@@ -38,7 +38,9 @@ def _import_path() -> list[str]:
 
     A sandbox may put code in those, and a new server would wait for ever for a mount that it is to serve.
     """
-    home, here = os.path.dirname(vhs.__path__[0]), os.readlink("/proc/self/cwd")
+    home, here = os.path.dirname(vhs.__path__[0]), "/proc/self/cwd"
+    with suppress(OSError):  # It is deeper than any path, so no entry can name it.
+        here = os.readlink(here)
     ours = [mount.point for mount in mount_table() if mount.source.startswith(SOURCE_PREFIX.encode())]
     mounts = tuple(f"{os.fsdecode(point)}/" for point in ours if point != b"/")
     is_library = f"{here}/".startswith((f"{sys.prefix}/", f"{sys.base_prefix}/lib"))
