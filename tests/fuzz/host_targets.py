@@ -34,6 +34,7 @@ def service_orders(bench):
     view = View(
         directory="/box",
         folder="/state",
+        namespace=1,
         holder="pins/0",
         identity="00",
         placement="00",
@@ -44,7 +45,7 @@ def service_orders(bench):
         idmap=[[0, 1000, 9]],
         outage_wait_ns=0,
     )
-    drive = Drive(directory="/box", folder="/state", name="work", token="ab", save_every_ns=None)
+    drive = Drive(directory="/box", folder="/state", namespace=1, name="work", token="ab", save_every_ns=None)
 
     def stored(orders):
         with open(orders.to_file(), "rb") as file:
