@@ -17,13 +17,20 @@ def _own_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VHS_STATE_DIR", str(home / "state"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE"):
+    for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE", "VHS_MOUNT_BACKEND"):
         monkeypatch.delenv(variable, raising=False)
     yield
     for state in {str(home / "state"), os.environ.get("VHS_STATE_DIR", "")}:
         if state.startswith(f"{home.parent}/") and os.path.exists(f"{state}/host.sock"):
             monkeypatch.setenv("VHS_STATE_DIR", state)
             Mounts(None, home).stop_service()
+
+
+@pytest.fixture(params=["erofs", "fuse"])
+def backend(request, monkeypatch):
+    """Runs a test once on each backend of trees."""
+    monkeypatch.setenv("VHS_MOUNT_BACKEND", request.param)
+    return request.param
 
 
 @pytest.fixture

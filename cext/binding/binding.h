@@ -46,7 +46,8 @@ typedef struct {
     struct hasher hasher;
 } ClaimantObject;
 
-extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType, ObjectsType;
+extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType,
+    ObjectsType;
 extern PyObject *FailureError;
 extern PyMethodDef layer_functions[], erofs_functions[];
 

@@ -13,10 +13,11 @@ static PyObject *write_erofs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     struct erofs image = {0};
     DECLARE_FAILURE(failure);
     WITHOUT_GIL(erofs_write(&image, &table->table, &hasher->hasher, id.data, &failure));
-    PyObject *result = failure.code ? none_or_raise(&failure)
-                                    : Py_BuildValue("NKKNN", from_array(&image.bytes), (unsigned long long)image.head,
-                                                    (unsigned long long)image.gap, from_array(&image.names),
-                                                    from_array(&image.spellings));
+    PyObject *result = failure.code
+                           ? none_or_raise(&failure)
+                           : Py_BuildValue("NKKNN", from_array(&image.bytes), (unsigned long long)image.head,
+                                           (unsigned long long)image.gap, from_array(&image.names),
+                                           from_array(&image.spellings));
     erofs_free(&image);
     return result;
 }

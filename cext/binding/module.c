@@ -218,13 +218,14 @@ PyMODINIT_FUNC PyInit__core(void) {
         CONSTANT(MAX_IGNORE_BYTES),
         CONSTANT(IGNORE_FILE_OVERHEAD),
     };
-    PyTypeObject *types[] = {&TableType, &BatchType, &HasherType,  &IntakeType,
-                             &ViewType,  &WalkType,  &CaptureType, &TargetType, &ObjectsType};
+    PyTypeObject *types[] = {&TableType, &BatchType,   &HasherType, &IntakeType, &ViewType,
+                             &WalkType,  &CaptureType, &TargetType, &ObjectsType};
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);
     bool done = !PyModule_AddObjectRef(module, "Failure", FailureError) &&
-                !PyModule_AddFunctions(module, layer_functions) && !PyModule_AddFunctions(module, erofs_functions);
+                !PyModule_AddFunctions(module, layer_functions) &&
+                !PyModule_AddFunctions(module, erofs_functions);
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(types); index++)
         done = !PyModule_AddType(module, types[index]);
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(constants); index++)

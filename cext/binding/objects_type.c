@@ -86,7 +86,8 @@ static PyObject *find(ObjectsObject *self, PyObject *arguments) {
     PyObject *result = NULL;
     if (PyArg_ParseTuple(arguments, "K", &node) && copy_object(&self->objects, node, 0, 0, 0, &copy)) {
         const struct entry *object = table_count(&copy) ? table_entry(&copy, 0) : NULL;
-        result = object ? Py_BuildValue("NK", from_bytes(entry_key(&copy, object)), (unsigned long long)object->size)
+        result = object ? Py_BuildValue("NK", from_bytes(entry_key(&copy, object)),
+                                        (unsigned long long)object->size)
                         : Py_NewRef(Py_None);
     }
     table_free(&copy);
@@ -110,7 +111,8 @@ static PyObject *hold(ObjectsObject *self, PyObject *arguments) {
     struct frame frame;
     struct bytes pack, plain = {0};
     PyObject *given;
-    if (!PyArg_ParseTuple(arguments, "(O&III)O", as_bytes, &pack, &frame.offset, &frame.stored, &frame.plain, &given) ||
+    if (!PyArg_ParseTuple(arguments, "(O&III)O", as_bytes, &pack, &frame.offset, &frame.stored, &frame.plain,
+                          &given) ||
         (given != Py_None && !as_bytes(given, &plain)))
         return NULL;
     if (pack.length != PACK_ID_SIZE || !frame.stored || (plain.data && plain.length != frame.plain))
@@ -129,10 +131,11 @@ static PyObject *answer(ObjectsObject *self, PyObject *arguments) {
     uint8_t *reply = PyMem_Malloc(LONGEST_REPLY);
     size_t size;
     bool done = false;
-    if (reply) WITHOUT_GIL(done = request_answer(&self->objects, bytes_of(request.buf, request.len), reply, &size));
-    PyObject *result = !reply  ? PyErr_NoMemory()
+    if (reply)
+        WITHOUT_GIL(done = request_answer(&self->objects, bytes_of(request.buf, request.len), reply, &size));
+    PyObject *result = !reply ? PyErr_NoMemory()
                        : done ? from_bytes(bytes_of(reply + REPLY_HEADER, size ? size - REPLY_HEADER : 0))
-                               : Py_NewRef(Py_None);
+                              : Py_NewRef(Py_None);
     PyMem_Free(reply);
     PyBuffer_Release(&request);
     return result;
@@ -142,15 +145,17 @@ static PyObject *serve(ObjectsObject *self, PyObject *arguments) {
     int device, error = EINVAL;
     Py_buffer buffer;
     if (!PyArg_ParseTuple(arguments, "iw*", &device, &buffer)) return NULL;
-    if (buffer.len >= REQUEST_BUFFER) WITHOUT_GIL(error = requests_serve(&self->objects, device, buffer.buf, buffer.len));
+    if (buffer.len >= REQUEST_BUFFER)
+        WITHOUT_GIL(error = requests_serve(&self->objects, device, buffer.buf, buffer.len));
     PyBuffer_Release(&buffer);
     errno = error;
     return error ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
 static PyMethodDef methods[] = {
-    METHOD("node", node),   METHOD("learn", learn),   METHOD("find", find),   METHOD("extents", extents),
-    METHOD("hold", hold),   METHOD("clear", clear),   METHOD("answer", answer), METHOD("serve", serve), {NULL},
+    METHOD("node", node),       METHOD("learn", learn), METHOD("find", find),
+    METHOD("extents", extents), METHOD("hold", hold),   METHOD("clear", clear),
+    METHOD("answer", answer),   METHOD("serve", serve), {NULL},
 };
 
 static PySequenceMethods sequence = {.sq_length = length};

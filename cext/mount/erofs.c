@@ -54,7 +54,9 @@ static uint64_t number_of(const struct writer *writer, size_t index) {
     return place_of(writer, place_of(writer, index)->owner)->at / SLOT;
 }
 
-static uint32_t mode_of(const struct entry *entry) { return entry->flags & ENTRY_DELETE ? S_IFCHR : entry->mode; }
+static uint32_t mode_of(const struct entry *entry) {
+    return entry->flags & ENTRY_DELETE ? S_IFCHR : entry->mode;
+}
 
 static const uint8_t *object_of(const struct writer *writer, size_t index) {
     bool has_one = entry_has_object(table_entry(writer->table, index));
@@ -74,12 +76,15 @@ bool passes_for_whiteout(const struct entry *entry) { return S_ISCHR(entry->mode
 static int compare_inodes(const struct writer *writer, uint32_t a, uint32_t b) {
     const struct table *table = writer->table;
     const struct entry *x = table_entry(table, a), *y = table_entry(table, b);
-    const uint64_t p[] = {x->link_group, x->link_count, x->mode, x->uid, x->gid, x->mtime, x->mtime_ns, x->size};
-    const uint64_t q[] = {y->link_group, y->link_count, y->mode, y->uid, y->gid, y->mtime, y->mtime_ns, y->size};
+    const uint64_t p[] = {x->link_group, x->link_count, x->mode,     x->uid,
+                          x->gid,        x->mtime,      x->mtime_ns, x->size};
+    const uint64_t q[] = {y->link_group, y->link_count, y->mode,     y->uid,
+                          y->gid,        y->mtime,      y->mtime_ns, y->size};
     for (size_t field = 0; field < sizeof p / sizeof *p; field++)
         if (p[field] != q[field]) return p[field] < q[field] ? -1 : 1;
     const uint8_t *names = writer->objects.data;
-    int order = memcmp(names + (size_t)a * OBJECT_NAME_SIZE, names + (size_t)b * OBJECT_NAME_SIZE, OBJECT_NAME_SIZE);
+    int order =
+        memcmp(names + (size_t)a * OBJECT_NAME_SIZE, names + (size_t)b * OBJECT_NAME_SIZE, OBJECT_NAME_SIZE);
     if (!order) order = bytes_compare(entry_target(table, x), entry_target(table, y));
     return order ? order : bytes_compare(entry_xattrs(table, x), entry_xattrs(table, y));
 }
@@ -134,8 +139,8 @@ static bool next_name(struct names *names, struct bytes *name, uint32_t *index) 
 }
 
 static uint8_t dirent_type(uint32_t mode) {
-    static const uint8_t types[16] = {
-        [DT_REG] = 1, [DT_DIR] = 2, [DT_CHR] = 3, [DT_BLK] = 4, [DT_FIFO] = 5, [DT_LNK] = 7};
+    static const uint8_t types[16] = {[DT_REG] = 1, [DT_DIR] = 2,  [DT_CHR] = 3,
+                                      [DT_BLK] = 4, [DT_FIFO] = 5, [DT_LNK] = 7};
     return types[IFTODT(mode)];
 }
 
@@ -146,11 +151,13 @@ static bool list_directory(struct writer *writer, uint32_t directory) {
     uint32_t index;
     for (writer->content.size = 0;;) {
         size_t count = 0, used = 0;
-        for (struct names ahead = names; next_name(&ahead, &name, &index) && used + DIRENT + name.length <= BLOCK;)
+        for (struct names ahead = names;
+             next_name(&ahead, &name, &index) && used + DIRENT + name.length <= BLOCK;)
             count++, used += DIRENT + name.length;
         if (!count) return true;
         size_t start = round_up(writer->content.size, BLOCK), text = count * DIRENT;
-        if (start > UINT32_MAX - BLOCK || !array_extend(&writer->content, start + used - writer->content.size))
+        if (start > UINT32_MAX - BLOCK ||
+            !array_extend(&writer->content, start + used - writer->content.size))
             return fail_memory(writer->failure);
         uint8_t *block = writer->content.data + start;
         for (uint8_t *at = block; count-- && next_name(&names, &name, &index); at += DIRENT) {
@@ -195,7 +202,8 @@ static bool place_inode(struct writer *writer, uint32_t index, uint64_t *end) {
     struct bytes content;
     if (place->owner != index) return true;
     if (!content_of(writer, index, &content)) return false;
-    uint32_t length = INODE + place->xattrs + (entry_has_object(entry) ? 4 : 0), tail = content.length % BLOCK;
+    uint32_t length = INODE + place->xattrs + (entry_has_object(entry) ? 4 : 0),
+             tail = content.length % BLOCK;
     place->size = content.length;
     place->tail = tail <= LONGEST_TAIL && length + tail <= BLOCK ? tail : 0;
     place->first_block = writer->block_count;
@@ -303,7 +311,8 @@ bool erofs_write(struct erofs *image, const struct table *table, const struct ha
                 ((object_names(table, hasher, &writer.objects) &&
                   array_extend(&writer.places, table_count(table) * sizeof(struct place))) ||
                  fail_memory(failure)) &&
-                find_owners(&writer) && lay_out(&writer, id) && write_inodes(&writer, id) && list_names(&writer);
+                find_owners(&writer) && lay_out(&writer, id) && write_inodes(&writer, id) &&
+                list_names(&writer);
     listing_free(&writer.tree);
     array_free(&writer.objects);
     array_free(&writer.places);

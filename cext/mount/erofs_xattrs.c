@@ -5,11 +5,19 @@
 
 #define OVERLAY "overlay."
 
-enum { TRUSTED = 4, LONGEST_NAME = 255, LONGEST_VALUE = 0xffff, MOST_BYTES = EROFS_XATTRS_HEADER + 0xfffe * 4 };
+enum {
+    TRUSTED = 4,
+    LONGEST_NAME = 255,
+    LONGEST_VALUE = 0xffff,
+    MOST_BYTES = EROFS_XATTRS_HEADER + 0xfffe * 4
+};
 
 /* By the number that stands for each. Those with no dot at the end are whole names. */
-static const char *const PREFIXES[] = {
-    [1] = "user.", [2] = XATTR_ACCESS_ACL, [3] = XATTR_DEFAULT_ACL, [TRUSTED] = "trusted.", [6] = "security."};
+static const char *const PREFIXES[] = {[1] = "user.",
+                                       [2] = XATTR_ACCESS_ACL,
+                                       [3] = XATTR_DEFAULT_ACL,
+                                       [TRUSTED] = "trusted.",
+                                       [6] = "security."};
 
 static uint8_t prefix_of(const char *name) {
     for (uint8_t number = 0; number < sizeof PREFIXES / sizeof *PREFIXES; number++) {

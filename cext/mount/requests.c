@@ -5,14 +5,18 @@
 
 enum { FOREVER = 1 << 30, PAGE = 4096, SECTOR = 512 };
 
-static struct fuse_attr attributes_of(const struct objects *objects, uint64_t node, const struct entry *object) {
+static struct fuse_attr attributes_of(const struct objects *objects, uint64_t node,
+                                      const struct entry *object) {
     if (!object) return (struct fuse_attr){.ino = node, .mode = S_IFDIR | 0500, .nlink = 1};
     uint64_t data = 0;
     for (uint32_t index = 0; index < object->extent_count; index++)
         data += table_extent(&objects->table, object->first_extent + index)->length;
     uint64_t pages = object->size <= PAGE ? 1 : (data + PAGE - 1) / PAGE;
-    return (struct fuse_attr){
-        .ino = node, .size = object->size, .blocks = pages * (PAGE / SECTOR), .mode = S_IFREG | 0500, .nlink = 1};
+    return (struct fuse_attr){.ino = node,
+                              .size = object->size,
+                              .blocks = pages * (PAGE / SECTOR),
+                              .mode = S_IFREG | 0500,
+                              .nlink = 1};
 }
 
 static bool look_up(const struct objects *objects, struct bytes body, uint8_t *out, size_t *length) {
@@ -21,8 +25,10 @@ static bool look_up(const struct objects *objects, struct bytes body, uint8_t *o
     uint64_t node = objects_node(objects, name.data);
     const struct entry *object = objects_find(objects, node);
     if (!object || !bytes_equal(entry_target(&objects->table, object), name)) return false;
-    struct fuse_entry_out entry = {
-        .nodeid = node, .entry_valid = FOREVER, .attr_valid = FOREVER, .attr = attributes_of(objects, node, object)};
+    struct fuse_entry_out entry = {.nodeid = node,
+                                   .entry_valid = FOREVER,
+                                   .attr_valid = FOREVER,
+                                   .attr = attributes_of(objects, node, object)};
     memcpy(out, &entry, *length = sizeof entry);
     return true;
 }
@@ -74,7 +80,8 @@ int requests_serve(struct objects *objects, int device, uint8_t *buffer, size_t 
         if (got < 0 && errno == EINTR) continue;
         if (got <= 0) return got ? errno : ENODEV;
         size_t length;
-        if (got > REQUEST_ROOM || !request_answer(objects, bytes_of(buffer, got), buffer + REQUEST_ROOM, &length))
+        if (got > REQUEST_ROOM ||
+            !request_answer(objects, bytes_of(buffer, got), buffer + REQUEST_ROOM, &length))
             return 0;
         /* A write fails only if the reader was killed, or the file system has been unmounted. */
         if (length && write(device, buffer + REQUEST_ROOM, length) < 0) continue;

@@ -8,7 +8,8 @@ enum { REQUEST_ROOM = 2048, LONGEST_REPLY = (1 << 20) + 16, REQUEST_BUFFER = REQ
 
 /* Writes the whole reply to a request, and gives its length, which is 0 if it takes none. False means that
  * the answer is not at hand. */
-bool request_answer(struct objects *objects, struct bytes request, uint8_t reply[LONGEST_REPLY], size_t *length);
+bool request_answer(struct objects *objects, struct bytes request, uint8_t reply[LONGEST_REPLY],
+                    size_t *length);
 
 /* Answers the requests on a FUSE descriptor, until one needs more than is at hand. That one is then at the
  * start of `buffer`, which has at least REQUEST_BUFFER bytes. Returns 0, or the errno of a failed read. */

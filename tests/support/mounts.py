@@ -82,7 +82,7 @@ def need_mounts():
 
 def evict_inodes(folder):
     """Have the kernel forget the entries of the mounts in a folder, as it does when memory is short."""
-    for wanted in ("overlay", "fuse.vhs"):  # The first hold the second's.
+    for wanted in ("overlay", "erofs", "fuse.vhs"):  # The first hold the others'.
         for point in (point for point, kind in mounts_under(folder) if kind == wanted):
             flags = _REMOUNT | _NO_SUID_DEVICES_OR_ATIME | _is_read_only(point)
             assert ctypes.CDLL(None).mount(None, os.fsencode(point), None, ctypes.c_ulong(flags), None) == 0
@@ -140,7 +140,7 @@ class Mounts:
         """End the service and every mount of vhs's, and leave the disks as they are."""
         self.stop_service()
         for point, kind in mounts_under(self._folder):
-            if kind in ("overlay", "fuse.vhs") or re.search(_QUOTA_DISK, point):
+            if kind in ("overlay", "erofs", "fuse.vhs") or re.search(_QUOTA_DISK, point):
                 subprocess.run(["umount", "--lazy", "--no-canonicalize", point], check=False)
 
     def __call__(self, ref, directory=None, repo=None, **options):

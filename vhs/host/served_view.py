@@ -7,28 +7,24 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from vhs.catalog.pins import unpin
-from vhs.catalog.refs import Located
-from vhs.catalog.roots import StoredRoot
 from vhs.context import Repo
 from vhs.errors import VhsError
-from vhs.format.snapshots import SnapshotRecord
 from vhs.mount.blocks.held_blocks import HeldBlocks
+from vhs.mount.erofs import bases
 from vhs.mount.fuse import protocol
 from vhs.mount.fuse.connection import Connection
 from vhs.mount.service.orders import View
 from vhs.mount.state.folder import MountState
 from vhs.mount.views.handles import PathOpener
 from vhs.mount.views.image_view import ImageView
-from vhs.mount.views.prefetch import ReadHistory, prefetch
+from vhs.mount.views.outages import OutageWait
+from vhs.mount.views.prefetch import RESUME_SECONDS, ReadHistory, Reads, prefetch
 from vhs.mount.views.snapshot_view import SnapshotView
 from vhs.runtime.messages import printable, warn
-from vhs.runtime.threads import start_thread
+from vhs.snapshot.reader import Reader
 
 # Each mount has its own, so one that waits for its store, or reads greedily, takes none from another.
 _LOCAL_THREADS, _REMOTE_THREADS = 4, 24
-# The history is also stored this long after the start, since a host may vanish without unmounting.
-_RESUME_SECONDS = 30.0
-_HISTORY_SECONDS = 3.0
 
 
 class ServedView:
@@ -39,6 +35,7 @@ class ServedView:
         self._state = MountState(orders.directory, orders.folder)
         # After a kill, what is read is no longer what a resume reads first.
         self._history = ReadHistory(repo, [] if resumed else orders.resumed_from)
+        self._reads = Reads()
         self._images: dict[int, HeldBlocks] = {}
         try:
             self._view = view = self._open_view(files)
@@ -48,39 +45,46 @@ class ServedView:
                 # Refuse what cannot be read at all.
                 view.nodes.reader.read(lambda _: view.nodes.get(protocol.ROOT))
                 if repo.store.remote:
-                    view.frames.in_background(lambda: prefetch(self._history.load(), view.nodes, view.frames))
-            self._connection = Connection(files["device"], view.handlers(), self._report)
+                    view.frames.in_background(
+                        lambda: prefetch(self._history.load(), view.nodes.reader, view.frames)
+                    )
+                if orders.wants_base:
+                    view.frames.in_background(self._make_base)
+            self._connection = Connection(files["device"], self._report)
             view.drop_cached = self._connection.drop_cached
-            view.wait_out_outages(orders.outage_wait_ns / 1e9, self._connection.has_ended)
-            self._connection.start(_REMOTE_THREADS if repo.store.remote else _LOCAL_THREADS)
+            view.wait_out_outages(OutageWait(orders.outage_wait_ns / 1e9, self._connection.has_ended))
+            self._connection.start(view.handlers(), _REMOTE_THREADS if repo.store.remote else _LOCAL_THREADS)
         except BaseException:
             self._close_images()
             raise
 
     def _open_view(self, files: Mapping[str, int]) -> SnapshotView:
         orders, repo = self._orders, self._repo
-        identity, placement = map(bytes.fromhex, (orders.identity, orders.placement))
-        snapshot = SnapshotRecord.decode(identity, placement, repo.protection, "the snapshot")
-        located = Located(snapshot=snapshot, holder=StoredRoot(key=orders.holder))
+        located = orders.located(repo)
         idmap = [(saved, shown, count) for saved, shown, count in orders.idmap]
         if not orders.images:
             opener = PathOpener(orders.directory, orders.namespace) if orders.under_overlay else None
-            return SnapshotView(repo, located, self._history, opener, idmap)
+            return SnapshotView(repo, located, self._reads, opener, idmap)
         # By descriptor, since a quota's file system is mounted only in the caller's namespace.
         self._state.data = f"/proc/self/fd/{files['data']}"
         for number in orders.images:
             self._images[number] = HeldBlocks(self._state.image(number), files[f"held-{number}"])
-        return ImageView(repo, located, self._history, self._images, idmap)
+        return ImageView(repo, located, self._reads, self._images, idmap)
+
+    def _make_base(self) -> None:
+        """Leave the snapshot's image in the cache, for the next mount of it or of a sibling."""
+        frames, idmap = self._view.frames, self._view.idmap
+        reader = Reader(frames.call, self._view.nodes.reader.located, frames)
+        reader.read(lambda cursor: bases.make(self._repo, cursor, idmap))
 
     def _report(self, error: Exception) -> None:
         warn(f"{printable(self._orders.directory)}: {type(error).__name__}: {error}")
 
     def run(self, dropped: threading.Event) -> None:
-        for seconds in (_RESUME_SECONDS, None):
+        for seconds in (RESUME_SECONDS, None):
             self._connection.ended.wait(seconds)
             if self._orders.may_write_to_store:
-                with suppress(VhsError):  # An unmount waits for this, and the store may be stalled.
-                    start_thread(self._history.store, "vhs-history").join(_HISTORY_SECONDS)
+                self._history.store_soon(self._reads.parts())
         with suppress(OSError, VhsError):
             self._view.finish()
         self._view.nodes.close()

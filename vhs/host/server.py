@@ -12,12 +12,15 @@ import traceback
 from contextlib import suppress
 from functools import partial
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 import vhs
 from vhs import errors
 from vhs.errors import TargetError, VhsError
 from vhs.host.drives import RunningDrive
 from vhs.host.repositories import Offer, Repositories
+from vhs.host.served_data import ServedData
+from vhs.host.served_history import ServedHistory
 from vhs.host.served_view import ServedView
 from vhs.mount import system
 from vhs.mount.fuse.connection import await_quiet
@@ -25,6 +28,7 @@ from vhs.mount.service import wire
 from vhs.mount.service.orders import Orders
 from vhs.mount.service.wire import Message
 from vhs.mount.state.version import check_version
+from vhs.mount.views.prefetch import Reads
 from vhs.runtime import messages
 from vhs.runtime.messages import printable, warn
 from vhs.runtime.threads import start_thread
@@ -73,6 +77,7 @@ class _Server:
     def __init__(self, keeper: socket.socket) -> None:
         self._keeper = keeper
         self._repositories = Repositories()
+        self._reads: WeakValueDictionary[str, Reads] = WeakValueDictionary()  # Of data layers, by scope.
         self._running: dict[str, threading.Event] = {}  # Set when a caller drops it.
 
     def run(self) -> None:
@@ -139,8 +144,14 @@ class _Server:
         named = dict(zip(orders.files, files[1:], strict=True))
         if not resumed:
             _check_places(orders)
-        if orders.view:
-            return ServedView(self._repositories.open(orders.access), orders.view, named, resumed)
+        if view := orders.view:
+            repo = self._repositories.open(orders.access)
+            if view.role == "view":
+                return ServedView(repo, view, named, resumed)
+            reads = self._reads.setdefault(repo.scope, Reads(shared=True))
+            if view.role == "data":
+                return ServedData(repo, view, named["device"], reads)
+            return ServedHistory(repo, view, reads, resumed)
         if orders.drive:
             return RunningDrive(self._repositories, orders, orders.drive)
         return Offer(self._repositories, orders, resumed)

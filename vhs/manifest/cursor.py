@@ -47,6 +47,15 @@ def bounds_in(table: _core.Table, keys: KeyRange) -> tuple[int, int]:
     return table.lower_bound(start), len(table) if stop is None else table.lower_bound(stop)
 
 
+def run_id(run: Sequence[PageRef], placed: bool = False) -> bytes:
+    """Give what two runs have in common if they hold the same entries and, with `placed`, the same frames."""
+    if len(run) == 1 and not placed:
+        return run[0].content_id
+    return b"".join(
+        b"%b%d,%d;" % (leaf.content_id, leaf.first_offset, leaf.checksum * placed) for leaf in run
+    )
+
+
 def check_tree(table: _core.Table, is_file: bool) -> None:
     """Refuse a whole manifest that a restore would refuse, such as one with a child under a symlink."""
     if is_file and (len(table) != 2 or not stat.S_ISREG(Record(*table.entry(1)).mode)):
@@ -120,13 +129,18 @@ class Cursor:
         frames = {leaf.frame for key in keys for leaf in _overlapping(leaves, (key, 0), (key + b"\0", 0))}
         self.pages.frames.load(frames)
 
-    def tables(self, keys: KeyRange = EVERYTHING) -> Iterable[_core.Table]:
-        """Give small tables that together have a range's entries, each whole, and some neighbours."""
+    def runs(self, keys: KeyRange = EVERYTHING) -> list[list[PageRef]]:
+        """Group the leaves of a range such that no file goes on from one group to the next."""
         runs: list[list[PageRef]] = []
         for leaf in self._leaves_in(keys):
             if not (runs and leaf.first_offset):
                 runs.append([])
             runs[-1].append(leaf)
+        return runs
+
+    def tables(self, keys: KeyRange = EVERYTHING) -> Iterable[_core.Table]:
+        """Give small tables that together have a range's entries, each whole, and some neighbours."""
+        runs = self.runs(keys)
         return [self.table(*runs[0])] if len(runs) == 1 else self.pages.tables(runs)
 
     def rows(self, keys: KeyRange) -> Iterator[Row]:

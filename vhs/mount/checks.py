@@ -12,7 +12,7 @@ from contextlib import suppress
 from vhs.arguments.host_paths import state_folder
 from vhs.errors import VhsError
 from vhs.mount import system
-from vhs.mount.overlay.kernel import try_overlay
+from vhs.mount.overlay.kernel import try_erofs, try_overlay
 from vhs.mount.state import quota
 from vhs.mount.state.version import check_version
 from vhs.results.host import Check
@@ -36,6 +36,7 @@ _REMEDIES = {
         "run as root with CAP_SYS_ADMIN, load the overlay module, and set VHS_STATE_DIR to a folder on ext4, "
         "XFS or Btrfs"
     ),
+    "erofs": "run as root on Linux 6.7 or later, and load the erofs module, and before 6.12 the loop module",
     "redirect_max": (
         f"write {_LONGEST_PATH} to {_REDIRECT_MAX}; to keep that, boot with "
         f"overlay.redirect_max={_LONGEST_PATH}"
@@ -57,6 +58,8 @@ def check_host() -> Iterator[Check]:
         yield _check("kernel", "any mount", _too_old(5, 1))
         yield _check("resend", "a kill that no reader notices", _too_old(6, 9), is_optional=True)
         yield _check("overlayfs", "writable trees", _overlay_problem(folder), is_optional=True)
+        erofs = try_erofs(f"{folder}/erofs") if folder else _NO_FOLDER
+        yield _check("erofs", "trees at the speed of a disk", erofs, is_optional=True)
         yield _check("redirect_max", "renaming deep directories", _redirect_problem(), is_optional=True)
         yield _check("quota", "--quota", _quota_problem(folder), is_optional=True)
     finally:

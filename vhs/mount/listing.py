@@ -62,7 +62,7 @@ def list_mounts(job: Job) -> list[MountStatus]:
             id=record.snapshot,
             repository=record.repository,
             writable=record.writable,
-            backend="fuse",
+            backend="erofs" if record.base else "fuse",
             state=_state(state, record),
             unsaved=unsaved,
             bytes_used=used,

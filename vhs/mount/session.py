@@ -307,6 +307,7 @@ class MountSession:
         call = self._call
         if record.pin and stamp is not None:
             located = pins.pin(call, record.pin, located, stamp, record.directory, list(record.names or ()))
+        self._handover.start_history(state, record, located)
         serve = partial(self._handover.serve, record, located)
         record = BACKENDS[record.kind].attach(state, record, Reader(call, located), serve)
         self._handover.start_drive(state, record)

@@ -120,6 +120,20 @@ def _try_to_unmount(directory: str, even_if_busy: bool) -> str | None:
     return None
 
 
+def is_mount_point(directory: str) -> bool:
+    """Say whether another file system is on a directory. That one is asked, so it must not be FUSE."""
+    status = status_of(directory)
+    return status is not None and status.st_dev != os.lstat(os.path.dirname(directory)).st_dev
+
+
+def take_off(directory: str) -> None:
+    """Unmount all from a directory of vhs's own, and remove that. It lives on under any overlay."""
+    while is_mount_point(directory):
+        unmount(directory, even_if_busy=True)
+    with suppress(FileNotFoundError):
+        os.rmdir(directory)
+
+
 def umask() -> int:
     """Give this thread's umask. `os.umask` would have to change it for a moment."""
     with open("/proc/thread-self/status", "rb") as status:

@@ -11,7 +11,7 @@ from vhs.mount.backends import BACKENDS
 from vhs.mount.name_save import save_to_name
 from vhs.mount.repositories import Reopen
 from vhs.mount.service import client
-from vhs.mount.service.handover import drive_key
+from vhs.mount.service.handover import drive_key, end_history
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.record import MountRecord
@@ -38,6 +38,8 @@ def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
     """Drop all that a mount held, once it is off its directory."""
     if record.lease or record.save_every_ns:
         client.drop(drive_key(state))  # First, so that no failure below leaves the lease being renewed.
+    if record.base:
+        end_history(state)
     BACKENDS[record.kind].release(state, record)
     if record.name and record.lease:
         try:

@@ -6,8 +6,8 @@ import io
 import os
 import stat
 from bisect import bisect_right
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from vhs.catalog.refs import Located
 from vhs.context import Call, Repo
@@ -43,6 +43,30 @@ def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) ->
     return chunk
 
 
+def read_extents(frames: Fetcher, extents: Iterable[Extent], buffer: memoryview, start: int) -> None:
+    """Fill all of `buffer` with a file's bytes from `start`, given the extents that overlap those."""
+    filled, stop = start, start + len(buffer)
+    for extent, plain in frames.each(extents, lambda extent: Frame(*extent.frame)):
+        chunk = checked_chunk(frames, extent, plain)
+        low, high = max(extent.offset, start), min(extent.offset + extent.length, stop)
+        if low < filled:
+            raise DamagedError("its manifest is malformed: a file's extents overlap")
+        skip = extent.skip + low - extent.offset
+        buffer[filled - start : low - start] = bytes(low - filled)
+        buffer[low - start : high - start] = chunk[skip : skip + high - low]
+        filled = high
+    buffer[filled - start :] = bytes(stop - filled)
+
+
+class Extents(Protocol):
+    """A file's content, as far as a manifest says where that is."""
+
+    size: int
+
+    def extents(self, start: int, stop: int) -> Iterator[Extent]:
+        """Yield the extents that overlap a half-open range. All between them is zeros."""
+
+
 class FileReader:
     """One regular file of a snapshot, read wherever its reader has last found it. Threads may share one."""
 
@@ -53,7 +77,6 @@ class FileReader:
         self._extents_by_leaf: dict[PageRef, list[Extent]] = {}
 
     def extents(self, start: int, stop: int) -> Iterator[Extent]:
-        """Yield the extents that overlap a half-open range. All between them is zeros."""
         if start >= stop:
             return
         for leaf in self._reader.cursor.leaves((self._key, start), (self._key, stop)):
@@ -69,18 +92,7 @@ class FileReader:
     def read_into(self, buffer: memoryview, start: int) -> int:
         """Fill `buffer` from `start`, and return the count, which is short only at the end of the file."""
         stop = max(start, min(start + len(buffer), self.size))
-        frames = self._reader.frames
-        filled = start
-        for extent, plain in frames.each(self.extents(start, stop), lambda extent: Frame(*extent.frame)):
-            chunk = checked_chunk(frames, extent, plain)
-            low, high = max(extent.offset, start), min(extent.offset + extent.length, stop)
-            if low < filled:
-                raise DamagedError("its manifest is malformed: a file's extents overlap")
-            skip = extent.skip + low - extent.offset
-            buffer[filled - start : low - start] = bytes(low - filled)
-            buffer[low - start : high - start] = chunk[skip : skip + high - low]
-            filled = high
-        buffer[filled - start : stop - start] = bytes(stop - filled)
+        read_extents(self._reader.frames, self.extents(start, stop), buffer[: stop - start], start)
         return stop - start
 
     def _extents_in(self, leaf: PageRef) -> list[Extent]:

@@ -3,8 +3,10 @@
 from vhs.mount.backends.images import Images
 from vhs.mount.backends.protocol import Backend
 from vhs.mount.backends.read_only import ReadOnly
-from vhs.mount.backends.tree import Tree
+from vhs.mount.backends.tree import ReadOnlyTree, Tree
 
 # A new mount gets the first that suits it.
-BACKENDS: dict[str, Backend] = {backend.kind: backend for backend in (ReadOnly(), Images(), Tree())}
+BACKENDS: dict[str, Backend] = {
+    backend.kind: backend for backend in (ReadOnlyTree(), ReadOnly(), Images(), Tree())
+}
 BACKENDS["lower"] = BACKENDS["read-only"]  # For whoever names a lower layer's own directory.

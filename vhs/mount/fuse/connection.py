@@ -24,6 +24,8 @@ from vhs.runtime.threads import start_thread
 Reply = bytes | bytearray | memoryview | int | Callable[[], "Reply"]
 # Given a node and the whole request, which is only valid during the call.
 Handler = Callable[[int, memoryview], Reply]
+# Waits on a descriptor until the buffer has a request for the handlers. It may answer others meanwhile.
+Receiver = Callable[[int, mmap.mmap], None]
 
 _LOCKED_PAGE_SECONDS = 0.02
 _LONGEST_WITHOUT_DATA = 8192  # Of requests: a header and a name.
@@ -43,6 +45,10 @@ def await_quiet(seconds: float) -> None:
         time.sleep(0.001)
 
 
+def _read_request(device: int, buffer: mmap.mmap) -> None:
+    os.readv(device, [buffer])
+
+
 class Connection:
     """The threads that read one mount's requests, pass them to handlers and send the replies.
 
@@ -51,10 +57,11 @@ class Connection:
     """
 
     def __init__(
-        self, device: int, handlers: Mapping[int, Handler], report: Callable[[Exception], None]
+        self, device: int, report: Callable[[Exception], None], receive: Receiver = _read_request
     ) -> None:
         self._device = device
-        self._handlers = handlers
+        self._receive = receive
+        self._handlers: Mapping[int, Handler] = {}
         self._report = report
         self._counting = threading.Lock()
         self._may_start = self._running = 0
@@ -62,7 +69,7 @@ class Connection:
         self._clone: int | None = None
         self.ended = threading.Event()  # Set once no thread uses the descriptor any more.
 
-    def start(self, threads: int) -> None:
+    def start(self, handlers: Mapping[int, Handler], threads: int) -> None:
         """Serve on up to `threads` threads until the file system is unmounted. The descriptor is borrowed.
 
         It may come from a process that was killed, whose unanswered requests are then answered here.
@@ -71,6 +78,7 @@ class Connection:
             os.write(self._device, OUT_HEADER.pack(OUT_HEADER.size, protocol.RESEND, 0))
         except OSError:
             self._use_clone()
+        self._handlers = handlers
         self._may_start = threads - 1
         self._running = 1
         try:
@@ -157,7 +165,7 @@ class Connection:
         self._idle.append(None)
         try:
             if self._clone is None:
-                os.readv(self._device, [buffer])
+                self._receive(self._device, buffer)
                 _busy.append(None)
                 return
             # It would not be sent again, so it is counted first, and left to the next server if need be.
@@ -167,7 +175,7 @@ class Connection:
                 on_failure.callback(_busy.pop)
                 if _leaving.is_set():
                     raise BlockingIOError
-                os.readv(self._device, [buffer])
+                self._receive(self._device, buffer)
                 on_failure.pop_all()
         finally:
             self._idle.pop()
@@ -182,7 +190,7 @@ class Connection:
             os.close(self._clone)
         self._device = -1  # A late reply must not go to whichever file gets that number next.
         # They refer to this, and the collector of cycles seldom runs.
-        self._handlers, self._report = {}, lambda _: None
+        self._handlers, self._report, self._receive = {}, lambda _: None, _read_request
         self.ended.set()
 
     def _dispatch(self, request: memoryview) -> None:

@@ -12,7 +12,7 @@ from vhs.mount.fuse import protocol
 
 _MAX_TRANSFER = 1 << 20
 BUFFER_SIZE = _MAX_TRANSFER + 4096  # Which holds any request. A later release's server may not use less.
-_BACKGROUND_REQUESTS = 32
+_BACKGROUND_REQUESTS, _SHARED_BACKGROUND_REQUESTS = 32, 4096
 _FEATURES = (
     protocol.ASYNC_READ
     | protocol.ASYNC_DIO
@@ -24,7 +24,7 @@ _FEATURES = (
 )
 
 
-def agree(device: int, more_features: int) -> None:
+def agree(device: int, more_features: int, is_shared: bool = False) -> None:
     request = os.read(device, BUFFER_SIZE)
     _, unique, _ = protocol.IN_HEADER.unpack_from(request)
     major, minor, read_ahead, offered = protocol.INIT_IN.unpack_from(request, protocol.BODY)
@@ -32,6 +32,8 @@ def agree(device: int, more_features: int) -> None:
         raise UnsupportedError("mounts need Linux 5.1 or later; use `vhs restore` here")
     features = offered & (_FEATURES | more_features)
     pages = _MAX_TRANSFER // os.sysconf("SC_PAGE_SIZE")
-    limits = (_BACKGROUND_REQUESTS, _BACKGROUND_REQUESTS, _MAX_TRANSFER, 1, pages)
+    # Where many sandboxes share a mount, one's reads that wait for the store must leave room for the others'.
+    background = _SHARED_BACKGROUND_REQUESTS if is_shared else _BACKGROUND_REQUESTS
+    limits = (background, background, _MAX_TRANSFER, 1, pages)
     reply = protocol.INIT_OUT.pack(protocol.MAJOR, protocol.MINOR, read_ahead, features, *limits)
     os.write(device, protocol.OUT_HEADER.pack(protocol.OUT_HEADER.size + len(reply), 0, unique) + reply)

@@ -52,3 +52,9 @@ LSEEK_OUT = Struct("=Q")
 FALLOCATE_IN = Struct("=8xQQI4x")
 SETATTR_IN = Struct("=I12xQ16xq12xI4xI4xII4x")  # What is set, size, mtime, its nanoseconds, mode, IDs.
 STATFS_OUT = Struct("=QQQQQIII28x")  # Blocks (all, free, available), files (all, free), three sizes.
+
+_LONGEST_NAME_FIELD = 1025
+
+
+def name_at(request: memoryview, offset: int) -> bytes:
+    return bytes(request[offset : offset + _LONGEST_NAME_FIELD]).partition(b"\0")[0]

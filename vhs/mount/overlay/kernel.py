@@ -4,29 +4,49 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
+from collections.abc import Sequence
+from contextlib import ExitStack
 
-from vhs.errors import TargetError, UnsupportedError
+from vhs import _core
+from vhs.errors import TargetError, UnsupportedError, VhsError
+from vhs.format.protection import Protection
+from vhs.format.records import Record
+from vhs.format.xattrs import encode_xattrs
 from vhs.mount import system
+from vhs.mount.erofs.image import ID_SIZE
+from vhs.mount.erofs.kernel import mount_image
 from vhs.mount.state.folder import MountState
+from vhs.mount.state.record import MountRecord
 from vhs.runtime.messages import printable
 from vhs.runtime.mount_table import mount_table
 
-# Directories can be renamed, hard links stay linked, a change of attributes copies no data, and all
-# entries have one device number.
-_FEATURES = "redirect_dir=on,index=on,metacopy=on,xino=on"
+# Directories can be renamed, hard links stay linked, and a change of attributes copies no data. With xino,
+# inode numbers would have their top bits set, and so run together in JavaScript's doubles.
+_FEATURES = "redirect_dir=on,index=on,metacopy=on,xino=off"
+_ESCAPES = str.maketrans({special: f"\\{special}" for special in "\\,:"})
 _POLL_SECONDS = 0.1
+_TRIED_XATTR = "trusted.overlay.vhs"
 
 
-def _layers(lower: str, top: str, work: str) -> str:
-    layers = {"lowerdir": lower, "upperdir": top, "workdir": work}
-    escapes = str.maketrans({special: f"\\{special}" for special in "\\,:"})
-    return ",".join(f"{name}={path.translate(escapes)}" for name, path in layers.items())
+def _lower_option(lowers: Sequence[str], data: str | None = None) -> str:
+    """Spell the lower layers, the top one first, and a layer that only redirects lead into."""
+    layers = ":".join(path.translate(_ESCAPES) for path in lowers)
+    return f"lowerdir={layers}::{data.translate(_ESCAPES)}" if data else f"lowerdir={layers}"
 
 
-def mount_overlay(state: MountState, lower: str, suid: bool) -> None:
-    options = _layers(lower, state.upper, state.work)
+def _layers(lowers: Sequence[str], top: str, work: str, data: str | None = None) -> str:
+    return (
+        f"{_lower_option(lowers, data)},upperdir={top.translate(_ESCAPES)},workdir={work.translate(_ESCAPES)}"
+    )
+
+
+def mount_overlay(
+    state: MountState, record: MountRecord, lowers: Sequence[str], data: str | None = None
+) -> None:
+    options = f"{_layers(lowers, state.upper, state.work, data)},{_FEATURES}"
     try:
-        system.mount(state.source, state.directory, "overlay", f"{options},{_FEATURES}", suid=suid)
+        system.mount(state.source, state.directory, "overlay", options, not record.writable, record.suid)
     except OSError as error:
         where = printable(state.directory)
         if error.errno == errno.EBUSY:
@@ -41,7 +61,7 @@ def mount_overlay(state: MountState, lower: str, suid: bool) -> None:
             f"cannot mount an overlay on {where}: {error.strerror}; {remedy}, or use `vhs restore`"
         ) from None
     # With no room for its work directory, overlayfs carries on read-only.
-    if os.statvfs(state.directory).f_flag & os.ST_RDONLY:
+    if record.writable and os.statvfs(state.directory).f_flag & os.ST_RDONLY:
         system.unmount(state.directory, even_if_busy=True)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), state.work)
 
@@ -51,7 +71,7 @@ def try_overlay(folder: str) -> str | None:
     lower, top, work, merged = places = [f"{folder}/{name}" for name in ("lower", "upper", "work", "merged")]
     for place in places:
         os.mkdir(place)
-    system.mount("vhs-check", merged, "overlay", f"{_layers(lower, top, work)},{_FEATURES}")
+    system.mount("vhs-check", merged, "overlay", f"{_layers([lower], top, work)},{_FEATURES}")
     try:
         options = mount_table(os.fsencode(merged))[-1].options
         # The kernel quietly turns off a feature that the upper layer cannot have.
@@ -70,6 +90,27 @@ def try_overlay(folder: str) -> str | None:
     )
 
 
+def try_erofs(directory: str, in_memory: bool = False) -> str | None:
+    """Lay an overlay on a tiny image with a data-only layer, at a new directory. Say what fails."""
+    xattrs = encode_xattrs({_TRIED_XATTR.encode(): b""})
+    (table := _core.Table()).append(Record(b"", stat.S_IFDIR | 0o700), [])
+    for name in (b"data", b"layer"):
+        table.append(Record(b"\0" + name, stat.S_IFDIR | 0o700, xattrs=xattrs), [])
+    data, *_ = _core.write_erofs(table, Protection().hasher, bytes(ID_SIZE))
+    try:
+        with ExitStack() as stack:
+            os.makedirs(directory, exist_ok=True)
+            stack.callback(system.take_off, directory)
+            mount_image([(0, data)], directory, None if in_memory else os.path.dirname(directory))
+            options = _lower_option([f"{directory}/layer"], f"{directory}/data") + ",metacopy=on"
+            system.mount("vhs-check", directory, "overlay", options, read_only=True)
+            if _TRIED_XATTR not in os.listxattr(directory):
+                return "overlayfs cannot show its own xattrs, as before Linux 6.7"
+    except (OSError, VhsError) as error:
+        return f"cannot lay an overlay on EROFS: {error.strerror if isinstance(error, OSError) else error}"
+    return None
+
+
 def await_overlay_end(state: MountState, seconds: float) -> bool:
     """Wait out an overlay, which lives on in a bind mount, another namespace or after `umount --lazy`."""
     return system.wait_while(lambda: _is_upper_in_use(state), seconds, _POLL_SECONDS)
@@ -84,7 +125,7 @@ def _is_upper_in_use(state: MountState) -> bool:
     if not system.status_of(state.upper):
         return False
     try:
-        options = _layers(state.work, state.upper, state.upper)
+        options = _layers([state.work], state.upper, state.upper)
         system.mount("vhs", state.folder, "overlay", f"{options},index=on")
     except OSError as error:
         if error.errno not in (errno.EBUSY, errno.EINVAL, errno.ENODEV):

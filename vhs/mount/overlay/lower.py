@@ -1,10 +1,11 @@
-"""The lower layer: one read-only mount of a snapshot, which all of its forks share."""
+"""The FUSE mount that trees share: the view of one snapshot, or a repository's data layer."""
 
 from __future__ import annotations
 
+import errno
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from xxhash import xxh3_64_hexdigest
 
@@ -18,16 +19,31 @@ _EXIT_SECONDS = 5.0
 
 
 def lower_of(record: MountRecord) -> MountState:
-    """Give the lower layer's state. Forks share it if they have the same version, namespace and options."""
+    """Give the state of a tree's FUSE mount. Trees share one only with the same version and namespace."""
+    if record.base:
+        return data_layer_of(record)
     sharers = f"-{record.version}-{record.namespace}" if record.version > 1 else ""
     if record.idmap or record.outage_wait_ns:
         sharers += "-" + xxh3_64_hexdigest(repr((record.idmap, record.outage_wait_ns)).encode())
-    directory = f"{state_folder()}/lowers/{record.scope}-{record.snapshot}{sharers}"
+    return _named(f"{record.scope}-{record.snapshot}{sharers}")
+
+
+def data_layer_of(record: MountRecord) -> MountState:
+    return _named(f"{record.scope}-data-{record.version}-{record.namespace}-{record.outage_wait_ns}")
+
+
+def _named(name: str) -> MountState:
+    directory = f"{state_folder()}/lowers/{name}"
     return MountState(directory, folder_stem(directory))
 
 
+def users_of(folder: str) -> str:
+    """Give the folder that has a file for each tree on a lower layer."""
+    return f"{folder}/users"
+
+
 def _user_file(lower: MountState, user: MountState) -> str:
-    return f"{lower.folder}/users/{os.path.basename(user.folder)}"
+    return f"{users_of(lower.folder)}/{user.name}"
 
 
 def is_served(record: MountRecord) -> bool:
@@ -40,16 +56,27 @@ def is_served(record: MountRecord) -> bool:
     return bool(is_same) and lower.has_server()
 
 
-def join(
-    state: MountState, record: MountRecord, serve: Callable[[MountState], None], check: Callable[[], None]
-) -> tuple[str, str | None]:
-    """Count a fork among the layer's users, and mount it if need be. Give its path and its ID."""
+@contextmanager
+def joined(
+    state: MountState,
+    record: MountRecord,
+    serve: Callable[[MountState], None],
+    check: Callable[[], None],
+    note: str | None = None,
+) -> Iterator[str | None]:
+    """Count a tree among the layer's users, and mount that if need be. Give its ID, and keep it locked.
+
+    The file `note` becomes the tree's among the users.
+    """
     lower = lower_of(record)
     with lower.locked(check, create=True):
-        for folder in (os.path.dirname(_user_file(lower, state)), os.path.dirname(lower.directory)):
+        for folder in (users_of(lower.folder), os.path.dirname(lower.directory)):
             with suppress(FileExistsError):
                 os.mkdir(folder, 0o700)
-        os.close(os.open(_user_file(lower, state), os.O_WRONLY | os.O_CREAT, 0o600))
+        if note:
+            os.rename(note, _user_file(lower, state))
+        else:
+            os.close(os.open(_user_file(lower, state), os.O_WRONLY | os.O_CREAT, 0o600))
         shared = lower.read()
         if not (shared and lower.has_server() and lower.is_mounted()):
             if not shared:  # A mount that was killed may have left a server that is still starting.
@@ -65,20 +92,25 @@ def join(
                 directory=lower.directory, kind="lower", lower_id=os.urandom(8).hex(), **own
             )
             lower.write(shared)
-    return lower.directory, shared.lower_id
+        yield shared.lower_id
 
 
-def leave(state: MountState, record: MountRecord) -> None:
-    """Unmount the layer, unless another fork uses it."""
+def leave(state: MountState, record: MountRecord, first: Callable[[], None] = lambda: None) -> None:
+    """Unmount the layer, unless another tree uses it. `first` is called with the layer locked."""
     lower = lower_of(record)
     with lower.locked(lambda: None) as exists:
         if not exists:
             return
+        first()
         with suppress(FileNotFoundError):
             os.unlink(_user_file(lower, state))
-        with suppress(FileNotFoundError):
-            if os.listdir(os.path.dirname(_user_file(lower, state))):
+        try:
+            os.rmdir(users_of(lower.folder))
+        except OSError as error:
+            if error.errno == errno.ENOTEMPTY:
                 return
+            if error.errno != errno.ENOENT:
+                raise
         if lower.is_mounted():
             system.unmount(lower.directory, even_if_busy=True)
         with suppress(OSError):

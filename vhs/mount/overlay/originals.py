@@ -6,21 +6,27 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from vhs import _core
 from vhs.format.paths import names_of
 from vhs.manifest.cursor import Cursor, Row
 from vhs.mount import system
+from vhs.mount.erofs.image import Names
+from vhs.mount.erofs.layers import Layers
 from vhs.mount.overlay import upper
+from vhs.mount.overlay.lower import lower_of
 from vhs.mount.state.folder import MountState
-from vhs.mount.views.nodes import LINKED, number_of
+from vhs.mount.views.nodes import LINKED, number_of, shown_number
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
     from vhs.mount.save import MountSave
+    from vhs.save.sources.merged_view import FindOriginal
 
-_NODE_IN_HANDLE = slice(21, 29)  # After overlayfs's header comes FUSE's node number, as two 32-bit halves.
+# Overlayfs's header ends with the layer's UUID. Then FUSE and EROFS both have a number, as two 32-bit halves.
+_IMAGE_IN_HANDLE, _NODE_IN_HANDLE = slice(5, 21), slice(21, 29)
 
 
 def _keys_of(reader: Reader, numbers: Collection[int]) -> list[tuple[int, bytes]]:
@@ -56,8 +62,32 @@ class Originals:
         return self._lower.row(self._links[number]) if number in self._links else None
 
 
-def finder(saving: MountSave) -> Callable[[Cursor], Originals]:
-    return Originals
+class _Images:
+    """The originals of a tree on EROFS images, whose handles have an image's ID and an inode's number."""
+
+    def __init__(self, saving: MountSave) -> None:
+        self._saving = saving
+        self._names: dict[bytes, Names] = {}
+
+    def keys_of(self, handle: bytes) -> list[bytes]:
+        image, saving = handle[_IMAGE_IN_HANDLE], self._saving
+        if image not in self._names:
+            with Layers(saving.state, lower_of(saving.record)).opened(
+                saving.call.repo, saving.record
+            ) as images:
+                if image not in images or len(handle) < _NODE_IN_HANDLE.stop:
+                    return []
+                self._names[image] = images[image].names()
+        return self._names[image].keys_of(_node_in(handle))
+
+    def find(self, lower: Cursor, handle: bytes, likely: bytes | None) -> Row | None:
+        keys = self.keys_of(handle)
+        return lower.row(likely if likely is not None and likely in keys else keys[0]) if keys else None
+
+
+def finder(saving: MountSave) -> Callable[[Cursor], FindOriginal]:
+    """Give what finds the originals of a tree's copies, in the snapshot that was mounted."""
+    return partial(partial, _Images(saving).find) if saving.record.base else Originals
 
 
 @contextmanager
@@ -90,24 +120,33 @@ def copy_up_links(saving: MountSave) -> None:
     Overlayfs shows a change under all of a file's names, but only adds those that were themselves used.
     """
     state = saving.state
-    if not (numbers := _by_node(upper.partly_copied_links(state))):
+    if not (copies := upper.partly_copied_links(state)):
         return
+    if saving.record.base:
+        images, handles = _Images(saving), list(map(_handle_of, copies))
+        links = [(_node_in(handle), key) for handle in handles for key in images.keys_of(handle)]
+    else:
+        links = [(shown_number(node), key) for node, key in _keys_of(saving.reader(), _by_node(copies))]
     merged = os.fsencode(state.directory)
     device = os.stat(merged).st_dev
     shown_at = _where_lower_folders_show(os.fsencode(state.upper))
-    for number, key in _keys_of(saving.reader(), numbers):
+    for number, key in links:
         names = names_of(key)
         for depth in range(len(names)):
             if (folder := shown_at.get(tuple(names[:depth]))) is not None:
                 path = b"/".join([merged, *folder, *names[depth:]])
                 with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
-                    status = os.lstat(short)
-                    if (status.st_dev, status.st_ino % (2 * LINKED)) == (device, number):
+                    # Only directories have the overlay's own device.
+                    if os.lstat(short).st_ino == number and os.lstat(os.path.dirname(short)).st_dev == device:
                         system.touch_access_time(short)
 
 
 def _by_node(copies: Iterable[bytes]) -> dict[int, bytes]:
-    return {_node_in(bytes.fromhex(os.path.basename(copy).decode())): copy for copy in copies}
+    return {_node_in(_handle_of(copy)): copy for copy in copies}
+
+
+def _handle_of(copy: bytes) -> bytes:
+    return bytes.fromhex(os.path.basename(copy).decode())
 
 
 def _node_in(handle: bytes) -> int:

@@ -58,9 +58,8 @@ class Service:
         """
         with ExitStack() as stack:
             stack.callback(os.close, orders := Orders.now(access, paths, list(files), task).to_file())
-            reply = self.ask(
-                {"do": "hold", "key": key, "is_mount": task is not None}, [orders, *files.values()]
-            )
+            is_mount = isinstance(task, Drive) or "device" in files
+            reply = self.ask({"do": "hold", "key": key, "is_mount": is_mount}, [orders, *files.values()])
         return int(reply["pid"])
 
     def offer(self, access: Access) -> int:

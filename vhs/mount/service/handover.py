@@ -14,15 +14,28 @@ from vhs.format import layout
 from vhs.mount import system
 from vhs.mount.fuse import handshake, protocol
 from vhs.mount.options import MountOptions
-from vhs.mount.service.client import Service
+from vhs.mount.service.client import Service, drop
 from vhs.mount.service.orders import Access, Drive, View
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.runtime.memory_file import memory_file
 
+_HISTORY_SECONDS = 5.0
+
 
 def drive_key(state: MountState) -> str:
-    return f"drive-{os.path.basename(state.folder)}"
+    return f"drive-{state.name}"
+
+
+def _history_key(state: MountState) -> str:
+    return f"history-{state.name}"
+
+
+def end_history(state: MountState) -> None:
+    """Have the service store the prefetch list of a tree on a data layer, if it keeps one."""
+    if state.has_server():
+        drop(_history_key(state))
+        state.await_server_exit(_HISTORY_SECONDS)
 
 
 class Handover:
@@ -44,26 +57,12 @@ class Handover:
         images: Sequence[int] = (),
         under_overlay: bool = False,
     ) -> None:
-        """Mount a snapshot through FUSE on the directory of `state`, and have the service answer for it."""
-        options, snapshot = self._options, located.snapshot
+        """Mount a view or a data layer on the directory of `state`, and have the service answer for it."""
+        options, is_view = self._options, not record.base
         allow_other = options.allow_other and not under_overlay
         # A user's private mount shows all of the snapshot, as a restore by that user would.
-        enforce = allow_other or os.geteuid() == 0
-        names = [key_of_name(self._repo, options.name)] if options.name else []
-        view = View(
-            directory=state.directory,
-            folder=state.folder,
-            namespace=record.namespace,
-            holder=located.holder.key,
-            identity=snapshot.identity.hex(),
-            placement=snapshot.placement().hex(),
-            resumed_from=[*names, layout.snapshot_key(snapshot.id)],
-            may_write_to_store=options.pin,
-            under_overlay=under_overlay,
-            images=list(images),
-            idmap=record.idmap or [],
-            outage_wait_ns=record.outage_wait_ns,
-        )
+        enforce = is_view and (allow_other or os.geteuid() == 0)
+        view = self._view(record, located, state).replace(under_overlay=under_overlay, images=list(images))
         files: dict[str, int] = {}
         with ExitStack() as opened:
 
@@ -80,14 +79,46 @@ class Handover:
             suid = options.suid and not under_overlay
             add("device", system.mount_fuse(state.source, state.directory, flags, not images, suid))
             try:
-                features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * under_overlay
-                handshake.agree(files["device"], features)
+                features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * (
+                    under_overlay and is_view
+                )
+                handshake.agree(files["device"], features, is_shared=not is_view)
                 self._service.hold(f"view-{os.urandom(8).hex()}", self._access, files, view)
             except BaseException:
                 opened.close()  # First, or the unmount could wait for an answer.
                 with suppress(VhsError):
                     system.unmount(state.directory, even_if_busy=True)
                 raise
+
+    def _view(self, record: MountRecord, located: Located, state: MountState) -> View:
+        options, snapshot = self._options, located.snapshot
+        names = [key_of_name(self._repo, options.name)] if options.name else []
+        return View(
+            directory=state.directory,
+            folder=state.folder,
+            namespace=record.namespace,
+            holder=located.holder.key,
+            identity=snapshot.identity.hex(),
+            placement=snapshot.placement().hex(),
+            resumed_from=[*names, layout.snapshot_key(snapshot.id)],
+            may_write_to_store=options.pin,
+            under_overlay=False,
+            images=[],
+            idmap=record.idmap or [],
+            outage_wait_ns=record.outage_wait_ns,
+            role="data" if record.base else "view",
+            salt=int.from_bytes(os.urandom(8)),
+            wants_base=record.wants_base and not record.recovered,
+        )
+
+    def start_history(self, state: MountState, record: MountRecord, located: Located) -> None:
+        """Have the service use and keep the prefetch list of a tree that has no FUSE mount of its own."""
+        if record.base and self._repo.store.remote:
+            end_history(state)
+            view = self._view(record, located, state).replace(role="history")
+            with ExitStack() as opened:
+                opened.callback(os.close, claim := state.claim_for_server())
+                self._service.hold(_history_key(state), self._access, {"claim": claim}, view)
 
     def start_drive(self, state: MountState, record: MountRecord) -> None:
         """Have the service renew a mount's lease and make its periodic saves, if it has either."""

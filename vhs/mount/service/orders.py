@@ -9,13 +9,18 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from vhs.catalog.refs import Located
+from vhs.catalog.roots import StoredRoot
 from vhs.context import Repo
+from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import system
 from vhs.runtime.memory_file import memory_file
 from vhs.store.environment import is_store_setting
 from vhs.value import Value
+
+Role = Literal["view", "data", "history"]
 
 
 class _Fields(Value):
@@ -51,7 +56,7 @@ class Access(_Fields):
 
 
 class View(_Fields):
-    """A FUSE mount to answer for."""
+    """A FUSE mount to answer for: a snapshot's view, or a data layer. Or else only a tree's prefetch list."""
 
     directory: str
     folder: str
@@ -65,6 +70,14 @@ class View(_Fields):
     images: list[int]  # The nodes that can be written to.
     idmap: list[list[int]]
     outage_wait_ns: int
+    role: Role = "view"
+    salt: int = 0  # Of a data layer's node numbers.
+    wants_base: bool = False  # The server is to make the snapshot's EROFS image meanwhile.
+
+    def located(self, repo: Repo) -> Located:
+        identity, placement = map(bytes.fromhex, (self.identity, self.placement))
+        snapshot = SnapshotRecord.decode(identity, placement, repo.protection, "the snapshot")
+        return Located(snapshot=snapshot, holder=StoredRoot(key=self.holder))
 
 
 class Drive(_Fields):

@@ -17,6 +17,8 @@ from vhs.mount.state.record import MountRecord, read_record, remove_record, writ
 from vhs.mount.state.version import check_version
 from vhs.runtime.messages import printable
 
+SCRATCH_POINT = "scratch"  # In a mount's folder. An image is mounted there for a moment.
+
 _POLL_SECONDS = 0.002
 
 
@@ -26,7 +28,8 @@ class MountState:
     def __init__(self, directory: str, folder: str) -> None:
         self.directory = directory
         self.folder = folder
-        self.source = SOURCE_PREFIX + os.path.basename(folder)
+        self.name = os.path.basename(folder)
+        self.source = SOURCE_PREFIX + self.name
         self._server = f"{self.folder}/daemon.lock"  # As vhs 1.0 named it.
 
     @cached_property
@@ -82,6 +85,7 @@ class MountState:
 
         remove_record(self.folder)
         quota.detach(self.folder)
+        system.take_off(f"{self.folder}/{SCRATCH_POINT}")
         (shutil.rmtree if strict else system.remove_tree)(self.folder)
 
     def is_mounted(self) -> bool:

@@ -18,8 +18,8 @@ from vhs.mount import system
 from vhs.mount.state.version import VERSION, too_new
 from vhs.value import Value
 
-# A "tree" is an overlay on a "lower", which forks share. Each of the others is a FUSE mount of its own.
-Kind = Literal["read-only", "images", "tree", "lower"]
+# A tree is an overlay on a "lower", which it shares. Each of the others is a FUSE mount of its own.
+Kind = Literal["read-only", "images", "tree", "read-only-tree", "lower"]
 
 FILE = "record"
 # The JSON alone. vhs 1.0 may go on saving a mount that it made, so this is kept up to date, and believed.
@@ -60,10 +60,13 @@ class MountRecord(Value):
     suid: bool = False
     outage_wait_ns: int = 0
     lower_id: str | None = None  # Tells the mount of a lower layer from a later one in its place.
+    base: str | None = None  # The name of the EROFS image that a tree lies on, unless it lies on a view.
+    delta: str | None = None  # The ID of the image between that and the upper layer.
+    wants_base: bool = False  # It lies on a view only because it had no base yet.
 
     @property
     def writable(self) -> bool:
-        return self.kind not in ("read-only", "lower")
+        return self.kind not in ("read-only", "read-only-tree", "lower")
 
     @property
     def flags_to_recover(self) -> str:
@@ -85,7 +88,15 @@ class MountRecord(Value):
 
     def checked(self) -> MountRecord:
         optional: tuple[object, ...] = (self.pin, self.saved, self.only_image, self.clean, self.excluded)
-        optional += (self.name, self.lease, self.conflict, self.save_error, self.lower_id)
+        optional += (
+            self.name,
+            self.lease,
+            self.conflict,
+            self.save_error,
+            self.lower_id,
+            self.base,
+            self.delta,
+        )
         texts = (self.directory, self.repository, self.scope, self.snapshot)
         numbers = (
             self.version,
@@ -106,7 +117,9 @@ class MountRecord(Value):
             and all(isinstance(number, int) for number in numbers)
         ):
             raise TypeError("a field has the wrong type")
-        bytes.fromhex(self.lease or "")  # Or `ValueError`.
+        bytes.fromhex(
+            (self.lease or "") + (self.delta or "") + (self.base or "").rpartition("-")[2]
+        )  # Or raise.
         return self
 
 

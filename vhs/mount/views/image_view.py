@@ -19,7 +19,7 @@ from vhs.mount.fuse import protocol
 from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.nodes import Node
-from vhs.mount.views.prefetch import ReadHistory
+from vhs.mount.views.prefetch import Reads
 from vhs.mount.views.snapshot_view import SnapshotView, pack_attributes, shifted
 
 _CHANGES_OF_NAMES = (
@@ -36,11 +36,11 @@ class ImageView(SnapshotView):
         self,
         repo: Repo,
         located: Located,
-        history: ReadHistory,
+        reads: Reads,
         images: Mapping[int, HeldBlocks],
         idmap: IdRanges,
     ) -> None:
-        super().__init__(repo, located, history, idmap=idmap)
+        super().__init__(repo, located, reads, idmap=idmap)
         self._images = images
 
     def _operations(self) -> dict[int, Handler]:

@@ -26,8 +26,9 @@ from vhs.runtime.messages import printable
 from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
 
-LINKED = 1 << 59  # Numbers stay clear of the top bits, in which overlayfs tells its layers apart.
+LINKED = 1 << 59
 
+_SHOWN_LINKED = 1 << 52
 _KEPT_FILES = 256
 _BLOCK = 4096
 
@@ -113,7 +114,9 @@ class Nodes:
             if record.size <= _BLOCK:
                 total = record.size
         inode = (
-            node.number if node.number & LINKED else node.number << 32 | xxh32_intdigest(b"".join(content))
+            shown_number(node.number)
+            if node.number & LINKED
+            else node.number << 32 | xxh32_intdigest(b"".join(content))
         )
         return inode, -(-total // _BLOCK) * _BLOCK
 
@@ -135,6 +138,11 @@ class Nodes:
 
 def _closed(_: object) -> NoReturn:
     raise VhsError("the mount has ended")
+
+
+def shown_number(link: int) -> int:
+    """Give a hard link's inode number, which like the others' is exact as a double."""
+    return link % _SHOWN_LINKED | _SHOWN_LINKED
 
 
 def number_of(table: _core.Table, place: int) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from vhs.errors import AccessDeniedError, StoreUnavailableError
 from vhs.mount.fuse import protocol
+from vhs.mount.fuse.connection import Handler, Reply
 from vhs.runtime.messages import warn
 
 OUTAGES = (StoreUnavailableError, AccessDeniedError)
@@ -23,18 +24,28 @@ class OutageWait:
     """The waiting of one mount's requests, on any thread."""
 
     def __init__(self, seconds: float, has_ended: Callable[[], bool]) -> None:
-        self._seconds, self._has_ended = seconds, has_ended
+        self._seconds, self.has_ended = seconds, has_ended
         self._waits_from = self._warns_from = 0.0
 
-    def deadline(self) -> float:
+    def answer(self, handler: Handler, node: int, request: memoryview) -> Reply:
+        """Call a handler until its store is back, or the wait is over."""
+        deadline = self._deadline()
+        while True:
+            try:
+                return handler(node, request)
+            except OUTAGES as error:
+                if not self._pause(deadline, request, error):
+                    raise
+
+    def _deadline(self) -> float:
         """Give the time until which a request that begins now may wait, or 0."""
         if not self._seconds or (now := time.monotonic()) < self._waits_from:
             return 0
         return now + self._seconds
 
-    def pause(self, deadline: float, request: memoryview, error: Exception) -> bool:
+    def _pause(self, deadline: float, request: memoryview, error: Exception) -> bool:
         """Wait a little after a failure, and say whether to try again."""
-        if not deadline or self._has_ended() or _is_read_of_killed(request):
+        if not deadline or self.has_ended() or _is_read_of_killed(request):
             return False
         if (now := time.monotonic()) > deadline:
             self._waits_from = now + _REPEAT_SECONDS

@@ -16,7 +16,7 @@ from vhs.packs.fetcher import Fetcher, ranges
 from vhs.runtime.cancellation import cancel_scope
 from vhs.runtime.job import Item, Result
 from vhs.runtime.pool import Pool
-from vhs.snapshot.files import FileReader
+from vhs.snapshot.files import Extents
 
 # The kernel repeats a failed read, and queues others behind it. Each must not wait for the store anew.
 _FAIL_FAST_SECONDS = 2.0
@@ -104,18 +104,22 @@ class ReadAhead:
 
     def __init__(self, frames: MountFetcher) -> None:
         self._frames = frames
+        # What is fetched ahead must still be in the cache when it is read, beside what has just been.
+        self._room = frames.call.host.cache.limit // 4
         self._lock = threading.Lock()
-        self._streams: dict[FileReader, tuple[int, int, int]] = {}  # Its start, its end, and how far fetched.
+        self._streams: dict[int, tuple[int, int, int]] = {}  # Its start, its end, and how far fetched.
 
-    def note(self, file: FileReader, offset: int, length: int) -> None:
+    def note(self, node: int, file: Extents, offset: int, length: int) -> None:
         end = offset + length
         with self._lock:
-            start, reached, fetched = self._streams.pop(file, (offset, offset, end))
+            start, reached, fetched = self._streams.pop(node, (offset, offset, end))
             if abs(offset - reached) > _REORDERING:
                 start, reached, fetched = offset, offset, end
-            window = min(max(end - start, _FIRST_WINDOW), _LARGEST_WINDOW)
+            largest = min(_LARGEST_WINDOW, self._room // (1 + len(self._streams)))
+            window = min(max(end - start, _FIRST_WINDOW), largest)
             due = offset > start and fetched < min(end + window // 2, file.size)
-            self._streams[file] = (start, max(reached, end), end + window if due else fetched)
+            if end < file.size:
+                self._streams[node] = (start, max(reached, end), end + window if due else fetched)
             if len(self._streams) > _KEPT_STREAMS:
                 del self._streams[next(iter(self._streams))]
         if due:

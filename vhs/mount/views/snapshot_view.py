@@ -22,25 +22,21 @@ from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.handles import PathOpener
 from vhs.mount.views.nodes import Node, Nodes
-from vhs.mount.views.outages import OUTAGES, OutageWait
-from vhs.mount.views.prefetch import ReadHistory
+from vhs.mount.views.outages import OutageWait
+from vhs.mount.views.prefetch import Reads
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
+from vhs.mount.views.seeking import find_data, seek
 from vhs.runtime.messages import printable
 from vhs.snapshot.reader import Reader
 
 _FOREVER = 1 << 30  # Seconds.
 _KEPT_LEAVES = 1024
 _BLOCK = 4096
-_MAX_NAME_FIELD = 1025
 _NO_ENTRY = protocol.ENTRY_OUT.pack(0, _FOREVER, 0) + bytes(protocol.ATTR.size)
 _DOTS = 2
 _INODE = slice(protocol.ENTRY_OUT.size, protocol.ENTRY_OUT.size + 8)  # In an entry.
 _OVERLAY = b"trusted.overlay."
 _ESCAPED = b"trusted.overlay.overlay."
-
-
-def _name_at(request: memoryview, offset: int) -> bytes:
-    return bytes(request[offset : offset + _MAX_NAME_FIELD]).partition(b"\0")[0]
 
 
 def _folder_key(key: bytes) -> bytes:
@@ -88,11 +84,11 @@ class SnapshotView:
         self,
         repo: Repo,
         located: Located,
-        history: ReadHistory,
+        reads: Reads,
         opener: PathOpener | None = None,
         idmap: IdRanges | None = None,
     ) -> None:
-        self._history = history
+        self._reads = reads
         self._opener = opener
         self.idmap = idmap or []
         self._outages = OutageWait(0, bool)
@@ -103,25 +99,19 @@ class SnapshotView:
 
     def handlers(self) -> dict[int, Handler]:
         return {
-            operation: partial(self._handle, handler) for operation, handler in self._operations().items()
+            operation: partial(self._outages.answer, partial(self._follow, handler))
+            for operation, handler in self._operations().items()
         }
 
-    def wait_out_outages(self, seconds: float, has_ended: Callable[[], bool]) -> None:
-        """Have each request wait so long for an unreachable store, unless the mount ends meanwhile."""
-        self._outages = OutageWait(seconds, has_ended)
-        self.frames.unmounted.has_ended = has_ended
+    def wait_out_outages(self, outages: OutageWait) -> None:
+        self._outages = outages
+        self.frames.unmounted.has_ended = outages.has_ended
 
-    def _handle(self, handler: Handler, number: int, request: memoryview) -> Reply:
-        deadline = self._outages.deadline()
-        while True:
-            try:
-                try:
-                    return handler(number, request)
-                except DamagedError:  # What was wrong has been evicted, so even with no move this may work.
-                    return self.nodes.reader.read(lambda _: handler(number, request))
-            except OUTAGES as error:
-                if not self._outages.pause(deadline, request, error):
-                    raise
+    def _follow(self, handler: Handler, number: int, request: memoryview) -> Reply:
+        try:
+            return handler(number, request)
+        except DamagedError:  # What was wrong has been evicted, so even with no move this may work.
+            return self.nodes.reader.read(lambda _: handler(number, request))
 
     def finish(self) -> None:
         """Do what is left to do once the file system is unmounted."""
@@ -160,7 +150,7 @@ class SnapshotView:
         return self._entry(parent) if parent else _NO_ENTRY
 
     def _look_up(self, number: int, request: memoryview) -> Reply:
-        name = _name_at(request, BODY)
+        name = protocol.name_at(request, BODY)
         if len(name) > paths.MAX_NAME:
             return errno.ENAMETOOLONG
         if name == b".":
@@ -207,8 +197,8 @@ class SnapshotView:
     def read_saved(self, number: int, buffer: memoryview, offset: int) -> int:
         file = self.nodes.file(number)
         if self._read_ahead:
-            self._history.note(self.nodes.record(number).key, offset, len(buffer))
-            self._read_ahead.note(file, offset, len(buffer))
+            self._reads.note(self.nodes.record(number).key, offset, len(buffer))
+            self._read_ahead.note(number, file, offset, len(buffer))
         try:
             return file.read_into(buffer, offset)
         except DamagedError as error:
@@ -216,25 +206,13 @@ class SnapshotView:
             raise DamagedError(f"{printable(path)}: {error}") from error
 
     def _seek(self, number: int, request: memoryview) -> Reply:
-        offset, whence = protocol.LSEEK_IN.unpack_from(request, BODY)
-        size = self.size_of(number)
-        found = size if offset >= size else self.find_data(number, offset, size, whence == os.SEEK_DATA)
-        if offset >= size or (found >= size and whence == os.SEEK_DATA):
-            return errno.ENXIO
-        return protocol.LSEEK_OUT.pack(min(found, size))
+        return seek(request, self.size_of(number), partial(self.find_data, number))
 
     def size_of(self, number: int) -> int:
         return self.nodes.record(number).size
 
     def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
-        """Find where data next starts or, if it is not `wanted`, a hole. `stop` or beyond means nowhere."""
-        for extent in self.nodes.file(number).extents(offset, stop):
-            if wanted:
-                return max(offset, extent.offset)
-            if extent.offset > offset:
-                break
-            offset = extent.offset + extent.length
-        return stop if wanted else offset
+        return find_data(self.nodes.file(number), offset, stop, wanted)
 
     def _xattrs(self, number: int) -> dict[bytes, bytes]:
         xattrs = decode_xattrs(shifted(self.nodes.record(number), self.idmap).xattrs)
@@ -249,7 +227,7 @@ class SnapshotView:
         return self._xattrs(number).get(name)
 
     def _get_xattr(self, number: int, request: memoryview) -> Reply:
-        value = self.xattr(number, _name_at(request, BODY + protocol.SIZE.size))
+        value = self.xattr(number, protocol.name_at(request, BODY + protocol.SIZE.size))
         return errno.ENODATA if value is None else _sized(request, value)
 
     def _list_xattrs(self, number: int, request: memoryview) -> Reply:

@@ -1,0 +1,51 @@
+"""The prefetch list of a tree on a remote repository's data layer, which knows nothing of trees."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+
+from vhs.context import Repo
+from vhs.errors import VhsError
+from vhs.mount.service.orders import View
+from vhs.mount.state.folder import MountState
+from vhs.mount.views.prefetch import RESUME_SECONDS, ReadHistory, Reads, prefetch
+from vhs.mount.views.read_ahead import MountFetcher
+from vhs.snapshot.reader import Reader
+
+_LOOK_SECONDS = 60.0
+
+
+class ServedHistory:
+    """It fetches what the last resume read, and stores what this host has read of the snapshot's paths."""
+
+    def __init__(self, repo: Repo, orders: View, reads: Reads, resumed: bool) -> None:
+        self._repo, self._orders, self._reads = repo, orders, reads
+        # After a kill, what is read is no longer what a resume reads first.
+        self._history = ReadHistory(repo, [] if resumed else orders.resumed_from)
+        self._stores = orders.may_write_to_store and not resumed
+
+    def run(self, dropped: threading.Event) -> None:
+        frames = MountFetcher(self._repo)
+        frames.unmounted.has_ended = dropped.is_set
+        frames.in_background(lambda: self._prefetch(frames))
+        if not dropped.wait(RESUME_SECONDS):
+            self._store(frames)
+        state = MountState(self._orders.directory, self._orders.folder)
+        # The unmount may never come, or may have come while there was no service to tell.
+        with suppress(VhsError, OSError):
+            while not dropped.wait(_LOOK_SECONDS) and state.read():
+                pass
+        self._store(frames)
+
+    def _prefetch(self, frames: MountFetcher) -> None:
+        if parts := self._history.load():
+            prefetch(parts, Reader(frames.call, self._orders.located(self._repo), frames, None), frames)
+
+    def _store(self, frames: MountFetcher) -> None:
+        if self._stores:
+            cursor = Reader(frames.call, self._orders.located(self._repo), kept_leaves=None).cursor
+            self._history.store_soon(part for part in self._reads.parts() if cursor.find(part[0]))
+
+    def release(self) -> None:
+        pass
