@@ -34,6 +34,7 @@ class Tree:
 
     writable = True
     options = ()  # Those of `mount`, in pairs.
+    backend = ""
 
     def make(self, top):
         write_tree(top, {"a/linked": "old", "a/edited": "old", "b/deleted": "old"})
@@ -56,6 +57,7 @@ class Tree:
 class Image:
     writable = True
     options = ()
+    backend = ""
 
     def make(self, top):
         return write_tree(top, {"disk": IMAGE}) / "disk"
@@ -81,6 +83,14 @@ class ReadOnly(Tree):
         pass
 
     second_turn = late_write = first_turn
+
+
+class View(Tree):
+    backend = "fuse"
+
+
+class Sibling(Tree):
+    """The cache has the base of a snapshot with one more file, so this lies on a delta."""
 
 
 class Drive(Tree):
@@ -110,10 +120,15 @@ class MountScene:
         self.location, self._cache, self.state = quick / "repo", quick / "cache", top / "disk/state"
         self.options = {"writable": kind.writable, **dict(kind.options)}
         os.environ["VHS_STATE_DIR"] = str(self.state)
+        os.environ["VHS_MOUNT_BACKEND"] = kind.backend
         self.warnings = BufferingHandler(1000)
         logging.getLogger("vhs").handlers[:] = [self.warnings]
         self.repo = vhs.Repository.open(self.location, create=True, cache_dir=self._cache, threads=1)
-        self.base = self.repo.pack(kind.make(top / "source"), name="work").id
+        source = kind.make(top / "source")
+        if isinstance(kind, Sibling):
+            self._elder = self.repo.pack(write_tree(source, {"a/extra": "gone"})).id
+            (source / "a/extra").unlink()
+        self.base = self.repo.pack(source, name="work").id
         self._original, self._stored = files_in(top / "source"), contents(self.location)
         self.mounts = Mounts(self.repo, top)
 
@@ -143,6 +158,8 @@ class MountScene:
                 path.unlink(missing_ok=True)
         put_back(self.location, self._stored)
         self.expected = self._original
+        if isinstance(self.kind, Sibling):
+            self.repo.unmount(self.mounts(self._elder, self.shown, writable=True))
         self.prepare()
         self.warnings.flush()
 
@@ -405,6 +422,17 @@ class Recover(MountScene):
         super().check(succeeded)
 
 
+class RecoverImages(Recover):
+    """Its images were damaged while it was stopped."""
+
+    needs_room = True
+
+    def prepare(self):
+        super().prepare()
+        for image in self.state.glob("mounts/*-*/*.erofs"):
+            os.truncate(image, image.stat().st_size - 1)
+
+
 class RecoverInPlace(Recover):
     """Only the service was killed, so its mount is still on the directory."""
 
@@ -460,6 +488,8 @@ def _named(*groups):
 PLAIN_SCENES = _named((Tree, _WRITABLE), (Image, _WRITABLE), (ReadOnly, (Mount, Unmount)))
 HOST_SCENES = _named(
     (Tree, (Start, UnmountSaving, RecoverAfterShutdown)),
+    (Sibling, (Mount, Save, Unmount, Recover, RecoverImages)),
+    (View, (Mount, Save, Unmount, Discard, Recover, RecoverInPlace)),
     (Drive, (Mount, Create, SaveBeforeCrash, UnmountSaving, Recover, RecoverLostLease)),
     (ImageDrive, (UnmountSaving,)),
     (Quota, (Mount, UnmountSaving, Discard, Recover)),

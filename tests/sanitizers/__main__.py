@@ -11,7 +11,7 @@ _ADDRESS_TESTS = [
     "tests/restore/test_fidelity.py",
     "tests/restore/test_hostile_manifests.py",
 ]
-_THREAD_TESTS = ["tests/sanitizers/threads.py"]
+_THREAD_TESTS = ["tests/sanitizers/threads.py", "tests/mount/data/test_threads.py"]
 _TESTS = "tests.sanitizers.run_tests"
 
 

@@ -14,6 +14,10 @@ from tests.fuzz.bench import Bench
 from tests.support.saves import manifest_root
 from tests.support.trees import assert_same_tree, write_tree
 from vhs import _core
+from vhs.catalog.refs import resolve
+from vhs.context import Call
+from vhs.format.records import Frame
+from vhs.snapshot.reader import Reader
 
 _SHIM = ctypes.CDLL(_core.__file__)
 MADE, HELD, FAILING = (
@@ -115,7 +119,43 @@ def rollback(bench):
     return restoring(bench, prepare)
 
 
-SCENES = [first_pack, second_pack, image_patch, tar_import, bundle_import, new_restore, rollback]
+def lower_layers(bench):
+    """Write an image, and read each of its files as the data layer would."""
+    reader, hasher = (
+        Reader(Call(bench.context), resolve(bench.context, "work")),
+        bench.context.protection.hasher,
+    )
+    table = reader.cursor.load()
+    frames = reader.frames.load(
+        {Frame(*extent[5]) for row in range(len(table)) for extent in table.extents(row)}
+    )
+
+    def write_and_learn():
+        image, objects = _core.write_erofs(table, hasher, bytes(16)), _core.Objects(hasher, 0)
+        objects.learn(table, False)
+        for frame, plain in frames.items():
+            objects.hold(frame, plain)
+        nodes = [objects.node(rest[:32]) for rest in image[0].split(b"redirect/")[1:]]
+        return image, [(objects.find(node), objects.extents(node, 0, 1 << 30, 9)) for node in nodes]
+
+    expected = write_and_learn()
+
+    def check(result):
+        assert result in (None, expected)
+
+    return lambda: None, write_and_learn, check
+
+
+SCENES = [
+    lower_layers,
+    first_pack,
+    second_pack,
+    image_patch,
+    tar_import,
+    bundle_import,
+    new_restore,
+    rollback,
+]
 
 
 def blocks_held(bench):

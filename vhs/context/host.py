@@ -20,6 +20,7 @@ _UPLOAD_BYTES = 72 << 20
 _DOWNLOAD_BYTES = 80 << 20
 _FRAME_BYTES = 32 << 20
 _INTERIOR_BYTES = 16 << 20
+_MANIFEST_BYTES, _ROW_BYTES = 64 << 20, 128
 
 
 class Host:
@@ -39,6 +40,10 @@ class Host:
         self.downloads = Budget(_DOWNLOAD_BYTES)
         self.frames: Recent[tuple[str, Frame], bytes] = Recent(_FRAME_BYTES, len)
         self.interiors: Recent[tuple[str, PageRef], Interior] = Recent(_INTERIOR_BYTES, Interior.footprint)
+        # Whole manifests that mounts keep being compared with, by their content, each with its runs of leaves.
+        self.manifests: Recent[tuple[str, bytes], tuple[_core.Table, dict[bytes, list[PageRef]]]] = Recent(
+            _MANIFEST_BYTES, lambda held: _ROW_BYTES * (len(held[0]) + held[0].extent_count())
+        )
         self._per_thread = threading.local()
         self._users: set[int] = set()
 

@@ -6,6 +6,7 @@ Limits on single fields stand beside their coding. docs/guarantees.md lists them
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from vhs.errors import DamagedError, SourceError, UnsupportedError
 from vhs.format.pages import MAX_LEVEL, PageRef
@@ -27,11 +28,11 @@ MAX_OBJECT = 60 << 20  # A root or the `gc` object.
 
 def _excess(refs: Sequence[PageRef], level: int, headroom: int) -> str | None:
     most_bytes = (MAX_INTERIOR_BYTES if level else MAX_LEAF_BYTES) * headroom
-    if sum(ref.entries for ref in refs) > MAX_ENTRIES:
+    if sum(map(attrgetter("entries"), refs)) > MAX_ENTRIES:
         return f"over {MAX_ENTRIES:,} entries"
     if len(refs) > MAX_PAGES:
         return f"over {MAX_PAGES:,} manifest pages"
-    if sum(ref.length for ref in refs) > most_bytes:
+    if sum(map(attrgetter("length"), refs)) > most_bytes:
         return f"over {most_bytes:,} bytes of manifest pages"
     if level > MAX_LEVEL:
         return f"over {MAX_LEVEL} levels of manifest pages"

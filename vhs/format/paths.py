@@ -51,3 +51,9 @@ def descendants_range(names: Sequence[bytes]) -> tuple[bytes, bytes | None]:
 
 def _folder(names: Sequence[bytes]) -> bytes:
     return b"".join(name + b"\0" for name in names)
+
+
+def parent_of(key: bytes) -> bytes:
+    """Give the key of the directory that an entry lies in. The top directory is its own."""
+    outer, separator, name = key.rpartition(b"\0")[0][:-1].rpartition(b"\0")
+    return outer + separator + b"\0" + name if name else b""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import stat
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -137,6 +137,11 @@ class Cursor:
                 runs.append([])
             runs[-1].append(leaf)
         return runs
+
+    @cached_property
+    def runs_by_id(self) -> dict[bytes, list[PageRef]]:
+        """All runs, in order."""
+        return {run_id(run): run for run in self.runs()}
 
     def tables(self, keys: KeyRange = EVERYTHING) -> Iterable[_core.Table]:
         """Give small tables that together have a range's entries, each whole, and some neighbours."""

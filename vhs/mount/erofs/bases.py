@@ -45,8 +45,10 @@ def cache_folder(repo: Repo) -> str | None:
 def make(repo: Repo, cursor: Cursor, idmap: IdRanges) -> tuple[Header, list[bytes]]:
     """Write a manifest's image, and leave a copy in the cache. Give the pieces of its stored form."""
     identity = image.image_id(repo.protection, cursor.top, idmap)
-    header = Header(id=identity, top=cursor.top, leaf_marks=image.leaf_marks(cursor.leaves()))
+    header = Header(id=identity, top=cursor.top, run_marks=image.run_marks(cursor))
     (table := cursor.load()).shift_ids(idmap)
+    if not (idmap or is_huge(cursor)):
+        repo.host.manifests.add((repo.scope, cursor.top.content_id), (table, cursor.runs_by_id))
     pieces = image.encode(repo.protection, header, table)
     repo.host.cache.write(_cached(repo, name_of(header)), pieces)
     return header, pieces
@@ -73,8 +75,8 @@ def nearest(repo: Repo, folder: str | None, cursor: Cursor, idmap: IdRanges) -> 
     )
     if not headers:
         return None
-    marks = set(memoryview(image.leaf_marks(cursor.leaves())).cast("Q"))
-    shared = [len(marks.intersection(memoryview(header.leaf_marks).cast("Q"))) for header in headers]
+    marks = set(memoryview(image.run_marks(cursor)).cast("Q"))
+    shared = [len(marks.intersection(memoryview(header.run_marks).cast("Q"))) for header in headers]
     is_near = 2 * max(shared) > len(marks) or top.entries <= _FEW_ENTRIES
     return headers[shared.index(max(shared))] if is_near else None
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import stat
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from vhs import _core
 from vhs.errors import DamagedError
 from vhs.format.pages import PageRef
-from vhs.format.paths import key_of, names_of
+from vhs.format.paths import parent_of
 from vhs.format.records import Record
-from vhs.manifest.cursor import Cursor, index_of, run_id
+from vhs.manifest.cursor import Cursor, index_of
 
 _ALWAYS_SMALL = 512
 _SHARE = 16  # A delta may have one entry for so many. Each mount has its own, and a base is shared.
@@ -23,12 +24,31 @@ class Delta(NamedTuple):
     changed: _core.Table
 
 
-def delta_from(base: Cursor, cursor: Cursor) -> Delta | None:
+class Base:
+    """The entries of a base. A process that meets one again keeps it all, since more siblings will come."""
+
+    def __init__(self, cursor: Cursor, may_keep: bool) -> None:
+        call, self._pages = cursor.pages.frames.call, cursor.pages
+        key = call.repo.scope, cursor.top.content_id
+        held = call.host.manifests.get(key)
+        if not held and may_keep and call.host.interiors.get((call.repo.scope, cursor.top)):
+            call.host.manifests.add(key, held := (cursor.load(), cursor.runs_by_id))
+        self.whole, self.runs = held or (None, cursor.runs_by_id)
+
+    def table(self, runs: Sequence[Sequence[PageRef]]) -> _core.Table:
+        if self.whole is None:
+            return self._pages.table(*chain.from_iterable(runs))
+        table = _core.Table()
+        for run in runs:
+            start = self.whole.lower_bound(run[0].first_key)
+            table.extend(self.whole, start, start + sum(leaf.entries for leaf in run))
+        return table
+
+
+def delta_from(base: Base, cursor: Cursor) -> Delta | None:
     """Give what a manifest has otherwise than `base`, unless it had better be a base itself."""
-    old_runs, new_runs = ({run_id(run): run for run in each.runs()} for each in (base, cursor))
-    gone, come = _without(old_runs, new_runs), _without(new_runs, old_runs)
-    cursor.pages.frames.load({leaf.frame for leaf in (*gone, *come)} if len(come) < 256 else ())
-    old, new = base.pages.table(*gone), cursor.pages.table(*come)
+    old = base.table(_without(base.runs, cursor.runs_by_id))
+    new = cursor.pages.table(*chain.from_iterable(_without(cursor.runs_by_id, base.runs)))
     removed, changed = _core.changed_entries(old, new)
     if len(removed) + len(changed) > max(_ALWAYS_SMALL, cursor.top.entries // _SHARE):
         return None
@@ -38,11 +58,17 @@ def delta_from(base: Cursor, cursor: Cursor) -> Delta | None:
     if any(names[record.link_group] < record.link_count for record in records):
         return None
 
+    gone = list(map(old.key, removed))
+    gone_keys = set(gone)
+
     def find(key: bytes) -> Record | None:
-        return cursor.find(key) if (index := index_of(new, key)) is None else Record(*new.entry(index))
+        for table in filter(None, (new, None if key in gone_keys else base.whole)):
+            if (index := index_of(table, key)) is not None:
+                return Record(*table.entry(index))
+        return cursor.find(key)
 
     rows = {record.key: index for record, index in zip(records, changed, strict=True)}
-    others = _whiteouts_and_directories(list(map(old.key, removed)), records, find)
+    others = _whiteouts_and_directories(gone, records, find)
     delta = Delta(_core.Table(), _core.Table())
     for key in sorted(rows.keys() | others.keys()):
         if (index := rows.get(key)) is None:
@@ -53,22 +79,18 @@ def delta_from(base: Cursor, cursor: Cursor) -> Delta | None:
     return delta
 
 
-def _without(runs: dict[bytes, list[PageRef]], others: dict[bytes, list[PageRef]]) -> list[PageRef]:
-    return [leaf for name, run in runs.items() if name not in others for leaf in run]
-
-
-def _parent_of(key: bytes) -> bytes:
-    return key_of(names_of(key)[:-1])
+def _without(runs: dict[bytes, list[PageRef]], others: dict[bytes, list[PageRef]]) -> list[list[PageRef]]:
+    return [run for name, run in runs.items() if name not in others]
 
 
 def _whiteouts_and_directories(
     removed: list[bytes], changed: list[Record], find: Callable[[bytes], Record | None]
 ) -> dict[bytes, Record]:
     gone = {*removed, *(record.key for record in changed if not stat.S_ISDIR(record.mode))}
-    found = {key: Record(key, 0, flags=_core.ENTRY_DELETE) for key in removed if _parent_of(key) not in gone}
-    for key in [b"", *map(_parent_of, [*found, *(record.key for record in changed)])]:
+    found = {key: Record(key, 0, flags=_core.ENTRY_DELETE) for key in removed if parent_of(key) not in gone}
+    for key in [b"", *map(parent_of, [*found, *(record.key for record in changed)])]:
         while not (key in found and stat.S_ISDIR(found[key].mode)):
             if not ((directory := find(key)) and stat.S_ISDIR(directory.mode)):
                 raise DamagedError("its manifest is malformed: an entry does not lie in a directory")
-            found[key], key = directory, _parent_of(key)
+            found[key], key = directory, parent_of(key)
     return found

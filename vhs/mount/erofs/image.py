@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
 
 from vhs import _core
 from vhs.cache.stats import IdRanges
@@ -14,13 +13,14 @@ from vhs.format import wire
 from vhs.format.pages import PageRef, decode_refs, encode_refs
 from vhs.format.paths import key_of
 from vhs.format.protection import Protection
+from vhs.manifest.cursor import Cursor
 from vhs.manifest.pages import malformed
 from vhs.runtime.messages import printable
 from vhs.value import Value
 
 ID_SIZE = 16
-LEAF_MARK_SIZE = 8
 
+_MARK_SIZE = 8
 _WRITER = b"vhs erofs 1"  # It must change with the bytes that a table gives, since an ID stands for those.
 _HEADER, _NAMES, _BYTES = _MAGICS = b"VHEH", b"VHEN", b"VHEB"
 _LENGTHS = struct.Struct("<3Q")
@@ -32,11 +32,11 @@ class UnfitError(UnsupportedError):
 
 
 class Header(Value):
-    """What an image is of. `leaf_marks` has the start of each leaf's ID, to tell how near another is."""
+    """What an image is of. `run_marks` has the start of each run's ID, to tell how near another is."""
 
     id: bytes
     top: PageRef
-    leaf_marks: bytes
+    run_marks: bytes
 
 
 def image_id(protection: Protection, top: PageRef, idmap: IdRanges, base: bytes = b"") -> bytes:
@@ -45,8 +45,8 @@ def image_id(protection: Protection, top: PageRef, idmap: IdRanges, base: bytes 
     return protection.digest(_WRITER + top.content_id + wire.string(base) + shifts)[:ID_SIZE]
 
 
-def leaf_marks(leaves: Iterable[PageRef]) -> bytes:
-    return b"".join(leaf.content_id[:LEAF_MARK_SIZE] for leaf in leaves)
+def run_marks(cursor: Cursor) -> bytes:
+    return b"".join(name[:_MARK_SIZE] for name in cursor.runs_by_id)
 
 
 def encode(protection: Protection, header: Header, table: _core.Table) -> list[bytes]:
@@ -59,7 +59,7 @@ def encode(protection: Protection, header: Header, table: _core.Table) -> list[b
             raise malformed(failure) from None
         raise UnfitError(f"an EROFS image cannot hold {printable(path) or 'the top'}: {reason}") from None
     bodies = (
-        [*map(wire.string, encode_refs([header.top])), wire.string(header.leaf_marks)],
+        [*map(wire.string, encode_refs([header.top])), wire.string(header.run_marks)],
         [wire.string(names), wire.string(spellings)],
         [wire.number(head), wire.number(gap), wire.number(len(data)), data],
     )
@@ -80,7 +80,9 @@ class StoredImage:
     def header(self) -> Header:
         part = self._part(_HEADER)
         top = decode_refs(part.string(), part.string(), self._what)[0]
-        return Header(id=self._id, top=top, leaf_marks=part.string())
+        if len(marks := part.string()) % _MARK_SIZE:
+            raise part.malformed("its marks are cut short")
+        return Header(id=self._id, top=top, run_marks=marks)
 
     def names(self) -> Names:
         part = self._part(_NAMES)

@@ -22,7 +22,7 @@ from vhs.manifest.cursor import Cursor
 from vhs.mount import system
 from vhs.mount.data.users import User
 from vhs.mount.erofs import bases, image, kernel
-from vhs.mount.erofs.delta import delta_from
+from vhs.mount.erofs.delta import Base, delta_from
 from vhs.mount.erofs.image import Header, StoredImage
 from vhs.mount.state.folder import SCRATCH_POINT, MountState
 from vhs.mount.state.record import MountRecord
@@ -69,14 +69,14 @@ class Layers:
         if base.top.content_id == cursor.top.content_id:
             return record if take_base() else None
         try:
-            delta = delta_from(Cursor(cursor.pages, base.top), cursor)
+            delta = delta_from(Base(Cursor(cursor.pages, base.top), not bases.is_huge(cursor)), cursor)
         except DamagedError:  # gc may have taken the base's pages.
             return None
         if not (delta and take_base()):
             return None
         identity = image.image_id(repo.protection, cursor.top, idmap := _idmap_of(record), base.id)
         delta.layer.shift_ids(idmap)
-        header = Header(id=identity, top=cursor.top, leaf_marks=b"")
+        header = Header(id=identity, top=cursor.top, run_marks=b"")
         self._keep(_DELTA, image.encode(repo.protection, header, delta.layer))
         self._changed = delta.changed
         return record.replace(delta=identity.hex())

@@ -146,7 +146,7 @@ class SnapshotView:
         return lambda: entry if opener.look_up(node.record.key) else _NO_ENTRY
 
     def _entry_of_parent(self, key: bytes) -> bytes:
-        parent = self.nodes.find(paths.key_of(paths.names_of(key)[:-1]))
+        parent = self.nodes.find(paths.parent_of(key))
         return self._entry(parent) if parent else _NO_ENTRY
 
     def _look_up(self, number: int, request: memoryview) -> Reply:

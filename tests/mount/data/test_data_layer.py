@@ -1,0 +1,82 @@
+"""What the trees of one repository share, and what each is spared of another's troubles."""
+
+import errno
+import os
+from pathlib import Path
+
+import pytest
+
+import vhs
+from tests.support.mounts import evict_inodes
+from tests.support.packs import objects
+from tests.support.services import server_after
+from tests.support.trees import assert_same_tree, noise, write_tree
+
+MIB = 1 << 20
+
+
+def bytes_served(pid):
+    return int(Path(f"/proc/{pid}/io").read_text().partition("wchar:")[2].split()[0])
+
+
+def test_equal_files_of_unrelated_trees_are_served_once(repo, mounts, tmp_path):
+    content, served = noise(4 * MIB), []
+    for number in range(3):
+        tree = {f"{number}/runtime": content} | {f"{number}/{n}": "" for n in range(600)}
+        shown = mounts(repo.pack(write_tree(tmp_path / f"tree-{number}", tree)), writable=True)
+        before = bytes_served(mounts.last.pid)
+        assert (shown / f"{number}/runtime").read_bytes() == content
+        served.append(bytes_served(mounts.last.pid) - before)
+    assert served[0] >= len(content) and max(served[1:]) < 64 << 10
+
+
+def test_a_new_server_finds_the_files_that_are_open_in_any_sibling(repo, mounts, source):
+    write_tree(source, {"shared": noise(MIB)})
+    files = []
+    for number in range(4):
+        shown = mounts(repo.pack(write_tree(source, {"own": noise(MIB, number + 1)})), writable=True)
+        files.append(os.open(shown / "own", os.O_RDONLY))
+    files.append(os.open(shown / "shared", os.O_RDONLY))
+    mounts.kill(mounts.last.pid)
+    try:
+        assert [os.read(file, MIB) for file in files] == [noise(MIB, seed) for seed in (1, 2, 3, 4, 0)]
+    finally:
+        for file in files:
+            os.close(file)
+    assert server_after(mounts.last.pid)
+
+
+def test_damage_fails_only_the_reads_that_have_no_sound_copy(repo, mounts, source, tmp_path):
+    write_tree(source, {"lost": noise(MIB, 1), "twice": noise(MIB, 2)})
+    damaged = mounts(repo.pack(source, level=0), writable=True)
+    (pack,) = (Path(repo.location, key) for key in objects(repo, "packs/"))
+    os.close(os.open(damaged / "twice", os.O_RDONLY))  # The server learns this placement first.
+    data = bytearray(pack.read_bytes())
+    for content in (noise(MIB, 1), noise(MIB, 2)):
+        data[data.index(content[5000:5032])] ^= 1
+    pack.chmod(0o644)
+    pack.write_bytes(data)
+    with pytest.raises(vhs.DamagedError):
+        repo.verify(read_data=True)
+    sound = mounts(repo.pack(write_tree(tmp_path / "sound", {"again": noise(MIB, 2)})), writable=True)
+    assert (sound / "again").read_bytes() == noise(MIB, 2)
+    with pytest.raises(OSError) as failure:
+        (damaged / "lost").read_bytes()
+    assert failure.value.errno == errno.EIO
+    assert (damaged / "twice").read_bytes() == noise(MIB, 2)
+
+
+def test_a_tree_follows_gc_and_a_sibling_that_has_gone(repo, mounts, source, tmp_path):
+    write_tree(source, {f"file-{n}": noise(50_000, n) for n in range(100)})
+    first = mounts(old := repo.pack(source), writable=True)
+    assert (first / "file-0").read_bytes() == noise(50_000, 0)
+    for n in range(0, 100, 2):
+        os.unlink(source / f"file-{n}")
+    second = mounts(repo.pack(source), writable=True)
+    repo.unmount(first)
+    repo.forget(old)
+    packs = objects(repo, "packs/").keys()
+    repo.gc(thorough=True)
+    assert packs - objects(repo, "packs/").keys()
+    evict_inodes(tmp_path)
+    assert_same_tree(source, second)
