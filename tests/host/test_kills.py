@@ -189,7 +189,7 @@ def test_without_resend_a_kill_fails_only_the_requests_that_were_taken(mounts, r
 import os, time
 _look_up = SnapshotView._look_up
 def _stalling(self, number, request):
-    if _name_at(request, BODY) == b"stall":
+    if protocol.name_at(request, BODY) == b"stall":
         open(os.environ["VHS_STATE_DIR"] + "/stalled", "w").close()
         time.sleep(600)
     return _look_up(self, number, request)
@@ -209,8 +209,8 @@ def test_a_mount_outlives_a_kill_as_it_begins(mounts, repo, source, cli, tmp_pat
     die_once = """
 import os
 _start = Connection.start
-def _dying(self, threads):
-    _start(self, threads)
+def _dying(self, *arguments):
+    _start(self, *arguments)
     if not os.path.exists(mark := os.environ["VHS_STATE_DIR"] + "/died"):
         open(mark, "w").close()
         os.kill(os.getpid(), 9)

@@ -49,7 +49,7 @@ def run_restricted(restriction, status):
 
 def test_a_good_host_passes_and_gets_no_state_folder(repo, state):
     found = list(repo.host_check())
-    assert len(found) == 8 and all(check.ok and not (check.problem or check.remedy) for check in found)
+    assert len(found) == 9 and all(check.ok and not (check.problem or check.remedy) for check in found)
     assert not state.exists()
 
 

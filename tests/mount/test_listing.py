@@ -54,7 +54,7 @@ def test_the_table_and_the_json_need_no_repository(mounts, cli, repo, tree, sour
         "id": tree.id,
         "repository": repo.location,
         "writable": True,
-        "backend": "fuse",
+        "backend": "erofs",
         "state": "running",
         "unsaved": True,
         "quota": 2 << 20,
@@ -63,7 +63,7 @@ def test_the_table_and_the_json_need_no_repository(mounts, cli, repo, tree, sour
     assert (second["repository"], second["name"], second["quota"]) == (str(tmp_path / "other"), None, None)
     heading, one, two = cli("mounts", env=env).stdout.splitlines()
     assert heading.split()[0] == "SNAPSHOT" and one.isprintable()
-    assert one.split()[1:5] == ["tree", "fuse", "running", "yes"]
+    assert one.split()[1:5] == ["tree", "erofs", "running", "yes"]
     assert two.split()[1:7] == ["-", "fuse", "running", "-", "-", "-"] and str(plain) in two
     assert not (tmp_path / "missing").exists()
 

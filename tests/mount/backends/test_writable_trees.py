@@ -17,6 +17,8 @@ from tests.support.mounts import evict_inodes, in_own_namespace, mounts_under
 from tests.support.needs import need_program
 from tests.support.trees import assert_same_tree, noise, write_tree
 
+pytestmark = pytest.mark.usefixtures("backend")
+
 
 @pytest.fixture
 def base(repo, source):
@@ -123,14 +125,15 @@ def test_overlay_xattrs_in_a_snapshot_are_not_obeyed(mounts, repo, base, source)
     mounts.save_and_compare(shown)
 
 
-def test_forks_share_one_lower_mount(mounts, repo, base, tmp_path):
+def test_forks_share_one_lower_mount(mounts, repo, base, tmp_path, backend):
     repo.fork("work", ["left", "right"])
     left, first = mounts("left", writable=True), mounts.last
     right, second = mounts("right", writable=True), mounts.last
     (left / "b/three").write_text("left")
 
     assert first.pid == second.pid
-    assert sorted(kind for _, kind in mounts_under(tmp_path)) == ["fuse.vhs", "overlay", "overlay"]
+    kinds = ["erofs"] * (backend == "erofs") + ["fuse.vhs", "overlay", "overlay"]
+    assert sorted(kind for _, kind in mounts_under(tmp_path)) == kinds
     repo.unmount(left, discard=True)
     assert (right / "b/three").read_text() == "3"
     assert (right / "big").read_bytes() == noise(5 << 20)
@@ -403,10 +406,13 @@ def test_a_mount_inside_is_left_out_with_a_warning(mounts, repo, base, caplog):
     assert len(repo.ls(saved, "é and space")) == 0
 
 
-def test_a_lower_layer_is_saved_like_any_directory_and_is_no_place_to_mount(mounts, repo, source):
+def test_a_lower_layer_is_saved_like_any_directory_and_is_no_place_to_mount(mounts, repo, source, backend):
     saved = repo.pack(write_tree(source, {"file": "text"}))
     mounts(saved, writable=True)
-    (lower,) = Path(os.environ["VHS_STATE_DIR"], "lowers").iterdir()
-    assert repo.cat(repo.pack(lower), "file") == b"text"
+    lower = min(Path(os.environ["VHS_STATE_DIR"], "lowers").iterdir())
+    if backend == "fuse":
+        assert repo.cat(repo.pack(lower), "file") == b"text"
+    else:  # A data layer lists nothing.
+        assert not repo.ls(repo.pack(lower))
     with pytest.raises(vhs.TargetError, match="a vhs mount already"):
         repo.mount(saved, lower)
