@@ -181,15 +181,12 @@ def redacted_chunk(bench):
 
 def prefetch_list(bench):
     history, key = ReadHistory(bench.context, ["names/work"]), layout.PREFETCH + "names/work"
-    history.note(b"\0sparse", 1 << 19, 1)
-    history.store()
+    history.store_soon([(b"\0sparse", 4)])
 
     def run(data):
         bench.store.put(key, [wire.wrap(b"VHSH", data)])
         fetcher = MountFetcher(bench.context)
-        prefetch(
-            history.load(), Nodes(Reader(fetcher.call, resolve(bench.context, "work"), fetcher)), fetcher
-        )
+        prefetch(history.load(), Reader(fetcher.call, resolve(bench.context, "work"), fetcher), fetcher)
 
     return [body_of(bench.store.read(key).data)], run
 
