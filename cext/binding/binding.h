@@ -47,6 +47,7 @@ typedef struct {
 } ClaimantObject;
 
 extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType;
+extern PyMethodDef mount_functions[];
 extern PyObject *FailureError;
 extern PyMethodDef layer_functions[];
 

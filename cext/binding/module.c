@@ -151,19 +151,6 @@ static PyObject *file_system_type(PyObject *Py_UNUSED(module), PyObject *argumen
     return result ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromUnsignedLong((uint32_t)status.f_type);
 }
 
-/* The ID that no other mount has until the next boot, or 0 before Linux 6.8. */
-static PyObject *unique_mount_id(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    enum { UNIQUE_MOUNT_ID = 0x4000, MOUNT_ID_OFFSET = 0x90 }; /* Older headers name neither. */
-    int fd, result;
-    if (!PyArg_ParseTuple(arguments, "i", &fd)) return NULL;
-    struct statx status;
-    WITHOUT_GIL(result = statx(fd, "", AT_EMPTY_PATH, UNIQUE_MOUNT_ID, &status));
-    if (result) return PyErr_SetFromErrno(PyExc_OSError);
-    uint64_t id = 0;
-    if (status.stx_mask & UNIQUE_MOUNT_ID) memcpy(&id, (char *)&status + MOUNT_ID_OFFSET, sizeof id);
-    return PyLong_FromUnsignedLongLong(id);
-}
-
 static PyObject *sync_file_system(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int fd, result;
     if (!PyArg_ParseTuple(arguments, "i", &fd)) return NULL;
@@ -181,7 +168,6 @@ static PyMethodDef functions[] = {
     METHOD("swap_spill_folder", swap_spill_folder),
     METHOD("configure_spill", configure_spill),
     METHOD("file_system_type", file_system_type),
-    METHOD("unique_mount_id", unique_mount_id),
     METHOD("sync_file_system", sync_file_system),
     {NULL},
 };
@@ -224,6 +210,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);
     bool done = !PyModule_AddObjectRef(module, "Failure", FailureError) &&
+                !PyModule_AddFunctions(module, mount_functions) &&
                 !PyModule_AddFunctions(module, layer_functions);
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(types); index++)
         done = !PyModule_AddType(module, types[index]);

@@ -17,7 +17,7 @@ from vhs.cache.folder import CacheFolder
 from vhs.errors import DamagedError
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
-from vhs.runtime.mount_table import mount_id_of, mount_of, read_whole
+from vhs.runtime.mount_table import boot_id, mount_id_of, mount_of
 from vhs.value import Value
 
 _HEADER = struct.Struct("<32s32sQQ")  # Its size keeps the nodes after it aligned.
@@ -89,7 +89,7 @@ class StatCache:
         self._name = None
         if any(trust for _, _, trust in origins):
             try:
-                identity = [read_whole(b"/proc/sys/kernel/random/boot_id")]
+                identity = [boot_id()]
                 for name, directory, trust in origins:
                     status = os.fstat(directory)
                     place = (_mount_identity(directory), status.st_dev, status.st_ino) if trust else ()

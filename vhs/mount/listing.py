@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Literal
 
 from vhs.errors import DamagedError, VhsError
@@ -11,7 +12,7 @@ from vhs.mount import system
 from vhs.mount.backends import BACKENDS
 from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState
-from vhs.mount.state.places import mounts_folder
+from vhs.mount.state.places import SOURCE_PREFIX, mounts_folder
 from vhs.mount.state.record import MountRecord
 from vhs.mount.state.version import check_version
 from vhs.results.mounts import MountStatus
@@ -30,7 +31,8 @@ def records() -> Iterator[tuple[MountState, MountRecord]]:
         return
     except OSError as error:
         raise VhsError(f"cannot list the mounts in {printable(mounts_folder())}: {error.strerror}") from error
-    for folder in (f"{mounts_folder()}/{name}" for name in names):
+    parent, points = mounts_folder(), system.mount_points(SOURCE_PREFIX)
+    for folder in (f"{parent}/{name}" for name in names):
         try:
             record = (state := MountState(folder, folder)).read()
         except DamagedError:
@@ -42,17 +44,23 @@ def records() -> Iterator[tuple[MountState, MountRecord]]:
             warn(f"cannot read {printable(folder)}, so that mount is not listed: {error.strerror}")
             continue
         if record and record.kind != "lower":
-            yield MountState(present_path(state, record), folder), record
+            yield MountState(_path_among(points.get(state.source, []), record), folder), record
 
 
 def present_path(state: MountState, record: MountRecord) -> str:
     """Give the path that `unmount` knows a mount by. Renaming a directory above it changes that."""
-    points = system.mount_points_of(state.source)
+    if system.source_at(record.directory) == state.source:
+        return record.directory
+    return _path_among(system.mount_points_of(state.source), record)
+
+
+def _path_among(points: list[str], record: MountRecord) -> str:
     return record.directory if not points or record.directory in points else points[0]
 
 
 def list_mounts(job: Job) -> list[MountStatus]:
     found = []
+    points, can_reach = system.mount_points(SOURCE_PREFIX), cache(system.can_reach_namespace)
     for state, record in records():
         job.check()
         unsaved, used = _writes(job, state, record)
@@ -63,7 +71,7 @@ def list_mounts(job: Job) -> list[MountStatus]:
             repository=record.repository,
             writable=record.writable,
             backend="fuse",
-            state=_state(state, record),
+            state=_state(state, record, points.get(state.source, []), can_reach),
             unsaved=unsaved,
             bytes_used=used,
             quota=record.quota,
@@ -80,12 +88,16 @@ def _name(record: MountRecord) -> str | None:
     return next(iter(record.names or ()), None)
 
 
-def _state(state: MountState, record: MountRecord) -> Literal["running", "conflict", "stopped"]:
+def _state(
+    state: MountState, record: MountRecord, points: list[str], can_reach: Callable[[int], bool]
+) -> Literal["running", "conflict", "stopped"]:
     # One that was made in another mount namespace is in no table here.
     is_foreign = record.namespace not in (0, system.mount_namespace())
-    is_foreign = is_foreign and system.can_reach_namespace(record.namespace)
+    is_foreign = is_foreign and can_reach(record.namespace)
     try:
-        is_running = (is_foreign or state.is_mounted()) and BACKENDS[record.kind].is_served(state, record)
+        # It may have been mounted since `points` were read.
+        is_mounted = is_foreign or state.directory in points or state.is_visible()
+        is_running = is_mounted and BACKENDS[record.kind].is_served(state, record)
     except DamagedError:  # The record of its lower layer.
         is_running = False
     if not is_running:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from vhs.errors import TargetError, UnsupportedError, VhsError
 from vhs.runtime.messages import printable
-from vhs.runtime.mount_table import mount_table
+from vhs.runtime.mount_table import mount_table, mounts_at, mounts_below, visible_mount
 
 PUNCH_HOLE, KEEP_SIZE, ZERO_RANGE = 2, 1, 16
 
@@ -161,24 +161,34 @@ def enter_mount_namespace(wanted: int) -> None:
             os.close(namespace)
 
 
+def source_at(directory: str) -> str | None:
+    """Say what shows on a real path, if that is a mount point."""
+    mount = visible_mount(os.fsencode(directory))
+    return os.fsdecode(mount.source) if mount else None
+
+
 def sources_at(directory: str) -> list[str]:
-    """List what is mounted on a real path, the visible one last."""
-    path = os.fsencode(directory)
-    return [os.fsdecode(mount.source) for mount in mount_table(path) if mount.point == path]
+    """List what is mounted on a real path, the visible one last. This reads the whole mount table."""
+    return [os.fsdecode(mount.source) for mount in mounts_at(os.fsencode(directory))]
 
 
 def mounts_inside(directory: str) -> list[str]:
-    """List the paths, relative to a real one, on which something else is mounted."""
-    top = os.fsencode(directory + "/")
-    return sorted(
-        {os.fsdecode(mount.point[len(top) :]) for mount in mount_table(top) if mount.point.startswith(top)}
-    )
+    """List the paths, relative to a mount's real one, on which something else is mounted."""
+    top = os.fsencode(directory)
+    return sorted({os.fsdecode(mount.point[len(top) + 1 :]) for mount in mounts_below(top)})
+
+
+def mount_points(prefix: str) -> dict[str, list[str]]:
+    """List, for each source with a prefix, the real paths on which the whole of it is mounted."""
+    points: dict[str, list[str]] = {}
+    for mount in mount_table(wanted := os.fsencode(prefix)):
+        if mount.root == b"/" and mount.source.startswith(wanted):
+            points.setdefault(os.fsdecode(mount.source), []).append(os.fsdecode(mount.point))
+    return points
 
 
 def mount_points_of(source: str) -> list[str]:
-    """List the real paths on which the whole of a file system is mounted."""
-    mounts = mount_table(wanted := os.fsencode(source))
-    return [os.fsdecode(mount.point) for mount in mounts if (mount.root, mount.source) == (b"/", wanted)]
+    return mount_points(source).get(source, [])
 
 
 def remove_tree(folder: str) -> None:
