@@ -12,7 +12,8 @@ from functools import cached_property
 from vhs.errors import DamagedError
 from vhs.mount import system
 from vhs.mount.state import quota
-from vhs.mount.state.places import SOURCE_PREFIX, folders_at
+from vhs.mount.state.index import FolderIndex
+from vhs.mount.state.places import SOURCE_PREFIX, folders_at, has_folders
 from vhs.mount.state.record import MountRecord, read_record, remove_record, write_record
 from vhs.mount.state.version import check_version
 from vhs.runtime.messages import printable
@@ -83,13 +84,15 @@ class MountState:
         remove_record(self.folder)
         quota.detach(self.folder)
         (shutil.rmtree if strict else system.remove_tree)(self.folder)
+        _take_out_of_index(self.folder)
 
     def is_mounted(self) -> bool:
-        return self.source in system.sources_at(self.directory)
+        """Say whether the mount is on its directory. Unless it is visible, this reads the mount table."""
+        return self.is_visible() or self.source in system.sources_at(self.directory)
 
     def is_visible(self) -> bool:
         """Say whether the mount is on its directory, with nothing over it."""
-        return system.sources_at(self.directory)[-1:] == [self.source]
+        return system.source_at(self.directory) == self.source
 
     def claim_for_server(self) -> int:
         """Take the server's lock. The mount has a server for as long as the returned descriptor is open."""
@@ -119,6 +122,21 @@ class MountState:
 
     def await_server_exit(self, seconds: float) -> bool:
         return system.wait_while(self.has_server, seconds, _POLL_SECONDS)
+
+
+def _take_out_of_index(folder: str) -> None:
+    """Have the index forget a folder, and delete it with the last."""
+
+    def give_up() -> None:
+        raise BlockingIOError  # Whoever has the lock is making the next.
+
+    mounts, name = os.path.split(folder)
+    (index := FolderIndex(mounts)).forget(name)
+    with suppress(OSError):
+        if not has_folders(mounts):
+            with locked_folder(mounts, give_up, create=False):
+                if not has_folders(mounts):
+                    index.drop()
 
 
 def state_at(directory: str) -> MountState | None:

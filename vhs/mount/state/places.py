@@ -15,7 +15,9 @@ from xxhash import xxh3_128_hexdigest
 
 from vhs.arguments.host_paths import state_folder
 from vhs.errors import SourceError
+from vhs.mount.state.index import FolderIndex
 from vhs.runtime.messages import printable
+from vhs.runtime.mount_table import visible_mount
 
 SOURCE_PREFIX = "vhs:"  # The mount table shows this, and then the name of the mount's folder.
 
@@ -30,20 +32,36 @@ def folder_stem(directory: str) -> str:
 
 
 def new_folder(directory: str) -> str:
-    return f"{folder_stem(directory)}-{os.urandom(8).hex()}"
+    """Choose the folder of a new mount, and enter it in the index. Make it under the same lock."""
+    parent, name = os.path.split(folder := f"{folder_stem(directory)}-{os.urandom(8).hex()}")
+    FolderIndex(parent).add(name)
+    return folder
+
+
+def has_folders(mounts: str) -> bool:
+    if os.stat(mounts).st_nlink > 2:  # Where each folder counts, that spares the start of a long listing.
+        return True
+    with os.scandir(mounts) as entries:
+        return any(entries)
 
 
 def folders_at(directory: str) -> list[str]:
     """List the folders of the unreleased mounts that were made on a real path, or have moved to it."""
     parent, stem = os.path.split(folder_stem(directory))
     try:
-        names = os.listdir(parent)
+        if not has_folders(parent):
+            return []
+        found = FolderIndex(parent).starting_with(stem)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
-    found = [name for name in names if name.startswith(stem)]
-    if len(found) < len(names) and _may_be_mounted(directory):
-        found += _moved_to(directory, set(names) - set(found))
+    if not _shows_one_of(directory, found) and _may_be_mounted(directory):
+        found += _moved_to(directory, found)
     return [f"{parent}/{name}" for name in found]
+
+
+def _shows_one_of(directory: str, names: list[str]) -> bool:
+    shown = visible_mount(os.fsencode(directory)) if names else None
+    return shown is not None and os.fsdecode(shown.source).removeprefix(SOURCE_PREFIX) in names
 
 
 def _may_be_mounted(directory: str) -> bool:
@@ -55,14 +73,16 @@ def _may_be_mounted(directory: str) -> bool:
         return error.errno == errno.ENOTCONN
 
 
-def _moved_to(directory: str, names: set[str]) -> list[str]:
+def _moved_to(directory: str, known: list[str]) -> list[str]:
     """Find the mounts on a path that have left their own, as when a directory above them is renamed."""
     from vhs.mount import system
 
     return [
         name
         for source in system.sources_at(directory)
-        if (name := source.removeprefix(SOURCE_PREFIX)) in names
+        if source.startswith(SOURCE_PREFIX)
+        and (name := source.removeprefix(SOURCE_PREFIX)) not in known
+        and name in os.listdir(mounts_folder())
         and directory in (places := system.mount_points_of(source))
         and not any(f"{mounts_folder()}/{name}".startswith(folder_stem(place)) for place in places)
     ]

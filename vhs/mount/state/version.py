@@ -9,7 +9,7 @@ from vhs.arguments.host_paths import state_folder
 from vhs.errors import UnsupportedError
 from vhs.runtime.messages import printable
 
-VERSION = 3  # That of vhs 1.0 is 1. A folder without the file is at most 2.
+VERSION = 4  # That of vhs 1.0 is 1. A folder without the file is at most 2.
 
 
 def too_new(version: int, what: str = "the state folder") -> UnsupportedError:
