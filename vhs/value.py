@@ -27,7 +27,11 @@ class Value:
             raise TypeError(f"{type(self).__name__} has no field {next(iter(fields))}")
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**{**self.__dict__, **changes})
+        if unknown := changes.keys() - self.__dict__.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
+        changed = object.__new__(type(self))  # `__init__` would take the fields one at a time.
+        changed.__dict__.update(self.__dict__, **changes)
+        return changed
 
     def as_dict(self) -> dict[str, Any]:
         """The fields, by name. Nested values stay as they are."""
