@@ -38,13 +38,13 @@ class Access(_Fields):
 
     @staticmethod
     def to(repo: Repo, key: bytes | None) -> Access:
-        settings = {name: value for name, value in os.environ.items() if is_store_setting(name)}
+        names = filter(is_store_setting, os.environ) if repo.store.remote else ()
         return Access(
             location=repo.store.location,
             scope=repo.scope,
             config=repo.config.encode().hex(),
             key=key.hex() if key else None,
-            environment=settings if repo.store.remote else {},
+            environment={name: os.environ[name] for name in names},
             cache=repo.host.cache.location,
             cache_limit=repo.host.cache.limit,
         )
