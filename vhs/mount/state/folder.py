@@ -29,6 +29,7 @@ class MountState:
         self.folder = folder
         self.source = SOURCE_PREFIX + os.path.basename(folder)
         self._server = f"{self.folder}/daemon.lock"  # As vhs 1.0 named it.
+        self._is_settled = False  # This made the record's file, and has not written to it since.
 
     @cached_property
     def data(self) -> str:
@@ -72,7 +73,8 @@ class MountState:
     def write(self, record: MountRecord) -> None:
         if record.quota and not ((earlier := self.read()) and earlier.quota):
             quota.sync(self.folder)  # A crash must not leave a record without the files that it speaks of.
-        write_record(self.folder, record)
+        is_settled, self._is_settled = self._is_settled, False
+        self._is_settled = write_record(self.folder, record, is_settled)
 
     def remove(self, strict: bool = False) -> None:
         """Delete the folder, the record first, so that what a kill leaves is never taken for a mount.

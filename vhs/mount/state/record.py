@@ -135,17 +135,24 @@ def _known_to_version_1(record: MountRecord) -> dict[str, object]:
     return {name: getattr(record, name) for name in _FIELDS_OF_VERSION_1.split()}
 
 
-def write_record(folder: str, record: MountRecord) -> None:
-    """Write a record durably, since it is the way back to a pin and to unsaved writes."""
+def write_record(folder: str, record: MountRecord, is_settled: bool = False) -> bool:
+    """Write a record durably, since it is the way back to a pin and to unsaved writes.
+
+    Return whether the file was made anew. Both halves are then on the disk, which the next write may be told
+    by `is_settled`, to save a sync.
+    """
     path, line = f"{folder}/{FILE}", with_checksum(json.dumps(record.as_dict()).encode())
     stored = _read(path) or b""
-    if len(line) <= (half := len(stored) // 2):
+    if is_new := len(line) > (half := len(stored) // 2):
+        _replace(path, line.ljust((len(line) + _ROOM_TO_GROW) // _BLOCK * _BLOCK) * 2, record.writable)
+    elif is_settled:  # Readers take the first half, and the next write begins with the second.
+        _write(path, 0, [(0, line.ljust(half))], unsynced=(half, line.ljust(half)))
+    else:
         in_turn = (half, 0) if _text_in(stored[:half]) else (0, half)  # The half that readers take goes last.
         _write(path, 0, [(offset, line.ljust(half)) for offset in in_turn])
-    else:
-        _replace(path, line.ljust((len(line) + _ROOM_TO_GROW) // _BLOCK * _BLOCK) * 2, record.writable)
     if system.status_of(path := f"{folder}/{FILE_OF_VERSION_1}"):
         _replace(path, json.dumps(_known_to_version_1(record)).encode(), record.writable)
+    return is_new
 
 
 def _replace(path: str, data: bytes, sync_folder: bool) -> None:
@@ -183,11 +190,14 @@ def _read(path: str) -> bytes | None:
         return None
 
 
-def _write(path: str, flags: int, pieces: list[tuple[int, bytes]]) -> None:
+def _write(
+    path: str, flags: int, pieces: list[tuple[int, bytes]], unsynced: tuple[int, bytes] = (0, b"")
+) -> None:
     file = os.open(path, os.O_WRONLY | flags, 0o600)
     try:
         for offset, data in pieces:
             system.write_all(file, data, offset)
             os.fdatasync(file)
+        system.write_all(file, unsynced[1], unsynced[0])
     finally:
         os.close(file)
