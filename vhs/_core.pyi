@@ -221,4 +221,7 @@ def stat_mount(unique_id: int, /) -> tuple[int, int, int, int, bytes, bytes, byt
 def list_mounts(unique_id: int, /) -> list[int] | None:
     """The IDs of the mounts at any depth on a mount, or None if the kernel cannot say."""
 
+def real_path(path: bytes, /) -> str | None:
+    """The C library's `realpath`, or None if that fails."""
+
 def sync_file_system(fd: int, /) -> None: ...

@@ -151,6 +151,14 @@ static PyObject *file_system_type(PyObject *Py_UNUSED(module), PyObject *argumen
     return result ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromUnsignedLong((uint32_t)status.f_type);
 }
 
+static PyObject *real_path(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *path;
+    char real[PATH_MAX], *found;
+    if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+    WITHOUT_GIL(found = realpath(path, real));
+    return found ? PyUnicode_DecodeFSDefault(found) : Py_NewRef(Py_None);
+}
+
 static PyObject *sync_file_system(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int fd, result;
     if (!PyArg_ParseTuple(arguments, "i", &fd)) return NULL;
@@ -168,6 +176,7 @@ static PyMethodDef functions[] = {
     METHOD("swap_spill_folder", swap_spill_folder),
     METHOD("configure_spill", configure_spill),
     METHOD("file_system_type", file_system_type),
+    METHOD("real_path", real_path),
     METHOD("sync_file_system", sync_file_system),
     {NULL},
 };

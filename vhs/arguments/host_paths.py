@@ -6,6 +6,7 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 
+from vhs import _core
 from vhs.runtime.messages import printable, warn
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -33,6 +34,11 @@ def _warn_of_literal_tilde(path: str, literal: str, expanded: str) -> None:
     )
 
 
+def real_path(path: str) -> str:
+    """Do as `os.path.realpath` does, in a fraction of its time if the path exists."""
+    return _core.real_path(os.fsencode(path)) or os.path.realpath(path)
+
+
 def configured_folder(variable: str, xdg_variable: str, xdg_default: str) -> str:
     """The folder that `variable` names, or else `vhs` in one of the XDG base directories."""
     if chosen := os.environ.get(variable):
@@ -47,7 +53,7 @@ def configured_state_folder() -> str:
 
 def state_folder() -> str:
     """Where mounts keep unsaved writes. It is apart from the cache, which may be deleted at any time."""
-    return os.path.realpath(configured_state_folder())
+    return real_path(configured_state_folder())
 
 
 def names_below(top: AnyPath, path: str) -> list[str] | None:
