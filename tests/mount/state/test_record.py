@@ -51,3 +51,24 @@ def test_damage_never_brings_an_older_record_back(tmp_path):
     (tmp_path / FILE).write_bytes(stored.replace(b'"pid": 3', b'"pid": 4'))
     with pytest.raises(DamagedError, match="--discard"):
         state.read()
+
+
+def test_one_half_is_on_the_disk_whenever_the_other_is_written(tmp_path, monkeypatch):
+    state, pwrite, fdatasync = MountState("/d", str(tmp_path)), os.pwrite, os.fdatasync
+    state.write(record(1))
+    unsynced, syncs = set(), []
+
+    def noting_write(file, data, offset):
+        unsynced.add(offset)
+        assert len(unsynced) == 1
+        return pwrite(file, data, offset)
+
+    def noting_sync(file):
+        syncs.append(fdatasync(file))
+        unsynced.clear()
+
+    monkeypatch.setattr(os, "pwrite", noting_write)
+    monkeypatch.setattr(os, "fdatasync", noting_sync)
+    for pid, syncs_so_far in ((2, 1), (3, 3), (4, 5)):
+        state.write(record(pid))
+        assert (state.read(), len(syncs), 0 in unsynced) == (record(pid), syncs_so_far, False)

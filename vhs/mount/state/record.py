@@ -146,7 +146,7 @@ def write_record(folder: str, record: MountRecord, is_settled: bool = False) -> 
     if is_new := len(line) > (half := len(stored) // 2):
         _replace(path, line.ljust((len(line) + _ROOM_TO_GROW) // _BLOCK * _BLOCK) * 2, record.writable)
     elif is_settled:  # Readers take the first half, and the next write begins with the second.
-        _write(path, 0, [(0, line.ljust(half))], unsynced=(half, line.ljust(half)))
+        _write(path, 0, [(0, line.ljust(half)), (half, line.ljust(half))], await_last=False)
     else:
         in_turn = (half, 0) if _text_in(stored[:half]) else (0, half)  # The half that readers take goes last.
         _write(path, 0, [(offset, line.ljust(half)) for offset in in_turn])
@@ -190,14 +190,14 @@ def _read(path: str) -> bytes | None:
         return None
 
 
-def _write(
-    path: str, flags: int, pieces: list[tuple[int, bytes]], unsynced: tuple[int, bytes] = (0, b"")
-) -> None:
+def _write(path: str, flags: int, pieces: list[tuple[int, bytes]], await_last: bool = True) -> None:
     file = os.open(path, os.O_WRONLY | flags, 0o600)
     try:
-        for offset, data in pieces:
+        for number, (offset, data) in enumerate(pieces, 1):
             system.write_all(file, data, offset)
-            os.fdatasync(file)
-        system.write_all(file, unsynced[1], unsynced[0])
+            if await_last or number < len(pieces):
+                os.fdatasync(file)
+            else:
+                os.posix_fadvise(file, offset, len(data), os.POSIX_FADV_DONTNEED)  # This starts the write.
     finally:
         os.close(file)
