@@ -1,6 +1,6 @@
 """An index of the mounts' folders, by which those of one directory are found without listing them all.
 
-It has an empty file for each folder, made before that, and in one of 256 buckets. It is never synced, so it
+It has an empty file for each folder, made before that, and in one of 64 buckets. It is never synced, so it
 is believed only during the boot in which it was completed. A file may outlast its folder.
 """
 
@@ -9,9 +9,11 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from xxhash import xxh3_64_intdigest
+
 from vhs.runtime.mount_table import boot_id
 
-_BUCKET_DIGITS = 2
+_BUCKETS = 64
 
 
 class FolderIndex:
@@ -32,18 +34,21 @@ class FolderIndex:
 
     def add(self, name: str) -> None:
         """Enter a folder that is about to be made."""
-        self._enter(name)
-        if not self._is_complete():
-            for other in os.listdir(self._mounts):
-                if "-" in other:
-                    self._enter(other)
-            _make_file(self._mark())
+        if os.access(mark := self._mark(), os.F_OK):
+            with suppress(OSError):
+                os.link(mark, self._entry(name))  # Which is quicker than to make a file.
+                return
+            self._enter(name)
+            return
+        for each in (name, *(other for other in os.listdir(self._mounts) if "-" in other)):
+            self._enter(each)
+        _make_file(mark)
 
     def forget(self, name: str) -> None:
         """Take a folder out, unless some of it is left."""
         with suppress(OSError):
             if not self._has_folder(name):
-                os.unlink(f"{self._bucket(name)}/{name}")
+                os.unlink(self._entry(name))
 
     def drop(self) -> None:
         """Delete the index of an empty folder."""
@@ -53,7 +58,7 @@ class FolderIndex:
 
     def _enter(self, name: str) -> None:
         try:
-            _make_file(path := f"{self._bucket(name)}/{name}")
+            _make_file(path := self._entry(name))
         except FileNotFoundError:
             for folder in (self._top, self._bucket(name)):
                 with suppress(FileExistsError):
@@ -61,7 +66,11 @@ class FolderIndex:
             _make_file(path)
 
     def _bucket(self, name: str) -> str:
-        return f"{self._top}/{name[:_BUCKET_DIGITS]}"
+        stem = os.fsencode(name.partition("-")[0])
+        return f"{self._top}/{xxh3_64_intdigest(stem) % _BUCKETS}"
+
+    def _entry(self, name: str) -> str:
+        return f"{self._bucket(name)}/{name}"
 
     def _mark(self) -> str:
         return f"{self._top}/complete-{boot_id().strip().decode()}"
