@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from vhs.arguments.durations import SECOND
-from vhs.arguments.host_paths import state_folder
+from vhs.arguments.host_paths import real_path, state_folder
 from vhs.catalog import pins
 from vhs.catalog.refs import Located, resolve
 from vhs.catalog.roots import recent_control
@@ -81,8 +81,9 @@ class MountSession:
                     return self._recover(state, earlier)
 
     def _refuse_own_folders(self) -> None:
-        for folder in (state_folder(), *self._call.repo.own.folders()):
-            if f"{os.path.realpath(folder)}/".startswith(os.path.join(self._options.directory, "")):
+        inside = os.path.join(self._options.directory, "")
+        for folder in dict.fromkeys((state_folder(), *self._call.repo.own.folders())):
+            if f"{real_path(folder)}/".startswith(inside):
                 raise UsageError(f"a mount on {self._where} would hide {printable(folder)}, which vhs needs")
 
     def _take_down_stale(self, state: MountState) -> MountRecord | None:

@@ -21,6 +21,9 @@ from vhs.runtime.messages import printable
 _POLL_MILLISECONDS = 50
 _STARTS = 3
 _CONNECT_SECONDS = 10.0
+_MOST_ACCEPTED = 256
+
+_accepted: dict[object, int] = {}  # The server that took each of this process's offers of a local repository.
 
 
 class Service:
@@ -64,9 +67,22 @@ class Service:
         return int(reply["pid"])
 
     def offer(self, access: Access) -> int:
-        """Give the service credentials that have just worked, for other mounts to fall back on."""
-        local = [access.location] if os.path.isabs(access.location) else []
-        return self.hold(f"access-{os.urandom(8).hex()}", access, {}, paths=[self.folder, *local])
+        """Give the service credentials that have just worked, for other mounts to fall back on.
+
+        A local repository has none, so a server that has accepted it is not troubled again.
+        """
+        key = f"access-{os.urandom(8).hex()}"
+        if not os.path.isabs(access.location):
+            return self.hold(key, access, {}, paths=[self.folder])
+        paths = [self.folder, access.location]
+        places = tuple((path, (status := os.stat(path)).st_dev, status.st_ino) for path in paths)
+        offered = (places, access.scope, access.config, access.cache, access.cache_limit)
+        if (server := _accepted.get(offered)) and server == self.ask({"do": "status"})["pid"]:
+            return server
+        if len(_accepted) >= _MOST_ACCEPTED:
+            _accepted.clear()
+        _accepted[offered] = server = self.hold(key, access, {}, paths=paths)
+        return server
 
     def ask(self, request: Message, files: Sequence[int] = ()) -> Message:
         """Send a request and return its reply, or raise the error in that."""
