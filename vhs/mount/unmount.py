@@ -13,7 +13,8 @@ from vhs.mount.repositories import Reopen
 from vhs.mount.service import client
 from vhs.mount.service.handover import drive_key
 from vhs.mount.state import reserve
-from vhs.mount.state.folder import MountState, state_at
+from vhs.mount.state.folder import MountState, drop_unused_index, state_at
+from vhs.mount.state.places import mounts_folder
 from vhs.mount.state.record import MountRecord
 from vhs.results.mounts import Mount
 from vhs.runtime.job import Job
@@ -83,6 +84,7 @@ def unmount(job: Job, directory: str, discard: bool, save: bool, reopen: Reopen)
                     reserve.settle(refill=False)
     except OSError as error:
         raise VhsError(f"cannot unmount {where}: {error.strerror}") from error
+    drop_unused_index(mounts_folder())  # In case this repeats a call that was cut short just before that.
     raise NotFoundError(f"{where} is not a vhs mount, or was mounted by another user or VHS_STATE_DIR")
 
 

@@ -86,7 +86,9 @@ class MountState:
         remove_record(self.folder)
         quota.detach(self.folder)
         (shutil.rmtree if strict else system.remove_tree)(self.folder)
-        _take_out_of_index(self.folder)
+        mounts, name = os.path.split(self.folder)
+        FolderIndex(mounts).forget(name)
+        drop_unused_index(mounts)
 
     def is_mounted(self) -> bool:
         """Say whether the mount is on its directory. Unless it is visible, this reads the mount table."""
@@ -126,19 +128,17 @@ class MountState:
         return system.wait_while(self.has_server, seconds, _POLL_SECONDS)
 
 
-def _take_out_of_index(folder: str) -> None:
-    """Have the index forget a folder, and delete it with the last."""
+def drop_unused_index(mounts: str) -> None:
+    """Delete the index of the folder `mounts`, if the last mount has gone."""
 
     def give_up() -> None:
         raise BlockingIOError  # Whoever has the lock is making the next.
 
-    mounts, name = os.path.split(folder)
-    (index := FolderIndex(mounts)).forget(name)
     with suppress(OSError):
         if not has_folders(mounts):
             with locked_folder(mounts, give_up, create=False):
                 if not has_folders(mounts):
-                    index.drop()
+                    FolderIndex(mounts).drop()
 
 
 def state_at(directory: str) -> MountState | None:
