@@ -70,7 +70,7 @@ def list_mounts(job: Job) -> list[MountStatus]:
             id=record.snapshot,
             repository=record.repository,
             writable=record.writable,
-            backend="fuse",
+            backend="erofs" if record.base else "fuse",
             state=_state(state, record, points.get(state.source, []), can_reach),
             unsaved=unsaved,
             bytes_used=used,

@@ -18,6 +18,8 @@ from vhs.mount.state.record import MountRecord, read_record, remove_record, writ
 from vhs.mount.state.version import check_version
 from vhs.runtime.messages import printable
 
+SCRATCH_POINT = "scratch"  # In a mount's folder. An image is mounted there for a moment.
+
 _POLL_SECONDS = 0.002
 
 
@@ -27,7 +29,8 @@ class MountState:
     def __init__(self, directory: str, folder: str) -> None:
         self.directory = directory
         self.folder = folder
-        self.source = SOURCE_PREFIX + os.path.basename(folder)
+        self.name = os.path.basename(folder)
+        self.source = SOURCE_PREFIX + self.name
         self._server = f"{self.folder}/daemon.lock"  # As vhs 1.0 named it.
         self._is_settled = False  # This made the record's file, and has not written to it since.
 
@@ -85,6 +88,7 @@ class MountState:
 
         remove_record(self.folder)
         quota.detach(self.folder)
+        system.take_off(f"{self.folder}/{SCRATCH_POINT}")
         (shutil.rmtree if strict else system.remove_tree)(self.folder)
         mounts, name = os.path.split(self.folder)
         FolderIndex(mounts).forget(name)
