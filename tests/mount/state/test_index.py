@@ -58,3 +58,12 @@ def test_an_entry_without_a_folder_is_passed_over_and_goes_with_the_last_mount(s
 
     MountState("/absent/a", folder).remove()
     assert list(state.rglob("*")) == [Path(mounts_folder())]
+
+
+def test_a_host_that_hides_its_boot_id_does_without_the_index(monkeypatch):
+    def hidden():
+        raise FileNotFoundError
+
+    monkeypatch.setattr("vhs.mount.state.index.boot_id", hidden)
+    folder = made("/absent/a")
+    assert folders_at("/absent/a") == [folder]

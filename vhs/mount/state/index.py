@@ -34,15 +34,16 @@ class FolderIndex:
 
     def add(self, name: str) -> None:
         """Enter a folder that is about to be made."""
-        if os.access(mark := self._mark(), os.F_OK):
-            with suppress(OSError):
-                os.link(mark, self._entry(name))  # Which is quicker than to make a file.
-                return
-            self._enter(name)
+        with suppress(OSError):
+            os.link(self._mark(), self._entry(name))  # Which is quicker than to make a file.
             return
-        for each in (name, *(other for other in os.listdir(self._mounts) if "-" in other)):
-            self._enter(each)
-        _make_file(mark)
+        self._enter(name)
+        with suppress(OSError):  # Until it is complete, the folder itself is listed.
+            if not os.access(mark := self._mark(), os.F_OK):
+                for other in os.listdir(self._mounts):
+                    if "-" in other:
+                        self._enter(other)
+                _make_file(mark)
 
     def forget(self, name: str) -> None:
         """Take a folder out, unless some of it is left."""
