@@ -241,5 +241,19 @@ def merge_segments(fd: int, a: int, b: int, dead_packs: bytes, /) -> int: ...
 def swap_spill_folder(folder: bytes, /) -> bytes: ...
 def configure_spill(folder: bytes, threshold: int, /) -> None: ...
 def file_system_type(fd: int, /) -> int: ...
-def unique_mount_id(fd: int, /) -> int: ...
+def unique_mount_id(fd: int, /) -> int:
+    """The ID that no other mount has until the next boot, or 0 before Linux 6.8."""
+
+def unique_mount_id_at(path: bytes, /) -> int:
+    """That of the mount that a real path lies on. It is 0 too if a file system would have to be asked."""
+
+def stat_mount(unique_id: int, /) -> tuple[int, int, int, int, bytes, bytes, bytes, bytes] | None:
+    """Its short ID, major, minor, flags, root, point, source and options; or None, as before Linux 6.13."""
+
+def list_mounts(unique_id: int, /) -> list[int] | None:
+    """The IDs of the mounts at any depth on a mount, or None if the kernel cannot say."""
+
+def real_path(path: bytes, /) -> str | None:
+    """The C library's `realpath`, or None if that fails."""
+
 def sync_file_system(fd: int, /) -> None: ...

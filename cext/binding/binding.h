@@ -49,7 +49,7 @@ typedef struct {
 extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType,
     ObjectsType;
 extern PyObject *FailureError;
-extern PyMethodDef layer_functions[], erofs_functions[];
+extern PyMethodDef layer_functions[], erofs_functions[], mount_functions[];
 
 #define TYPE_OF(name, Object, prefix)                                                           \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "vhs._core." name, .tp_basicsize = sizeof(Object), \

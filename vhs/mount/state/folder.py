@@ -12,7 +12,8 @@ from functools import cached_property
 from vhs.errors import DamagedError
 from vhs.mount import system
 from vhs.mount.state import quota
-from vhs.mount.state.places import SOURCE_PREFIX, folders_at
+from vhs.mount.state.index import FolderIndex
+from vhs.mount.state.places import SOURCE_PREFIX, folders_at, has_folders
 from vhs.mount.state.record import MountRecord, read_record, remove_record, write_record
 from vhs.mount.state.version import check_version
 from vhs.runtime.messages import printable
@@ -31,6 +32,7 @@ class MountState:
         self.name = os.path.basename(folder)
         self.source = SOURCE_PREFIX + self.name
         self._server = f"{self.folder}/daemon.lock"  # As vhs 1.0 named it.
+        self._is_settled = False  # This made the record's file, and has not written to it since.
 
     @cached_property
     def data(self) -> str:
@@ -74,7 +76,8 @@ class MountState:
     def write(self, record: MountRecord) -> None:
         if record.quota and not ((earlier := self.read()) and earlier.quota):
             quota.sync(self.folder)  # A crash must not leave a record without the files that it speaks of.
-        write_record(self.folder, record)
+        is_settled, self._is_settled = self._is_settled, False
+        self._is_settled = write_record(self.folder, record, is_settled)
 
     def remove(self, strict: bool = False) -> None:
         """Delete the folder, the record first, so that what a kill leaves is never taken for a mount.
@@ -87,13 +90,17 @@ class MountState:
         quota.detach(self.folder)
         system.take_off(f"{self.folder}/{SCRATCH_POINT}")
         (shutil.rmtree if strict else system.remove_tree)(self.folder)
+        mounts, name = os.path.split(self.folder)
+        FolderIndex(mounts).forget(name)
+        drop_unused_index(mounts)
 
     def is_mounted(self) -> bool:
-        return self.source in system.sources_at(self.directory)
+        """Say whether the mount is on its directory. Unless it is visible, this reads the mount table."""
+        return self.is_visible() or self.source in system.sources_at(self.directory)
 
     def is_visible(self) -> bool:
         """Say whether the mount is on its directory, with nothing over it."""
-        return system.sources_at(self.directory)[-1:] == [self.source]
+        return system.source_at(self.directory) == self.source
 
     def claim_for_server(self) -> int:
         """Take the server's lock. The mount has a server for as long as the returned descriptor is open."""
@@ -123,6 +130,19 @@ class MountState:
 
     def await_server_exit(self, seconds: float) -> bool:
         return system.wait_while(self.has_server, seconds, _POLL_SECONDS)
+
+
+def drop_unused_index(mounts: str) -> None:
+    """Delete the index of the folder `mounts`, if the last mount has gone."""
+
+    def give_up() -> None:
+        raise BlockingIOError  # Whoever has the lock is making the next.
+
+    with suppress(OSError):
+        if not has_folders(mounts):
+            with locked_folder(mounts, give_up, create=False):
+                if not has_folders(mounts):
+                    FolderIndex(mounts).drop()
 
 
 def state_at(directory: str) -> MountState | None:
