@@ -4,20 +4,26 @@ import argparse
 import sys
 import sysconfig
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
+from benchmarks import crowd
 from benchmarks.compare import Fidelity, fingerprint, require_equal
-from benchmarks.errors import BenchmarkError
+from benchmarks.errors import BenchmarkError, UnavailableError
 from benchmarks.figures import Figures, Metric
 from benchmarks.files import regular_files, total_bytes
 from benchmarks.inputs.edits import edit_tree
+from benchmarks.inputs.siblings import Siblings
 from benchmarks.page_cache import level_page_cache
 from benchmarks.programs import copy_exactly
-from benchmarks.table import MB, align, cells, headings
+from benchmarks.table import KIB, MB, align, cells, headings
+from benchmarks.tools.mounted import VhsMount, need_mounts
+from benchmarks.tools.sandbox_host import VhsHost, VhsSiblingSaver
 from benchmarks.tools.tool import Setting
 from benchmarks.tools.vhs_command import DEFAULT_VHS_PROGRAM, VhsCommand
 
 COLUMNS = (Metric.SECONDS, Metric.SOURCE_READ, Metric.STORED, Metric.PEAK_MEMORY)
+SIBLINGS = 100
 
 
 def demonstrate(directory: Path, temporary: Path) -> None:
@@ -47,11 +53,51 @@ def demonstrate(directory: Path, temporary: Path) -> None:
     print(*align(table), sep="\n")
     print(f"\nBoth restored trees equal what was saved: {len(saved):,} entries, in content and metadata.")
 
+    print(flush=True)
+    try:
+        try_a_mount(vhs, temporary / "mount")
+        mount_siblings(vhs, sandbox, temporary)
+    except UnavailableError as error:
+        print(f"Not mounting {SIBLINGS} siblings: {error}")
+
+
+def try_a_mount(vhs: VhsCommand, directory: Path) -> None:
+    need_mounts()
+    with closing(VhsMount(vhs.setting)) as tool:
+        try:
+            tool.run(*tool.resume_commands(directory))
+        except BenchmarkError as error:
+            raise UnavailableError(" ".join(str(error).splitlines()[1:])) from None
+        finally:
+            tool.put_away(directory)
+
+
+def mount_siblings(vhs: VhsCommand, sandbox: Path, temporary: Path) -> None:
+    edits, places = temporary / "edits", temporary / "mounts"
+    edits.mkdir()
+    places.mkdir()
+    siblings = Siblings(sandbox, edits)
+    print(f"Mounting {SIBLINGS} siblings of it, writable, each with an edit of its own\n", flush=True)
+    with closing(VhsHost(vhs.setting)) as host, closing(VhsSiblingSaver(vhs.setting)) as saver:
+        host.hold(siblings, SIBLINGS, saver)
+        level_page_cache(Path(vhs.repository))
+        figures = crowd.measure_crowd(host, siblings, SIBLINGS, places)
+    whole = figures[crowd.ALL]
+    table = [
+        ["All mounts, with the start of the service", f"{whole[Metric.SECONDS]:.2f} s"],
+        ["One of the last mounts", f"{figures[crowd.LAST_MOUNT][Metric.SECONDS] * 1000:.1f} ms"],
+        ["Processes that serve them", f"{whole[Metric.PROCESSES]:.0f}"],
+        ["Memory of each, in the service and the kernel", f"{whole[Metric.MEMORY_EACH] / KIB:.0f} KiB"],
+        ["Page cache when one has read some files", f"{whole[Metric.DATA_CACHE_OF_ONE] / MB:.1f} MB"],
+        ["Page cache when all have read those files", f"{whole[Metric.DATA_CACHE] / MB:.1f} MB"],
+    ]
+    print(*align(table), sep="\n")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.demo",
-        description="Pack a copy of a directory, edit it, save again, restore and compare.",
+        description="Pack a copy of a directory, edit it, save again, restore, compare, and mount siblings.",
     )
     parser.add_argument(
         "directory",

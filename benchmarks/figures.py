@@ -21,6 +21,17 @@ class Metric(StrEnum):
     # What the tool says it read from the source.
     SOURCE_READ = "source_read_bytes"
     EDITED_FILES = "edited_files_bytes"
+    # The size of the files of a tree that the kernel saw any process read.
+    FILES_READ = "files_read_bytes"
+    PROCESSES = "processes"
+    # What one more mount takes, which is the sum of the next three.
+    MEMORY_EACH = "memory_each_bytes"
+    SERVICE_MEMORY = "service_memory_bytes"
+    KERNEL_MEMORY = "kernel_memory_bytes"
+    OTHER_CACHE = "other_page_cache_bytes"
+    # The page cache of the files that all mounts have read, and that when one had.
+    DATA_CACHE = "data_page_cache_bytes"
+    DATA_CACHE_OF_ONE = "data_page_cache_of_one_bytes"
     REQUESTS = "requests"
     ROUND_TRIPS = "round_trips_in_sequence"
     SENT = "sent_bytes"

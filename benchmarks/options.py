@@ -42,7 +42,11 @@ def parse_options(arguments: Sequence[str] | None = None) -> argparse.Namespace:
     add("--debian-mirror", metavar="URL", help="for building the disk image (default: the one apt uses)")
     add("--json", type=Path, metavar="FILE", help="default: results.json in the work folder")
     add(
-        "--shrink", type=int, default=1, metavar="N", help="try scale-files and -snapshots at 1/N of the size"
+        "--shrink",
+        type=int,
+        default=1,
+        metavar="N",
+        help="try 1/N as many files, snapshots or mounts",
     )
     add("--build-inputs", action="store_true", help="only build the inputs, for slow rows too if in --rows")
     add("--check", action="store_true", help='also exit with status 1 unless every "must" is met')

@@ -13,6 +13,7 @@ from benchmarks.rows.row import RowResult
 from benchmarks.table import align, cells, headings
 from benchmarks.targets import Level, Outcome, Verdict
 from benchmarks.tools.tool import Role
+from benchmarks.trial import split_line_name
 
 
 def row_as_text(result: RowResult) -> str:
@@ -44,6 +45,7 @@ def room_left(figures: Mapping[str, Figures], roles: Mapping[str, Role]) -> list
         for floor in seconds
         for line in seconds
         if roles[floor] is Role.FLOOR and roles[line] is Role.VHS
+        if split_line_name(floor)[0] in ("", split_line_name(line)[0])
     ]
 
 

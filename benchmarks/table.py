@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 from benchmarks.figures import Figures, Metric
 
-MB, MIB = 10**6, 1 << 20
+MB, KIB, MIB = 10**6, 1 << 10, 1 << 20
+
+# A time below this gets another decimal place.
+SHORT_SECONDS = 0.02
 
 # Heading, divisor and decimal places.
 COLUMNS: dict[Metric, tuple[str, float, int]] = {
@@ -18,6 +21,14 @@ COLUMNS: dict[Metric, tuple[str, float, int]] = {
     Metric.PROCESS_READ: ("all reads MB", MB, 3),
     Metric.SOURCE_READ: ("source read MB", MB, 3),
     Metric.EDITED_FILES: ("edited MB", MB, 3),
+    Metric.FILES_READ: ("files read MB", MB, 3),
+    Metric.PROCESSES: ("processes", 1, 0),
+    Metric.MEMORY_EACH: ("KiB each", KIB, 0),
+    Metric.SERVICE_MEMORY: ("service", KIB, 0),
+    Metric.KERNEL_MEMORY: ("kernel", KIB, 0),
+    Metric.OTHER_CACHE: ("other cache", KIB, 0),
+    Metric.DATA_CACHE: ("data cache MB", MB, 1),
+    Metric.DATA_CACHE_OF_ONE: ("one's MB", MB, 1),
     Metric.REQUESTS: ("requests", 1, 0),
     Metric.ROUND_TRIPS: ("in sequence", 1, 0),
     Metric.SENT: ("sent MB", MB, 3),
@@ -33,6 +44,8 @@ def cells(figures: Figures, metrics: Sequence[Metric]) -> list[str]:
     formatted = []
     for metric in metrics:
         _, divisor, places = COLUMNS[metric]
+        if metric is Metric.SECONDS and figures.get(metric, 1) < SHORT_SECONDS:
+            places += 1
         formatted.append(f"{figures[metric] / divisor:.{places}f}" if metric in figures else "-")
     return formatted
 

@@ -10,6 +10,7 @@ from benchmarks.compare import Fingerprint, fingerprint, require_equal
 from benchmarks.errors import BenchmarkError
 from benchmarks.figures import Figures, Metric
 from benchmarks.inputs.shelf import InputShelf
+from benchmarks.inputs.siblings import Siblings
 from benchmarks.progress import announce
 from benchmarks.scratch import Scratch
 from benchmarks.tools.tool import Bucket, Setting, Tool
@@ -39,6 +40,7 @@ class Session:
     runs: int
     # By tool and input, for rows that need an input saved and do not care who saved it.
     first_saves: dict[tuple[ToolType, Path], Tool] = field(default_factory=dict)
+    siblings: dict[Path, Siblings] = field(default_factory=dict)
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Trial:
         step: Callable[[ToolType, int], Figures],
         before_turn: Callable[[int], object] | None = None,
         once: Collection[ToolType] = (),
+        runs: int | None = None,
     ) -> None:
         """Record `step` for every tool in every turn. Tools that are too slow for that run `once`."""
 
@@ -68,19 +71,21 @@ class Trial:
             if turn == 0 or tool_type not in once:
                 self.record(tool_type.name, step(tool_type, turn))
 
-        self._rotate(record, before_turn, self.session.runs)
+        self._rotate(record, before_turn, runs or self.session.runs)
 
     def take_turns_at_operations(
         self,
         step: Callable[[ToolType, int], Mapping[str, Figures]],
         before_turn: Callable[[int], object] | None = None,
         runs: int | None = None,
+        once: Collection[ToolType] = (),
     ) -> None:
         """The same for a step that times several operations. Each gets a line of its own in the results."""
 
         def record(tool_type: ToolType, turn: int) -> None:
-            for operation, figures in step(tool_type, turn).items():
-                self.record(line_name(operation, tool_type), figures)
+            if turn == 0 or tool_type not in once:
+                for operation, figures in step(tool_type, turn).items():
+                    self.record(line_name(operation, tool_type), figures)
 
         self._rotate(record, before_turn, runs or self.session.runs)
 
@@ -110,6 +115,16 @@ class Trial:
         self.resources.callback(tool.close)
         tool.create()
         return tool
+
+    def first_save(self, tool_type: ToolType, source: Path) -> Tool:
+        """A tool that has saved `source`, which is done only once in a session."""
+        if (tool_type, source) not in self.session.first_saves:
+            tool = self.new_repository(tool_type)
+            tool.save(source)
+            self.session.scratch.keep(tool.setting.folder)
+            self.session.scratch.keep(tool.setting.cache)
+            self.session.first_saves[tool_type, source] = tool
+        return self.session.first_saves[tool_type, source]
 
     def on_new_host(self, tool: SomeTool) -> SomeTool:
         return tool.with_cache(self.session.scratch.new_folder("cache"))

@@ -32,9 +32,13 @@ def editable_files(tree: Path) -> list[str]:
     return names
 
 
+def chosen_for_edit(names: list[str], turn: int) -> list[str]:
+    return random.Random(turn).sample(names, min(FILES_AN_EDIT, len(names)))
+
+
 def append_to_some(tree: Path, names: list[str], turn: int) -> list[str]:
     """The edit itself, for callers that list the files once. Return those that changed."""
-    chosen = random.Random(turn).sample(names, min(FILES_AN_EDIT, len(names)))
+    chosen = chosen_for_edit(names, turn)
     for number, name in enumerate(chosen):
         with open(tree / name, "a") as output:
             output.write(f"\n// edit {number} of turn {turn}\n")

@@ -23,7 +23,7 @@ class InputShelf:
     own_workspace: Path | None = None
     own_disk: Path | None = None
     debian_mirror: str | None = None
-    # Divides the numbers of generated files and snapshots, to try the rows that use them.
+    # Divides the numbers of generated files, snapshots and mounts, to try the rows that use them.
     shrink: int = 1
 
     def workspace(self) -> Path:

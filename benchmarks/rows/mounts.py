@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.compare import fingerprint, fingerprint_of_some, require_equal
-from benchmarks.errors import BenchmarkError, UnavailableError
+from benchmarks.errors import UnavailableError
 from benchmarks.figures import Figures, Metric
 from benchmarks.inputs.edits import append_to_some, editable_files, size_of
 from benchmarks.inputs.shelf import InputShelf
@@ -18,7 +18,10 @@ from benchmarks.tools.mounted import Resumer, SquashfuseUnderOverlay, VhsMount, 
 from benchmarks.tools.tar import TarZstd
 from benchmarks.tools.tool import Tool
 from benchmarks.tools.vhs_command import VhsCommand
-from benchmarks.trial import ToolType, Trial
+from benchmarks.trial import ToolType, Trial, line_name
+from benchmarks.workloads import VENV_PYTHON, import_pandas
+
+USUAL_SIZE = line_name("usual size", VhsMount)
 
 
 def source_and_part(trial: Trial, tenfold: bool) -> tuple[Path, str]:
@@ -30,18 +33,12 @@ def source_and_part(trial: Trial, tenfold: bool) -> tuple[Path, str]:
 def holding(trial: Trial, source: Path) -> dict[ToolType, Tool]:
     """Give every tool that resumes a repository with `source`, which is saved only once in a session."""
     tools: dict[ToolType, Tool] = {}
-    first_saves = trial.session.first_saves
 
     def provide(tool_type: ToolType) -> None:
         tools[tool_type] = trial.new_repository(tool_type)
         if issubclass(tool_type, Resumer):
             saver = VhsCommand if issubclass(tool_type, VhsCommand) else tool_type
-            if (saver, source) not in first_saves:
-                original = trial.new_repository(saver)
-                original.save(source)
-                trial.session.scratch.keep(original.setting.folder)
-                first_saves[saver, source] = original
-            tools[tool_type].take_over(first_saves[saver, source])
+            tools[tool_type].take_over(trial.first_save(saver, source))
 
     trial.for_each_tool(provide)
     return tools
@@ -63,6 +60,13 @@ def new_place(trial: Trial, tool: Tool) -> Iterator[tuple[Resumer, Path]]:
     trial.session.scratch.release(directory)
 
 
+def mount_until_row_ends(trial: Trial, tool: Resumer) -> Path:
+    directory = trial.session.scratch.new_path("mount")
+    trial.resources.callback(tool.put_away, directory)
+    tool.run(*tool.resume_commands(directory))
+    return directory
+
+
 def measure_resume(trial: Trial, tenfold: bool) -> None:
     source, part = source_and_part(trial, tenfold)
     files = [f"{part}/{name}" for name in editable_files(source / part)]
@@ -70,8 +74,16 @@ def measure_resume(trial: Trial, tenfold: bool) -> None:
 
     def resume(tool_type: ToolType, turn: int) -> Figures:
         file = files[(turn + 1) * len(files) // (trial.session.runs + 1)]
+        if tenfold and tool_type is VhsMount:
+            trial.record(USUAL_SIZE, resume_at_usual_size(file.removeprefix(f"{part}/")))
         with new_place(trial, tools[tool_type]) as (tool, directory):
             return tool.resume_and_read(directory, file, source / file)
+
+    def resume_at_usual_size(file: str) -> Figures:
+        usual, saved = trial.session.inputs.workspace(), trial.new_repository(VhsMount)
+        saved.take_over(trial.first_save(VhsCommand, usual))
+        with new_place(trial, saved) as (tool, directory):
+            return tool.resume_and_read(directory, file, usual / file)
 
     def warm_up(tool_type: ToolType) -> None:
         # A long-lived process has its imports behind it.
@@ -84,20 +96,16 @@ def measure_resume(trial: Trial, tenfold: bool) -> None:
 
 def measure_import(trial: Trial, tenfold: bool) -> None:
     source, part = source_and_part(trial, tenfold)
-    python = Path(part, "venv/bin/python")
-    if not (source / python).exists():
+    if not (source / part / VENV_PYTHON).exists():
         raise UnavailableError(f"{source} has no venv")
     tools = holding(trial, source)
 
-    def import_pandas(tool_type: ToolType, turn: int) -> Figures:
+    def resume_and_import(tool_type: ToolType, turn: int) -> Figures:
         with new_place(trial, tools[tool_type]) as (tool, directory):
             tool.run(*tool.resume_commands(directory))
-            measured = tool.run([[directory / python, "-I", "-c", "import pandas; print(pandas.__file__)"]])
-        if not measured.output.startswith(str(directory)):
-            raise BenchmarkError(f"pandas came from {measured.output.strip()}, not from the mount")
-        return measured.figures
+            return import_pandas(directory / part)
 
-    trial.take_turns(import_pandas)
+    trial.take_turns(resume_and_import)
 
 
 def measure_save(trial: Trial, tenfold: bool) -> None:
@@ -112,9 +120,7 @@ def measure_save(trial: Trial, tenfold: bool) -> None:
 
     def mount(tool_type: ToolType) -> None:
         if isinstance(tool := tools[tool_type], Resumer):
-            directory = mounts[tool_type] = trial.session.scratch.new_path("mount")
-            trial.resources.callback(tool.put_away, directory)
-            tool.run(*tool.resume_commands(directory))
+            mounts[tool_type] = mount_until_row_ends(trial, tool)
             # Not timed: it starts the library's process, and gives the host a cache.
             save(tool_type, trial.session.runs)
 
@@ -147,6 +153,15 @@ def import_time(level: Level, factor: float) -> AtMostTimes:
     return AtMostTimes(level, factor, *times, "vhs takes at most {factor} times squashfuse's time")
 
 
+AGAINST_USUAL_SIZE = AtMostTimes(
+    Level.GOAL,
+    2,
+    (VhsMount.name, Metric.SECONDS),
+    (USUAL_SIZE, Metric.SECONDS),
+    "vhs takes at most {factor} times as long as at the usual size",
+)
+
+
 def rows_for(tenfold: bool) -> tuple[Row, ...]:
     # The host service is not among the processes that are measured, so CPU time and memory would mislead.
     return (
@@ -156,8 +171,9 @@ def rows_for(tenfold: bool) -> tuple[Row, ...]:
             partial(measure_resume, tenfold=tenfold),
             tools=(VhsMount, VhsMountLibrary, VhsRestore, SquashfuseUnderOverlay),
             targets=(
-                Faster(Level.MUST, 5, (VhsRestore.name,)),
+                Faster(Level.MUST, 15 if tenfold else 5, (VhsRestore.name,)),
                 Faster(Level.GOAL, 15, (VhsRestore.name,), VhsMountLibrary.name),
+                *([AGAINST_USUAL_SIZE] if tenfold else []),
             ),
             columns=(Metric.SECONDS,),
         ),

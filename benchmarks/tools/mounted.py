@@ -32,7 +32,7 @@ class Resumer(Tool):
         """Undo a resume, even one that failed. This is never timed."""
 
 
-def _need_mounts() -> None:
+def need_mounts() -> None:
     if os.geteuid() or not os.path.exists("/dev/fuse"):
         raise UnavailableError("writable mounts need root and /dev/fuse")
 
@@ -48,7 +48,7 @@ class VhsRestore(VhsCommand, Resumer):
 
 class VhsMount(VhsCommand, Resumer):
     def create(self) -> None:
-        _need_mounts()
+        need_mounts()
         super().create()
 
     def own_environment(self) -> dict[str, str]:
@@ -95,7 +95,7 @@ class SquashfuseUnderOverlay(Squashfs, Resumer):
     name = "squashfuse"
 
     def create(self) -> None:
-        _need_mounts()
+        need_mounts()
 
     def resume_commands(self, directory: Path) -> list[Pipeline]:
         layers = {name: Path(f"{directory}-{name}") for name in ("lowerdir", "upperdir", "workdir")}

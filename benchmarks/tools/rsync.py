@@ -20,6 +20,10 @@ class Rsync(Tool):
     def roll_back(self, target: Path) -> Figures:
         return self.restore(target)
 
-    def _mirror(self, source: Path, target: Path) -> Command:
-        flags = ["--archive", "--delete", "--whole-file", "--numeric-ids"]
+    def diff(self, target: Path) -> tuple[Figures, list[str]]:
+        measured = self.run([self._mirror(self.setting.folder, target, "--dry-run", "--out-format=%n")])
+        return measured.figures, measured.output.splitlines()
+
+    def _mirror(self, source: Path, target: Path, *more: str) -> Command:
+        flags = ["--archive", "--delete", "--whole-file", "--numeric-ids", *more]
         return [find_program("rsync"), *flags, f"{source}/", target]

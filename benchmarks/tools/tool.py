@@ -73,6 +73,10 @@ class Tool:
     def roll_back(self, target: Path) -> Figures:
         raise NotImplementedError(f"{self.name} does not restore in place")
 
+    def diff(self, target: Path) -> tuple[Figures, list[str]]:
+        """Also return the paths in which `target` differs from the last save."""
+        raise NotImplementedError(f"{self.name} does not list differences")
+
     def close(self) -> None:
         """End any process that the tool keeps between operations."""
 

@@ -65,6 +65,10 @@ class VhsCommand(Tool):
     def roll_back(self, target: Path) -> Figures:
         return self._vhs("restore", SNAPSHOT_NAME, target, "--overwrite").figures
 
+    def diff(self, target: Path) -> tuple[Figures, list[str]]:
+        measured = self._vhs("diff", SNAPSHOT_NAME, target, "--json")
+        return measured.figures, [difference["path"] for difference in json.loads(measured.output)["items"]]
+
     def _vhs(self, *arguments: str | Path) -> Measurement:
         return self.run([self._command(*arguments)])
 

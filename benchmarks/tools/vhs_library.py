@@ -23,6 +23,13 @@ class VhsLibrary(VhsCommand):
     def save_diff(self, name: str, diff: Path) -> Figures:
         return self._call("save", sparse_diffs={name: str(diff)})[0]
 
+    def roll_back(self, target: Path) -> Figures:
+        return self._call("roll_back", target=str(target))[0]
+
+    def diff(self, target: Path) -> tuple[Figures, list[str]]:
+        figures, paths = self._call("diff", target=str(target))
+        return figures, json.loads(paths)
+
     def _cold_cache(self) -> str | None:
         """An empty host cache, if the next call is to have that and a new `Repository`."""
         return None

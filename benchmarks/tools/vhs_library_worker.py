@@ -2,6 +2,7 @@
 
 Each line of JSON names an operation and its arguments, and is answered with the seconds that it took. With a
 `cold_cache`, the operation opens a repository of its own with that host cache, and the opening is timed too.
+An argument `name` takes the place of NAME.
 """
 
 import json
@@ -18,17 +19,25 @@ def save(repository: vhs.Repository, name: str, **arguments: Any) -> None:
     repository.pack(**arguments, name=name)
 
 
-def resume(repository: vhs.Repository, name: str, directory: str, first_file: str) -> bytes:
+def resume(repository: vhs.Repository, name: str, directory: str, first_file: str | None) -> bytes:
     repository.mount(name, directory, writable=True)
-    return Path(directory, first_file).read_bytes()
+    return Path(directory, first_file).read_bytes() if first_file else b""
 
 
 def put_away(repository: vhs.Repository, name: str, directory: str) -> None:
     repository.unmount(directory, discard=True)
 
 
+def roll_back(repository: vhs.Repository, name: str, target: str) -> None:
+    repository.restore(name, target, overwrite=True)
+
+
+def diff(repository: vhs.Repository, name: str, target: str) -> bytes:
+    return json.dumps([difference.path for difference in repository.diff(name, Path(target))]).encode()
+
+
 def main(location: str, name: str) -> None:
-    operations: dict[str, Any] = {"save": save, "resume": resume, "put_away": put_away}
+    operations: dict[str, Any] = {each.__name__: each for each in (save, resume, put_away, roll_back, diff)}
     with vhs.Repository.open(location, create=True) as long_lived:
         for request in map(json.loads, sys.stdin):
             with ExitStack() as opened:
@@ -36,7 +45,7 @@ def main(location: str, name: str) -> None:
                 repository = long_lived
                 if cache := request["cold_cache"]:
                     repository = opened.enter_context(vhs.Repository.open(location, cache_dir=cache))
-                read = operations[request["operation"]](repository, name, **request["arguments"])
+                read = operations[request["operation"]](repository, **{"name": name} | request["arguments"])
                 seconds = time.perf_counter() - started
             print(json.dumps({"seconds": seconds, "read": (read or b"").hex()}), flush=True)
 

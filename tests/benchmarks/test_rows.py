@@ -42,12 +42,6 @@ class EditLoser(Copier):
         return {Metric.SECONDS: 0.001} if self._saves else super().save(source)
 
 
-@pytest.fixture(autouse=True)
-def _no_sync(monkeypatch: pytest.MonkeyPatch) -> None:
-    # Flushing the whole machine's dirty pages would make these tests as slow as their neighbours' writes.
-    monkeypatch.setattr("os.sync", lambda: None)
-
-
 def test_wrong_and_absent_tools_never_pass(tmp_path: Path) -> None:
     tree, scratch = tmp_path / "tree", tmp_path / "scratch"
     tree.mkdir()
