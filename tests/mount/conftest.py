@@ -21,3 +21,10 @@ def ext4_image(tmp_path):
         ["mkfs.ext4", "-q", "-E", "lazy_itable_init=0", image, "64M"], check=True, capture_output=True
     )
     return image
+
+
+@pytest.fixture(params=["fuse", "erofs"])
+def backend(request, monkeypatch):
+    """Each backend for trees in turn."""
+    monkeypatch.setenv("VHS_MOUNT_BACKEND", request.param)
+    return request.param
