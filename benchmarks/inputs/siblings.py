@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.inputs.edits import append_to_some, chosen_for_edit, editable_files
 from benchmarks.programs import Command, find_program, run_program
 
-COMMON_BYTES, COMMON_FILE_BYTES = 20 * 10**6, 10**6
+COMMON_BYTES, COMMON_FILE_BYTES, MOST_COMMON_FILES = 20 * 10**6, 10**6, 30
 # An edit appends a line that is not Python, after which a sibling could not import its packages.
 PYTHON_SOURCES = (".py", ".pth")
 
@@ -45,11 +45,11 @@ class Siblings:
 
 
 def _common_files(source: Path, names: list[str]) -> list[str]:
-    """Those nearest to a megabyte, until they make 20 MB or are half of all."""
+    """Those nearest to a megabyte, until they make 20 MB. A tree with few that large gives less."""
     sizes = {name: size for name in names if (size := os.stat(source / name).st_size)}
     nearest = sorted(sizes, key=lambda name: abs(sizes[name] - COMMON_FILE_BYTES))
     chosen, total = [], 0
-    for name in nearest[: (len(nearest) + 1) // 2]:
+    for name in nearest[: min(MOST_COMMON_FILES, (len(nearest) + 1) // 2)]:
         chosen.append(name)
         if (total := total + sizes[name]) >= COMMON_BYTES:
             break

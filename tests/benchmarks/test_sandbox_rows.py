@@ -16,6 +16,7 @@ from benchmarks.host_memory import page_cache_of
 from benchmarks.inputs.shelf import InputShelf
 from benchmarks.inputs.siblings import Siblings
 from benchmarks.read_watch import files_read_in
+from benchmarks.rows import mount_changes
 from benchmarks.rows.catalog import ALL_ROWS
 from benchmarks.rows.row import run_row
 from benchmarks.scratch import Scratch
@@ -28,7 +29,7 @@ from tests.support.mounts import mounts_under, need_mounts
 from tests.support.needs import need_program, need_root
 from tests.support.trees import assert_same_tree, noise, write_tree
 
-# The tools that each row's targets name, and the others where they are cheap.
+# The tools that each row's targets name, and for the crowd two that are measured in other ways.
 TOOLS = {
     "sandbox-first": ["vhs-library", "squashfuse", "overlay"],
     "sandbox-sibling": ["vhs-library", "overlay"],
@@ -52,9 +53,10 @@ def workspace(tmp_path):
 
 
 @pytest.mark.parametrize("row", [row for row in ALL_ROWS if row.name in TOOLS], ids=lambda row: row.name)
-def test_a_row_proves_each_target_and_leaves_nothing(tmp_path, workspace, row):
+def test_a_row_proves_each_target_and_leaves_nothing(tmp_path, workspace, row, monkeypatch):
     need_mounts()
     need_program("mksquashfs", "squashfuse_ll", "rsync")
+    monkeypatch.setattr(mount_changes, "SAVES_A_RUN", 1)
     before = fingerprint(workspace)
     (tmp_path / "scratch").mkdir()
     inputs = InputShelf(tmp_path / "inputs", workspace, shrink=10_000)
