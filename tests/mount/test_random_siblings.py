@@ -4,12 +4,15 @@ import os
 import shutil
 import stat
 import subprocess
+import tempfile
+from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.compare import fingerprint
 from tests.support.metadata import ACCESS_ACL, CAPABILITY, DEFAULT_ACL, NET_RAW, acl
+from tests.support.mounts import Mounts, need_mounts
 from tests.support.random_edits import EDITS, Editor
 from tests.support.trees import assert_same_tree, noise, write_tree
 
@@ -88,7 +91,7 @@ def test_changes_of_type_of_links_and_of_whole_trees(backend, mounts, repo, sour
     derandomize=True,
     deadline=None,
     database=None,
-    # Shrinking would mount for longer than the fixture lets a test run.
+    # Shrinking would mount for longer than a test may run.
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
@@ -96,10 +99,13 @@ def test_changes_of_type_of_links_and_of_whole_trees(backend, mounts, repo, sour
     first=st.lists(EDITS, min_size=4, max_size=8),
     others=st.lists(st.lists(EDITS, min_size=2, max_size=6), min_size=3, max_size=3),
 )
-def test_random_edits(backend, mounts, repo, first, others):
-    base, outside = mounts.new_path(), mounts.new_path()
+def test_random_edits(backend, tmp_path, repo, first, others):
+    need_mounts()
+    folder = Path(tempfile.mkdtemp(dir=tmp_path))
+    base, outside = folder / "base", folder / "outside"
     outside.mkdir()
     write_every_kind(base)
     Editor(base, outside).apply(first)
     changes = [lambda top, edits=edits: Editor(top, outside).apply(edits) for edits in others]
-    compare_siblings(mounts, repo, base, changes)
+    with Mounts(repo, folder) as mounts:  # Its time limit is for one example.
+        compare_siblings(mounts, repo, base, changes)
