@@ -19,6 +19,12 @@ NODE_MOUNT: int
 NODE_OWN: int
 NODE_SOCKET: int
 NODE_DISTURBED: int
+NODE_WHITEOUT: int
+NODE_RENAMED: int
+LAYER_TOUCHED: int
+LAYER_REPLACED: int
+LAYER_UNCOVERED: int
+LAYER_MOVED: int
 TRUST_NEVER: int
 TRUST_LEASE: int
 TRUST_FLUSH: int
@@ -82,8 +88,9 @@ class Walk:
         keep: bytes = ...,
         unlock: bool = ...,
         written: dict[bytes, bytes] = ...,
-        find_rules: Callable[[bytes, int, bool], bytes | None] | None = ...,
+        find_rules: Callable[[bytes, int, bool, bool], bytes | None] | None = ...,
         skip_ignore_files: bool = ...,
+        is_layer: bool = ...,
     ) -> Walk:
         """Start it. `written` has the only ranges to read of some images. cext/scan/walk.h has the rest."""
     def step(self) -> bool:
@@ -95,6 +102,13 @@ class Walk:
     def ignore_files(self) -> list[tuple[bytes, bytes]]: ...
     def notes(self, flags: int = ..., /) -> list[tuple[bytes, int]]:
         """The paths that have any of some NODE_ flags, by default those to report, each with its own."""
+    def layer_changes(self) -> list[tuple[bytes, int]]:
+        """The changed keys in order, each with a LAYER_ kind. cext/scan/layer.h has this and the rest."""
+    def read_marks_again(self, everything: bool, /) -> None: ...
+    def summary(self) -> tuple[int, int, int]:
+        """A layer's digest, its newest ctime and the time of its last write."""
+    def dirty_files(self, since: int, most: int, /) -> list[bytes]:
+        """The paths of the files that may be mapped and dirty."""
 
 @final
 class Hasher:

@@ -9,6 +9,7 @@
 #include "../chunk/batch.h"
 #include "../chunk/dedup.h"
 #include "../restore/target.h"
+#include "../scan/layer.h"
 
 typedef struct {
     PyObject_HEAD

@@ -70,9 +70,11 @@ static bool set_written(WalkObject *self, PyObject *by_name) {
 }
 
 /* Called inside `step`, whose thread therefore gets any exception. */
-static bool call_find_rules(void *function, struct bytes path, int fd, bool has_own, struct array *text) {
+static bool call_find_rules(void *function, struct bytes path, int fd, bool has_own, bool marked,
+                            struct array *text) {
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result = PyObject_CallFunction(function, "NiN", from_bytes(path), fd, PyBool_FromLong(has_own));
+    PyObject *result = PyObject_CallFunction(function, "NiNN", from_bytes(path), fd, PyBool_FromLong(has_own),
+                                             PyBool_FromLong(marked));
     struct bytes given;
     bool done = result && (result == Py_None ||
                            (as_bytes(result, &given) && array_append(text, given.data, given.length)));
@@ -92,35 +94,25 @@ static void set_cached(WalkObject *self) {
 }
 
 static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"origins",
-                            "cached_nodes",
-                            "cached_names",
-                            "metadata_known",
-                            "own",
-                            "excludes",
-                            "guide",
-                            "ignore_files",
-                            "keep",
-                            "unlock",
-                            "written",
-                            "find_rules",
-                            "skip_ignore_files",
-                            NULL};
+    static char *names[] = {"origins",  "cached_nodes", "cached_names",      "metadata_known", "own",
+                            "excludes", "guide",        "ignore_files",      "keep",           "unlock",
+                            "written",  "find_rules",   "skip_ignore_files", "is_layer",       NULL};
     struct walk *walk = &self->walk;
     PyObject *origins, *own, *ignore_files = NULL, *written = NULL, *find_rules = Py_None;
     TargetObject *guide = NULL;
     struct bytes excludes, keep = bytes_of(NULL, 0);
-    int metadata_known, unlock = false, skip_ignore_files = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&pO!Op", names, &PyList_Type,
+    int metadata_known, unlock = false, skip_ignore_files = false, is_layer = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&pO!Opp", names, &PyList_Type,
                                      &origins, &self->cached_nodes, &self->cached_names, &metadata_known,
                                      &PyList_Type, &own, as_bytes, &excludes, &TargetType, &guide,
                                      &PyList_Type, &ignore_files, as_bytes, &keep, &unlock, &PyDict_Type,
-                                     &written, &find_rules, &skip_ignore_files))
+                                     &written, &find_rules, &skip_ignore_files, &is_layer))
         return false;
     self->guide = Py_XNewRef((PyObject *)guide);
     walk->guide = guide ? &guide->target.result : NULL;
     walk->known_flags = metadata_known ? NODE_KNOWN : NODE_DATA_KNOWN;
     walk->unlock = unlock;
+    walk->is_layer = is_layer;
     walk->skip_ignore_files = skip_ignore_files;
     walk->rules_context = self->find_rules = Py_NewRef(find_rules);
     walk->find_rules = find_rules == Py_None ? NULL : call_find_rules;
@@ -201,6 +193,59 @@ static PyObject *notes(WalkObject *self, PyObject *arguments) {
     return PyErr_NoMemory();
 }
 
+static bool add_change(void *list, struct bytes key, enum layer_change change) {
+    return append_new(list, Py_BuildValue("Ni", from_bytes(key), (int)change));
+}
+
+static PyObject *layer_changes(WalkObject *self, NO_ARGUMENTS) {
+    DECLARE_FAILURE(failure);
+    PyObject *list = PyList_New(0);
+    if (!list || layer_visit_changes(&self->walk, add_change, list, &failure)) return list;
+    Py_DECREF(list);
+    return PyErr_NoMemory();
+}
+
+static PyObject *read_marks_again(WalkObject *self, PyObject *arguments) {
+    int everything;
+    if (!PyArg_ParseTuple(arguments, "p", &everything)) return NULL;
+    WITHOUT_GIL(layer_read_marks_again(&self->walk, everything));
+    Py_RETURN_NONE;
+}
+
+static PyObject *summary(WalkObject *self, NO_ARGUMENTS) {
+    DECLARE_FAILURE(failure);
+    struct layer_summary summary;
+    bool done;
+    WITHOUT_GIL(done = layer_summarise(&self->walk, &summary, &failure));
+    if (!done) return none_or_raise(&failure);
+    return Py_BuildValue("KLL", (unsigned long long)summary.digest, (long long)summary.newest_ctime,
+                         (long long)summary.last_write);
+}
+
+struct dirty_files {
+    PyObject *list;
+    long long since;
+    Py_ssize_t most;
+};
+
+static bool add_dirty_file(void *context, struct bytes key, struct node *node,
+                           struct node *Py_UNUSED(other)) {
+    struct dirty_files *files = context;
+    return !layer_may_be_dirty(node, files->since) || PyList_GET_SIZE(files->list) >= files->most ||
+           append_new(files->list, path_of_key(key));
+}
+
+static PyObject *dirty_files(WalkObject *self, PyObject *arguments) {
+    struct dirty_files files;
+    if (!PyArg_ParseTuple(arguments, "Ln", &files.since, &files.most)) return NULL;
+    DECLARE_FAILURE(failure);
+    if (!(files.list = PyList_New(0)) ||
+        listings_visit(&self->walk.found, &(struct listing){0}, add_dirty_file, &files, &failure))
+        return files.list;
+    Py_DECREF(files.list);
+    return PyErr_NoMemory();
+}
+
 static PyMethodDef methods[] = {
     METHOD("step", step),
     METHOD("count", count),
@@ -208,6 +253,10 @@ static PyMethodDef methods[] = {
     METHOD("listing", listing),
     METHOD("ignore_files", ignore_files),
     METHOD("notes", notes),
+    METHOD("layer_changes", layer_changes),
+    METHOD("read_marks_again", read_marks_again),
+    METHOD("summary", summary),
+    METHOD("dirty_files", dirty_files),
     {NULL},
 };
 

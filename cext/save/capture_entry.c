@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "../fs/xattrs.h"
+#include "../scan/marks.h"
 #include "patch.h"
 
 enum { READ_ATTEMPTS = 3, LEASE_WAIT_MS = 5000 };
@@ -118,6 +119,10 @@ static bool capture_other(struct capture *capture, uint32_t edit, struct batch *
         done =
             read_blob(capture, edit, inode_of(fd, !is_directory), bytes_of(target, length), batch, failure);
         if (origin->trust) trust_if_old(capture, node);
+        /* The directory was swapped since the walk, so the snapshot may follow either's marks. */
+        if (capture->walk->is_layer && is_directory &&
+            marks_in(bytes_of(batch->xattrs.data, batch->xattrs.size)).placing != node->marks)
+            node->marks = MARKS_UNKNOWN;
     }
     close(fd);
     return done;

@@ -36,16 +36,20 @@ static void name_groups(struct member *members, size_t count) {
     for (size_t first = 0, end; first < count; first = end) {
         for (end = first + 1; end < count && !compare_inodes(members[first].node, members[end].node);) end++;
         uint64_t group = link_group_of(members[first].key_hash, end - first);
+        bool known = true;
+        for (size_t index = first; index < end; index++)
+            known &=
+                members[index].node->link_group == group && members[index].node->flags & NODE_METADATA_KNOWN;
         for (size_t index = first; index < end; index++) {
             struct node *node = members[index].node;
-            if (node->link_group != group) node->flags &= ~NODE_METADATA_KNOWN;
+            if (!known) node->flags &= ~NODE_METADATA_KNOWN;
             node->link_group = group;
             node->links = end - first;
         }
     }
 }
 
-static bool group_hard_links(const struct listing *found, struct failure *failure) {
+bool changes_group_links(const struct listing *found, struct failure *failure) {
     bool any = false;
     for (uint32_t index = 0; index < listing_count(found) && !any; index++)
         any = is_linked(listing_node(found, index));
@@ -75,6 +79,7 @@ static bool note_change(void *context, struct bytes key, struct node *node, stru
         edit->flags = ENTRY_DELETE;
         return true;
     }
+    if (S_ISDIR(node->mode)) return true;
     if (S_ISREG(node->mode) && node->flags & NODE_DATA_KNOWN) edit->flags = ENTRY_SAME_DATA;
     if (!is_linked(node)) node->link_group = 0;
     edit->link_group = node->link_group;
@@ -84,6 +89,6 @@ static bool note_change(void *context, struct bytes key, struct node *node, stru
 
 bool changes_collect(struct walk *walk, struct table *edits, struct array *nodes, struct failure *failure) {
     struct collector collector = {&walk->found, edits, nodes};
-    return group_hard_links(&walk->found, failure) &&
+    return changes_group_links(&walk->found, failure) &&
            listings_visit(&walk->found, walk->cached, note_change, &collector, failure);
 }

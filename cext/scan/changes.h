@@ -10,6 +10,9 @@ static inline uint64_t link_group_of(uint64_t first_key_hash, size_t count) {
     return count > 1 ? mix(first_key_hash + count) | 1 : 0;
 }
 
+/* Names the groups of hard links. If one name of a file must be read again, all must. */
+bool changes_group_links(const struct listing *found, struct failure *failure);
+
 /* Groups the hard links of a finished walk. Then appends to `edits` a deletion for each path that is gone
  * and a blank entry for each that must be read, and to `nodes` each edit's 32-bit index in `walk->found`
  * (NO_INDEX for a deletion). Without a stat cache, that is the whole tree. */

@@ -25,6 +25,13 @@ enum {
     NODE_IMAGE = 1 << 10,
     NODE_HOLDS_PROTECTED = 1 << 11,
     NODE_PARTIAL = 1 << 12, /* In a guide: only the children listed here are of interest. */
+    /* Only in an overlay's upper layer: */
+    NODE_WHITEOUT = 1 << 13,
+    NODE_IN_UNSAVED = 1 << 14,   /* Somewhere below a directory that is left out. */
+    NODE_MERGED = 1 << 15,       /* Lower entries may show in this directory. */
+    NODE_OVER_NOTHING = 1 << 16, /* Its own directory is not merged. */
+    NODE_RENAMED = 1 << 17,      /* This directory has a redirect. */
+    NODE_REPLACED = 1 << 18,     /* This directory, or one above it, is not marked as it was in the cache. */
 
     NODE_KNOWN = NODE_DATA_KNOWN | NODE_METADATA_KNOWN,
     NODE_PROTECTED = NODE_EXCLUDED | NODE_KEPT | NODE_MOUNT | NODE_OWN,
@@ -34,7 +41,10 @@ struct node {
     uint64_t inode, size;
     uint64_t mtime; /* Nanoseconds, wrapped. Only compared. */
     int64_t ctime;
-    uint64_t link_group;
+    union {
+        uint64_t link_group;
+        uint64_t marks; /* Of a directory in an upper layer: their `placing` (marks.h). */
+    };
     uint32_t device, mode, uid, gid, links;
     uint32_t name, first_child, child_count;
     uint32_t flags, name_length;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "../fs/xattrs.h"
+#include "marks.h"
 
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x2000
@@ -24,6 +25,7 @@ struct task {
     const struct origin *origin;
     const struct rules *rules;
     bool names_known, kept;
+    bool unsaved, merged, replaced; /* In a layer. The last two are its parent's until its marks are read. */
     int64_t ctime;
     uint8_t *path; /* Owned. From the top, with a slash after each name. */
     size_t path_length;
@@ -37,6 +39,9 @@ struct scan {
     struct listing children;
     struct array path, subdirectories; /* The latter's indices count from the first child. */
     bool gone, incomplete;
+    struct marks marks;
+    struct array xattrs;
+    uint64_t xattrs_digest;
     int64_t newest_ctime;
     struct failure *failure;
 };
@@ -131,8 +136,10 @@ static bool keep_ignore_file(struct scan *scan, struct bytes directory, struct a
 static bool ask_for_rules(struct scan *scan, struct bytes directory, bool has_own,
                           struct ignore_file **file) {
     struct walk *walk = scan->walk;
+    if (walk->is_layer && !scan->task.merged && !has_own) return true;
     struct array text = {0};
-    bool done = walk->find_rules(walk->rules_context, directory, scan->fd, has_own, &text) ||
+    bool marked = scan->marks.placing != MARKS_NONE;
+    bool done = walk->find_rules(walk->rules_context, directory, scan->fd, has_own, marked, &text) ||
                 fail_here(scan, ECANCELED, "list");
     if (done && text.data) done = keep_ignore_file(scan, directory, &text, file);
     array_free(&text);
@@ -228,7 +235,8 @@ static bool is_excluded(const struct scan *scan, bool is_directory) {
 static void compare_with_cache(struct scan *scan, struct node *node, const struct node *cached) {
     if (cached && nodes_same_stat(node, cached)) {
         node->flags |= cached->flags & (scan->walk->known_flags | NODE_LISTED);
-        node->link_group = cached->link_group;
+        if (scan->task.replaced) node->flags &= ~NODE_METADATA_KNOWN;
+        if (!S_ISDIR(node->mode)) node->link_group = cached->link_group;
     }
     if (!(node->flags & NODE_DATA_KNOWN) && node->ctime > scan->newest_ctime)
         scan->newest_ctime = node->ctime;
@@ -241,6 +249,8 @@ static bool descend(struct scan *scan, struct node *node, struct task task) {
     task.ctime = node->ctime;
     task.names_known = node->flags & NODE_LISTED;
     task.kept = node->flags & NODE_KEPT;
+    task.unsaved = !(node->flags & NODE_SAVED);
+    task.merged = scan->task.merged, task.replaced = scan->task.replaced;
     node->flags &= ~NODE_LISTED;
     if (scan->path.size) array_append(&scan->path, "/", 1);
     task.path_length = scan->path.size;
@@ -278,6 +288,17 @@ static void unlock_directory(int parent, const char *name, struct node *node) {
     close(fd);
 }
 
+/* Queues a layer's directory that is left out, since a write in it still counts as one. */
+static bool descend_unsaved(struct scan *scan, struct node *node, const struct node *cached) {
+    if (scan->path.size + MAX_NAME + 2 > MAX_KEY) return scan->walk->too_deep = true;
+    if (cached && nodes_same_stat(node, cached)) node->flags |= cached->flags & NODE_LISTED;
+    return descend(scan, node, (struct task){.cached = cached, .origin = scan->task.origin});
+}
+
+static bool is_whiteout(const struct statx *status) {
+    return S_ISCHR(status->stx_mode) && !status->stx_rdev_major && !status->stx_rdev_minor;
+}
+
 static bool examine(struct scan *scan, struct node *node, const struct node *cached,
                     const struct node *guide) {
     struct walk *walk = scan->walk;
@@ -290,7 +311,9 @@ static bool examine(struct scan *scan, struct node *node, const struct node *cac
         return fail_here(scan, error, "examine");
     if (is_gone(error)) {
         scan->incomplete = true;
-        node->flags = is_excluded(scan, false) ? NODE_EXCLUDED : NODE_DISTURBED;
+        node->flags = scan->task.unsaved         ? NODE_IN_UNSAVED
+                      : is_excluded(scan, false) ? NODE_EXCLUDED
+                                                 : NODE_DISTURBED;
         return true;
     }
     node_set_stat(node, &status);
@@ -298,7 +321,11 @@ static bool examine(struct scan *scan, struct node *node, const struct node *cac
     bool wanted = guide && is_directory == S_ISDIR(guide->mode);
     struct bytes path = bytes_of(scan->path.data, scan->path.size);
 
-    if (!wanted && is_excluded(scan, is_directory))
+    if (walk->is_layer && is_whiteout(&status))
+        node->flags = NODE_WHITEOUT | (scan->task.unsaved ? NODE_IN_UNSAVED : 0);
+    else if (scan->task.unsaved)
+        node->flags = NODE_IN_UNSAVED;
+    else if (!wanted && is_excluded(scan, is_directory))
         node->flags = NODE_EXCLUDED;
     else if (is_own(walk, node))
         node->flags = NODE_OWN;
@@ -309,7 +336,10 @@ static bool examine(struct scan *scan, struct node *node, const struct node *cac
     if (scan->task.kept ||
         (walk->keep.patterns.size && rules_judge(&walk->keep, path, is_directory) == VERDICT_IGNORED))
         node->flags |= NODE_KEPT;
-    if (node->flags & ~(wanted ? NODE_KEPT : 0)) return true;
+    if (node->flags & ~(wanted ? NODE_KEPT : 0)) {
+        bool is_listed = walk->is_layer && is_directory && !is_mount(scan, node, &status);
+        return !is_listed || descend_unsaved(scan, node, cached);
+    }
 
     node->flags |= NODE_SAVED;
     if (is_directory && walk->unlock) unlock_directory(scan->fd, text, node);
@@ -318,6 +348,30 @@ static bool examine(struct scan *scan, struct node *node, const struct node *cac
     struct task task = {
         .cached = cached, .guide = guide, .origin = scan->task.origin, .rules = scan->task.rules};
     return descend(scan, node, task);
+}
+
+/* The marks by which a layer's directory was last saved. One that the layer lacked showed the lower's. */
+static uint64_t marks_as_saved(const struct node *cached) {
+    if (!cached) return MARKS_NONE;
+    bool is_sure = S_ISDIR(cached->mode) && (cached->flags & (NODE_SAVED | NODE_DISTURBED)) == NODE_SAVED;
+    return is_sure ? cached->marks : MARKS_UNKNOWN;
+}
+
+static bool read_marks(struct scan *scan) {
+    struct task *task = &scan->task;
+    struct inode inode = inode_of(scan->fd, false);
+    int error = xattrs_read(&inode, &scan->xattrs);
+    /* More xattrs than Linux can list. A save can still exclude the directory. */
+    if (error == E2BIG)
+        scan->marks = (struct marks){.lasting = task->ctime};
+    else if (error)
+        return fail_here(scan, error, "examine");
+    else
+        scan->marks = marks_in(bytes_of(scan->xattrs.data, scan->xattrs.size));
+    scan->xattrs_digest = mix(bytes_hash(bytes_of(task->path, task->path_length)) ^ scan->marks.lasting);
+    task->merged = !scan->marks.opaque && (task->merged || scan->marks.renamed);
+    task->replaced |= error || scan->marks.placing != marks_as_saved(task->cached);
+    return true;
 }
 
 static bool list_directory(struct scan *scan) {
@@ -329,19 +383,21 @@ static bool list_directory(struct scan *scan) {
     struct bytes path = bytes_of(task->path + outer, task->path_length - outer - (task->path_length > outer));
     bool partial = task->guide && task->guide->flags & NODE_PARTIAL;
     scan->incomplete = partial;
-    scan->fd = beneath_open(task->origin->fd, path, task->names_known || partial ? O_PATH : O_RDONLY);
+    bool is_read = walk->is_layer || !(task->names_known || partial);
+    scan->fd = beneath_open(task->origin->fd, path, is_read ? O_RDONLY : O_PATH);
     scan->gone = scan->fd < 0;
     if (scan->gone) return (path.length && is_gone(errno)) || fail_here(scan, errno, "list");
 
     bool done = partial             ? copy_names(scan, walk->guide, task->guide)
                 : task->names_known ? copy_names(scan, walk->cached, task->cached)
                                     : read_names(scan);
-    done = done && load_rules(scan);
+    done = done && (!walk->is_layer || read_marks(scan)) && (task->unsaved || load_rules(scan));
     struct follower cached = follow(walk->cached, task->cached), guide = follow(walk->guide, task->guide);
     for (uint32_t index = 0; done && index < listing_count(&scan->children); index++) {
         struct node *node = listing_node(&scan->children, index);
         struct bytes name = node_name(&scan->children, node);
         done = examine(scan, node, counterpart(&cached, name), counterpart(&guide, name));
+        if (walk->is_layer && !task->merged) node->flags |= NODE_OVER_NOTHING;
     }
     close(scan->fd);
     return done;
@@ -365,13 +421,22 @@ static bool publish(struct scan *scan) {
     return true;
 }
 
+static void publish_marks(struct scan *scan, struct node *node) {
+    const struct task *task = &scan->task;
+    scan->walk->xattrs_digest += scan->xattrs_digest;
+    node->marks = scan->marks.placing;
+    node->flags |= (task->merged ? NODE_MERGED : 0) | (scan->marks.renamed ? NODE_RENAMED : 0);
+    if (task->replaced) node->flags = (node->flags & ~NODE_METADATA_KNOWN) | NODE_REPLACED;
+}
+
 static bool publish_directory(struct scan *scan) {
     struct walk *walk = scan->walk;
     struct node *node = listing_node(&walk->found, scan->task.index);
     node->first_child = listing_count(&walk->found);
     node->child_count = listing_count(&scan->children);
+    if (walk->is_layer && !scan->gone) publish_marks(scan, node);
     if (scan->gone)
-        node->flags = NODE_DISTURBED, node->mode = 0;
+        node->flags = scan->task.unsaved ? node->flags : NODE_DISTURBED, node->mode = 0;
     else if (!scan->incomplete && scan->task.origin->trust &&
              ctime_is_before(scan->task.ctime, walk->started))
         node->flags |= NODE_LISTED;
@@ -387,6 +452,7 @@ static void free_tasks(struct array *tasks) {
 static void scan_free(struct scan *scan) {
     listing_free(&scan->children);
     array_free(&scan->path);
+    array_free(&scan->xattrs);
     free_tasks(&scan->subdirectories);
 }
 
@@ -441,7 +507,7 @@ bool walk_start(struct walk *walk, struct failure *failure) {
     array_reserve(&walk->found.names, walk->cached->names.size + walk->cached->names.size / 8);
     const struct source *source = &walk->source;
     const struct node *top = listing_count(walk->cached) ? listing_node(walk->cached, 0) : NULL;
-    struct scan scan = {.walk = walk, .failure = failure};
+    struct scan scan = {.walk = walk, .task.merged = true, .failure = failure};
     bool done = true;
     if (source_is_assembled(source)) {
         done = listing_add(&scan.children, bytes_of(NULL, 0)) || fail_memory(failure);

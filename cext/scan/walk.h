@@ -38,9 +38,15 @@ struct walk {
     const struct listing *guide;
     bool skip_ignore_files; /* Read none from the disk, so that they are files like any other. */
     bool unlock;            /* Give ourselves the right to enter our own directories. */
+    /* The source is the upper layer of one of vhs's own overlays (layer.h). Whiteouts are then left out, and
+     * directories that are left out are listed all the same. */
+    bool is_layer;
     /* Optional, and asked about every directory, each after its parent. It may give the text of an ignore
-     * file that lies elsewhere, which then counts instead of the directory's own. False ends the walk. */
-    bool (*find_rules)(void *context, struct bytes path, int fd, bool has_own, struct array *text);
+     * file that lies elsewhere, which then counts instead of the directory's own. False ends the walk.
+     * In a layer, it is not asked about one that is not merged and has none of its own, and `marked` is false
+     * for one that is neither opaque nor renamed. */
+    bool (*find_rules)(void *context, struct bytes path, int fd, bool has_own, bool marked,
+                       struct array *text);
     void *rules_context;
 
     /* Results, complete once no step is running and one has reported the end. */
@@ -48,6 +54,8 @@ struct walk {
     struct array ignore_files; /* Owned pointers. */
     size_t ignore_bytes;
     int64_t newest_ctime;
+    uint64_t xattrs_digest; /* Of a layer's directories. */
+    _Atomic bool too_deep;  /* Part of a layer is left out, and lies too deep to be listed. */
 
     int64_t started;
     pthread_mutex_t lock; /* Guards the results and all that follows. */

@@ -73,7 +73,10 @@ class CachedTree(Value):
 
 
 class StatCache:
-    """The entry for one source or target, as of this boot and this mount. It holds names, so it is sealed."""
+    """The entry for one source or target, as of this boot and this mount. It holds names, so it is sealed.
+
+    `owner` tells apart directories that may have had the same inode in turn, and mean different things.
+    """
 
     def __init__(
         self,
@@ -82,6 +85,7 @@ class StatCache:
         protection: Protection,
         origins: Sequence[Origin],
         idmap: IdRanges,
+        owner: str = "",
     ) -> None:
         self._folder = folder
         self._protection = protection
@@ -89,7 +93,7 @@ class StatCache:
         self._name = None
         if any(trust for _, _, trust in origins):
             try:
-                identity = [read_whole(b"/proc/sys/kernel/random/boot_id")]
+                identity = [read_whole(b"/proc/sys/kernel/random/boot_id"), owner.encode()]
                 for name, directory, trust in origins:
                     status = os.fstat(directory)
                     place = (_mount_identity(directory), status.st_dev, status.st_ino) if trust else ()

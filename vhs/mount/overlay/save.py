@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import errno
 import os
+from contextlib import suppress
 
+from vhs import _core
 from vhs.arguments.host_paths import names_below
 from vhs.context.own_paths import OwnPaths
 from vhs.mount import system
 from vhs.mount.overlay import originals, upper
+from vhs.mount.overlay.changes import identity_of, try_copy_up_links
 from vhs.mount.save import MountSave
 from vhs.mount.state.folder import MountState
 from vhs.results import SavedSnapshot
@@ -16,51 +18,73 @@ from vhs.runtime.messages import note, printable, some_of, warn
 from vhs.save.attempt import Attempt
 from vhs.save.producer import Content, Producer
 from vhs.save.sources.origins import open_sources
-from vhs.save.sources.overlay import Overlay
+from vhs.save.sources.overlay import Overlay, OwnMount
+from vhs.save.sources.scan import Scan
 
 _MAX_SHOWN_PATH = 200  # What the record says of excluded files must fit the room that it has.
-# A hard link's other names cannot be copied up: the disk is full, or the sandbox has made one immutable.
-_CANNOT_COPY_UP = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EPERM, errno.EMLINK, errno.E2BIG)
 
 
 def save_tree(saving: MountSave) -> SavedSnapshot:
-    state, record, clean = saving.state, saving.record, None
-    excluded: list[bytes] = []
-    find_originals = originals.finder(saving)
+    state = saving.state
     if covered := system.mounts_inside(state.directory):
         warn(f"did not enter other mounts: {some_of(covered)}")
-
-    def choose(attempt: Attempt) -> Producer:
-        nonlocal clean
-        is_linked = _copy_up_links(saving)
-        clean = upper.fingerprint(state, record, record.clean or "")
-        if is_linked and _copy_up_links(saving):  # Again, for a link first written to in between.
-            return Overlay(scan=scan, lower=saving.mounted(attempt), originals=find_originals)
-        note(f"reading all of {printable(state.directory)}, since a changed hard link cannot be copied up")
-        return saving.scan
-
-    def note_excluded(content: Content) -> None:
-        top = os.fsencode(state.upper)
-        excluded[:] = (path for path in content.excluded() if upper.was_written(b"%b/%b" % (top, path)))
-
     with open_sources(state.upper, None) as sources:
         shown = sources.replace(paths={b"": os.fsencode(state.directory)})
         scan = saving.scan.replace(sources=shown, also_own=_own_inodes_in(state, saving.call.repo.own))
-        saved = saving.run(choose, note_excluded)
-    summary = some_of([os.fsdecode(path[:_MAX_SHOWN_PATH]) for path in excluded], 3) or None
-    saving.count_as_saved(saved, clean=clean, excluded=summary)
+        tree = _TreeSave(saving, scan)
+        saved = saving.run(tree.choose, tree.inspect)
+    summary = some_of([os.fsdecode(path[:_MAX_SHOWN_PATH]) for path in tree.excluded], 3) or None
+    saving.count_as_saved(saved, clean=tree.clean, excluded=summary)
     return saved.replace(left_out=tuple(dict.fromkeys((*saved.left_out, *covered))))
 
 
-def _copy_up_links(saving: MountSave) -> bool:
-    """Copy up the other names of changed hard links, and say whether that was possible."""
-    try:
-        originals.copy_up_links(saving)
-    except OSError as error:
-        if error.errno not in _CANNOT_COPY_UP:
-            raise
-        return False
-    return True
+class _TreeSave:
+    """The choice of a producer for each attempt, and what the last one has covered and left out."""
+
+    def __init__(self, saving: MountSave, scan: Scan) -> None:
+        self._saving, self._scan = saving, scan
+        self._originals = originals.finder(saving)
+        self._taking: upper.Fingerprinting | None = None
+        self._reads_upper = False
+        self.clean: str | None = None
+        self.excluded: list[bytes] = []
+
+    def choose(self, attempt: Attempt) -> Producer:
+        saving, self._taking = self._saving, None
+        state, record = saving.state, saving.record
+        is_linked = try_copy_up_links(saving)
+        if is_linked and upper.is_walkable(state, record):
+            self._taking = upper.Fingerprinting(state, record.clean or "")
+        else:
+            self.clean = upper.fingerprint(state, record, record.clean or "")
+        # Again, for a link first written to in between.
+        self._reads_upper = is_linked and try_copy_up_links(saving)
+        if self._reads_upper:
+            mount = OwnMount(
+                identity=identity_of(state, record), originals=self._originals, on_walked=self._walked
+            )
+            return Overlay(scan=self._scan, lower=saving.mounted(attempt), mount=mount)
+        if self._taking:
+            self._walked(upper.walked(state))
+        note(f"reading all of {printable(state.directory)}, since a changed hard link cannot be copied up")
+        return saving.scan
+
+    def _walked(self, walk: _core.Walk) -> None:
+        if self._taking:
+            self.clean = self._taking.finish(walk)
+
+    def inspect(self, content: Content) -> None:
+        if self._taking and content.changed:
+            self.clean = self._taking.failed()
+        top = os.fsencode(self._saving.state.upper)
+        paths = content.excluded()
+        self.excluded = [path for path in paths if self._reads_upper or _exists(b"%b/%b" % (top, path))]
+
+
+def _exists(path: bytes) -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
+        return bool(os.lstat(short))
+    return False
 
 
 def _own_inodes_in(state: MountState, own: OwnPaths) -> list[tuple[int, int]]:

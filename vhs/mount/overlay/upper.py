@@ -24,6 +24,15 @@ _HARMLESS_SIGNAL = 23  # SIGURG, for when somebody's open breaks a lease.
 _FLUSHED_SINGLY = 1000
 _TMPFS = 0x01021994
 _HASHED_BLOCK = 64 << 10
+_WALKED = "w"  # What a fingerprint from a walk starts with.
+_NO_DIGEST = f"{_WALKED}0"
+_MOVED = (
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.ELOOP,
+    errno.ENODATA,
+    errno.ENXIO,
+)  # An entry did, as it was read.
 _TRANSIENT_XATTRS = {f"trusted.overlay.{name}" for name in ("impure", "origin", "uuid")}
 
 
@@ -64,16 +73,98 @@ def statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
 def has_unsaved(state: MountState, record: MountRecord) -> bool:
     if record.unused or not system.status_of(state.upper):
         return False
-    return record.clean is None or fingerprint(state, record) != record.clean
+    if record.clean is None:
+        return True
+    if not record.clean.startswith(_WALKED):
+        return _fingerprint_in_python(state, record, None) != record.clean
+    return not is_same(_fingerprint_by_walk(state, None), record.clean)
+
+
+def is_same(one: str | None, other: str | None) -> bool:
+    """Say whether two fingerprints from walks show the same entries."""
+    digests = {(each or _NO_DIGEST).partition("-")[0] for each in (one, other)}
+    return len(digests) == 1 and _NO_DIGEST not in digests
 
 
 def fingerprint(state: MountState, record: MountRecord, earlier: str | None = None) -> str | None:
-    """Give a digest of all entries, then the newest file's ctime; or None if the layer would not hold still.
+    """Give a digest of all entries, then the newest ctime. It matches none if the layer would not hold still.
 
     Given an `earlier` one, it also makes sure that any write from now on will change the result.
     """
+    if is_walkable(state, record):
+        return _fingerprint_by_walk(state, earlier)
+    return _fingerprint_in_python(state, record, earlier)
+
+
+def is_walkable(state: MountState, record: MountRecord) -> bool:
+    """Say whether a walk gives the fingerprint. vhs 1.0 must know its own, and tmpfs needs data hashed."""
+    return record.version > 1 and not _is_on_tmpfs(state.upper)
+
+
+def _fingerprint_by_walk(state: MountState, earlier: str | None) -> str | None:
+    taking = Fingerprinting(state, earlier)
+    try:
+        return taking.finish(walked(state))
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:  # No snapshot could hold the path, but a save can exclude it.
+            raise
+        return taking.failed()
+
+
+def walked(state: MountState, nodes: bytes | memoryview = b"", names: bytes | memoryview = b"") -> _core.Walk:
+    """Walk the whole layer on this thread, beside a stat cache's listing if there is one."""
+    with _opened(os.fsencode(state.upper)) as top:
+        origins = [(b"", top, _core.TRUST_NEVER)]
+        try:
+            walk = _core.Walk(origins, nodes, names, True, [], b"", skip_ignore_files=True, is_layer=True)
+            while walk.step():
+                pass
+        except _core.Failure as failure:
+            raise OSError(failure.args[0], os.strerror(failure.args[0])) from None
+    return walk
+
+
+class Fingerprinting:
+    """A fingerprint from a walk that starts after this is made. `earlier` is as for `fingerprint`."""
+
+    def __init__(self, state: MountState, earlier: str | None) -> None:
+        self._top = os.fsencode(state.upper)
+        self._settles, self._since = earlier is not None, time_of(earlier)
+        # Before the walk, so that a link which is first written during it does not count as saved.
+        copies = filter(None, map(system.status_of, partly_copied_links(state)))
+        self._links = sum(xxh3_128_intdigest(repr(_change_indicators(b"", copy)).encode()) for copy in copies)
+
+    def finish(self, walk: _core.Walk) -> str:
+        digest, newest, _ = walk.summary()
+        if self._settles:
+            dirty = walk.dirty_files(self._since, _FLUSHED_SINGLY + 1)
+            try:
+                _flush_mappings(self._top, [b"%b/%b" % (self._top, path) for path in dirty])
+            except OSError as error:
+                if error.errno not in _MOVED:
+                    raise
+                return self.failed()
+            _await_tick_after(newest)
+        return f"{_WALKED}{digest + self._links:x}-{newest}" if digest else self.failed()
+
+    def failed(self) -> str:
+        """Give a fingerprint that matches none."""
+        return f"{_NO_DIGEST}-{self._since}"
+
+
+def time_of(taken: str | None) -> int:
+    """Give the newest ctime that a fingerprint has seen."""
+    return int(taken.partition("-")[2]) if taken else 0
+
+
+def _await_tick_after(ctime: int) -> None:
+    while 0 <= ctime - time.clock_gettime_ns(_COARSE_CLOCK) < 2 * _TICK_NS:
+        time.sleep(0.001)
+
+
+def _fingerprint_in_python(state: MountState, record: MountRecord, earlier: str | None) -> str | None:
     digest = newest = 0
-    since = int(earlier.partition("-")[2]) if earlier else 0
+    since = time_of(earlier)
     recent = []
     # tmpfs moves no time for a write through a mapping. The fingerprints of vhs 1.0 must still match.
     with_data = record.version > 1 and _is_on_tmpfs(state.upper)
@@ -90,11 +181,11 @@ def fingerprint(state: MountState, record: MountRecord, earlier: str | None = No
         if earlier is not None:
             _flush_mappings(os.fsencode(state.upper), recent)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENODATA, errno.ENXIO):
+        if error.errno not in _MOVED:
             raise
         return None
-    while earlier is not None and 0 <= newest - time.clock_gettime_ns(_COARSE_CLOCK) < 2 * _TICK_NS:
-        time.sleep(0.001)
+    if earlier is not None:
+        _await_tick_after(newest)
     return f"{digest:x}-{newest}"
 
 
@@ -185,11 +276,3 @@ def partly_copied_links(state: MountState) -> list[bytes]:
     """List the copies that show under a name which the upper layer lacks."""
     # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
     return [copy for copy in copied_links(state) if overlay_xattr(copy, "nlink") != b"U-1"]
-
-
-def was_written(path: bytes) -> bool:
-    """Say whether a path in the upper layer has an entry, and not just the whiteout of a deleted one."""
-    with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
-        status = os.lstat(short)
-        return not stat.S_ISCHR(status.st_mode) or bool(status.st_rdev)
-    return False

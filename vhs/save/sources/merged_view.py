@@ -27,24 +27,48 @@ class LayerError(Exception):
 
 
 class MergedView:
-    """An upper layer over a snapshot. Call `lay`, `exclude`, `regroup_links` and `write`, in that order."""
+    """An upper layer over a snapshot. Call `lay`, `exclude`, `regroup_links` and `write`, in that order.
+
+    The edits apply to the lower snapshot, unless `lay_changes` takes the place of `lay` and `exclude`.
+    """
 
     def __init__(self, lower: Cursor, dialect: Dialect, find_original: FindOriginal | None) -> None:
-        self._lower = lower
+        self._lower = self._base = lower
         self._dialect = dialect
         self._find_original = find_original
         self._upper: dict[bytes, Row] = {}
         self._moved: dict[bytes, Row] = {}  # Lower entries by their new keys. Records keep the old ones.
-        self._removed: dict[bytes, Record] = {}  # Lower entries that are no longer where they were.
+        self._removed: dict[bytes, Record] = {}  # The base's entries that are no longer where they were.
         self._regrouped: dict[bytes, Row] = {}
         self._is_indexed = False
         self.has_marks = False
 
     def lay(self, upper: Iterable[Row], hidden: Iterable[bytes]) -> None:
         """Lay `upper`, in key order, over the lower. `hidden` are the keys of upper entries not to save."""
+        showing, in_place, covered = self._take(upper)
+        covered.update(hidden)
+        for key in covered:
+            if key.rpartition(b"\0")[0] in in_place and folder_of(key) not in in_place:
+                self._remove(key)
+        for folder, source in showing.items():
+            if source is not None and folder not in in_place:
+                self._move(source, folder, covered)
+
+    def lay_changes(self, upper: Iterable[Row], earlier: Cursor, replaced: Iterable[bytes]) -> None:
+        """Lay part of `upper`, with the directories above it, over an `earlier` merge of the same layers.
+
+        At and below the `replaced` keys, nothing shows but what is given.
+        """
+        self._base = earlier
+        self._take(upper)
+        for key in replaced:
+            self._remove(key)
+
+    def _take(self, upper: Iterable[Row]) -> tuple[dict[bytes, bytes | None], set[bytes], set[bytes]]:
+        """Follow the upper entries' marks. Return what lies under which folder, and the keys covered."""
         showing: dict[bytes, bytes | None] = {b"": b""}  # For each upper folder, the lower one under it.
         in_place = {b""}  # The folders where that is itself, all the way from the top.
-        covered = set(hidden)
+        covered = set()
         for row in upper:
             record, key = row.record, row.record.key
             covered.add(key)
@@ -68,12 +92,7 @@ class MergedView:
             except MarkError as error:
                 raise LayerError(key, str(error)) from None
             self._upper[key] = row
-        for key in covered:
-            if key.rpartition(b"\0")[0] in in_place and folder_of(key) not in in_place:
-                self._remove(key)
-        for folder, source in showing.items():
-            if source is not None and folder not in in_place:
-                self._move(source, folder, covered)
+        return showing, in_place, covered
 
     def _unmarked(self, row: Row) -> tuple[Marks, Row]:
         if not row.record.xattrs:
@@ -101,10 +120,10 @@ class MergedView:
         return Row(record._replace(flags=found.record.flags), found.data)
 
     def _remove(self, key: bytes) -> None:
-        if key not in self._removed and (found := self._lower.row(key)):
+        if key not in self._removed and (found := self._base.row(key)):
             self._removed[key] = found.record
             if stat.S_ISDIR(found.record.mode):
-                self._removed.update((old.key, old) for old, _ in self._lower.rows(below(folder_of(key))))
+                self._removed.update((old.key, old) for old, _ in self._base.rows(below(folder_of(key))))
 
     def _move(self, source: bytes, folder: bytes, covered: set[bytes]) -> None:
         """Show in `folder` those of the lower `source`'s children that the upper does not cover."""
@@ -164,7 +183,7 @@ class MergedView:
                 members.setdefault(row.record.link_group, {})[key] = row
         # Nothing leads from one link to the others, so those still in place take a look at every page.
         if any(group not in gone or len(gone[group]) < gone[group][0].link_count for group in members):
-            for table in self._lower.tables():
+            for table in self._base.tables():
                 for row in (row_at(table, index) for index in _core.linked_entries(table)):
                     if row.record.link_group in members and row.record.key not in self._removed:
                         members[row.record.link_group][row.record.key] = row

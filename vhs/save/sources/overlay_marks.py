@@ -85,6 +85,11 @@ def folder_of(key: bytes) -> bytes:
     return outer + name + b"\0" if key else b""
 
 
+def folder_at(path: bytes) -> bytes:
+    """The folder of the directory that has this path."""
+    return path.replace(b"/", b"\0") + b"\0" if path else b""
+
+
 def below(folder: bytes) -> tuple[bytes, bytes | None]:
     """Give the range of the keys of everything inside a folder."""
     return folder + b"\0", folder[:-1] + b"\1" if folder else None

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from vhs import _core
 from vhs.cache.stats import CachedTree, IdRanges, StatCache
 from vhs.catalog.refs import Located, find_by_id
+from vhs.context import Repo
 from vhs.errors import DamagedError, SourceChangedError, SourceError, UsageError
 from vhs.format.snapshots import Exclusions
 from vhs.runtime.messages import note, printable, some_of, warn
@@ -45,27 +46,28 @@ class Scan(Value):
 
     def produce(self, attempt: Attempt) -> Content:
         with self.explaining():
-            stats, cached, base = self.load_stats(attempt)
+            cached, base = self.load_stats(attempt, stats := self.stat_cache(attempt.call.repo))
             walk = self.walk(attempt, cached)
             edits = Edits(attempt, base if walk.has_cache() else None)
             edits.capture(walk, self.skipped)
             return self.conclude(edits, walk, stats)
 
-    def load_stats(self, attempt: Attempt, purpose: str = "") -> tuple[StatCache, CachedTree, Located | None]:
-        """Give the stat cache, what it knows, and the live snapshot without which that is of no use."""
-        repo = attempt.call.repo
-        stats = StatCache(
-            repo.host.cache, repo.scope + purpose, repo.protection, self.sources.origins, self.idmap
-        )
+    def stat_cache(self, repo: Repo, purpose: str = "", owner: str = "") -> StatCache:
+        scope = repo.scope + purpose
+        return StatCache(repo.host.cache, scope, repo.protection, self.sources.origins, self.idmap, owner)
+
+    def load_stats(self, attempt: Attempt, stats: StatCache) -> tuple[CachedTree, Located | None]:
+        """Give what a stat cache knows, and the live snapshot without which that is of no use."""
         cached = CachedTree() if self.rehash else stats.load()
         live = _live_snapshot_like(attempt, cached)
-        return stats, cached if live else CachedTree(), live
+        return cached if live else CachedTree(), live
 
     def walk(
         self,
         attempt: Attempt,
         cached: CachedTree,
-        find_rules: Callable[[bytes, int, bool], bytes | None] | None = None,
+        find_rules: Callable[[bytes, int, bool, bool], bytes | None] | None = None,
+        is_layer: bool = False,
     ) -> _core.Walk:
         own = [*attempt.call.repo.own.inodes(), *self.also_own]
         self._refuse_own_folders(own)
@@ -79,6 +81,7 @@ class Scan(Value):
             written=dict(self.written),
             find_rules=find_rules,
             skip_ignore_files=not self.ignore_files,
+            is_layer=is_layer,
         )
         attempt.call.phase("scan", "entries", lambda: (walk.count(), None))
         attempt.call.repeat_cpu(walk.step)
