@@ -100,7 +100,7 @@ class MountMethods(RepositoryBase):
         """List this host's mounts by directory, those of other repositories and stopped ones too."""
         from vhs.mount.listing import list_mounts
 
-        return Page(items=tuple(list_mounts(Job(cancel=cancel))))
+        return Page(items=tuple(list_mounts(Job(cancel=cancel), self._reopen)))
 
     def pin_list(self) -> Page[Pin]:
         """The pins of all hosts' mounts, newest first."""

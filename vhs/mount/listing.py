@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from vhs.errors import DamagedError, VhsError
 from vhs.mount import system
 from vhs.mount.backends import BACKENDS
+from vhs.mount.repositories import Reopen
 from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.places import mounts_folder
 from vhs.mount.state.record import MountRecord
 from vhs.mount.state.version import check_version
+from vhs.mount.unsaved import clean_record
 from vhs.results.mounts import MountStatus
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
@@ -51,11 +54,11 @@ def present_path(state: MountState, record: MountRecord) -> str:
     return record.directory if not points or record.directory in points else points[0]
 
 
-def list_mounts(job: Job) -> list[MountStatus]:
+def list_mounts(job: Job, reopen: Reopen) -> list[MountStatus]:
     found = []
     for state, record in records():
         job.check()
-        unsaved, used = _writes(job, state, record)
+        unsaved, used = _writes(job, state, record, reopen)
         status = MountStatus(
             directory=state.directory,
             name=_name(record),
@@ -93,7 +96,7 @@ def _state(state: MountState, record: MountRecord) -> Literal["running", "confli
     return "conflict" if record.conflict else "running"
 
 
-def _writes(job: Job, state: MountState, record: MountRecord) -> tuple[bool, int]:
+def _writes(job: Job, state: MountState, record: MountRecord, reopen: Reopen) -> tuple[bool, int]:
     """Say whether a mount has unsaved writes, as it may if there is no telling, and what room they take."""
     backend, unsaved = BACKENDS[record.kind], record.writable
     try:
@@ -102,10 +105,11 @@ def _writes(job: Job, state: MountState, record: MountRecord) -> tuple[bool, int
                 if not _is_gone(state):
                     quota.attach(state.folder)
         state.never_attach()
+        open_call = partial(reopen, record.repository)
         try:
-            unsaved = backend.has_unsaved(state, record)
+            unsaved = not clean_record(open_call, state, record)
         except OSError:  # It may have left its directory, or lost its server, just as it was asked.
-            unsaved = backend.has_unsaved(state, record)
+            unsaved = not clean_record(open_call, state, record)
         return unsaved, backend.bytes_used(state, record)
     except (OSError, VhsError) as error:
         job.check()

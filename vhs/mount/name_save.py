@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-
-from vhs.context import Call
 from vhs.errors import ConflictError, UsageError
-from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import is_mount_of
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
+from vhs.mount.unsaved import OpenCall, settle
 from vhs.results import SavedSnapshot
 from vhs.runtime.messages import printable
 
 
-def has_changed(state: MountState, record: MountRecord) -> bool:
+def has_changed(open_call: OpenCall, state: MountState, record: MountRecord) -> bool:
     """Say whether a mount shows anything but what it last found or left under its name."""
     left_at = (record.names or {}).get(record.name or "")
     is_elsewhere = record.saved not in (None, left_at)
-    return is_elsewhere or bool(record.excluded) or BACKENDS[record.kind].has_unsaved(state, record)
+    return is_elsewhere or bool(record.excluded) or not settle(open_call, state, record)
 
 
-def save_to_name(
-    open_call: Callable[[], AbstractContextManager[Call]], state: MountState, record: MountRecord
-) -> SavedSnapshot | None:
+def save_to_name(open_call: OpenCall, state: MountState, record: MountRecord) -> SavedSnapshot | None:
     """Save all of a locked mount to the name that was mounted, if anything has changed.
 
     If another writer has moved or leased the name, that raises `ConflictError`, and the snapshot is kept.
@@ -34,7 +28,7 @@ def save_to_name(
         raise UsageError(
             f"{where} was not mounted by a name, or not by this vhs; save it with `vhs pack --name`"
         )
-    if not has_changed(state, record):
+    if not has_changed(open_call, state, record):
         return None
     from vhs.mount.sources import WritableMount, require_running
     from vhs.save.options import SaveOptions

@@ -15,6 +15,7 @@ from vhs.mount.service.handover import drive_key
 from vhs.mount.state import reserve
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.record import MountRecord
+from vhs.mount.unsaved import settle
 from vhs.results.mounts import Mount
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, some_of, warn
@@ -73,7 +74,7 @@ def unmount(job: Job, directory: str, discard: bool, save: bool, reopen: Reopen)
                     if save and record.writable:
                         record = _save_and_take_down(state, record, reopen)
                     else:
-                        _take_down(state, record, discard)
+                        _take_down(state, record, discard, reopen)
                     release(state, record, reopen)
                     if not discard:
                         warn_of_excluded(record)
@@ -98,20 +99,23 @@ def _record_of(state: MountState, discard: bool) -> MountRecord | None:
 def _save_and_take_down(state: MountState, record: MountRecord, reopen: Reopen) -> MountRecord:
     """Save a mount to its name and take it off its directory, saving again if it was written to meanwhile."""
     for _ in range(_SAVES):
-        if not save_to_name(partial(reopen, record.repository), state, record):
-            break
+        saved = save_to_name(partial(reopen, record.repository), state, record)
         record = state.read() or record
-    _take_down(state, record, discard=False)
+        if not saved:
+            break
+    _take_down(state, record, False, reopen)
     return record
 
 
-def _take_down(state: MountState, record: MountRecord, discard: bool) -> None:
+def _take_down(state: MountState, record: MountRecord, discard: bool, reopen: Reopen) -> None:
     """Take a mount off its directory, and raise unless its writes may then be dropped."""
     backend, where = BACKENDS[record.kind], printable(state.directory)
 
     def refuse_to_lose(remedy: str) -> None:
-        if not discard and backend.has_unsaved(state, record):
+        nonlocal record
+        if not (clean := record if discard else settle(partial(reopen, record.repository), state, record)):
             raise ConflictError(f"{where} has unsaved writes; {remedy}, or drop them with --discard")
+        record = clean
 
     mount_again = f"mount {record.snapshot[:12]} there again with {record.flags_to_recover} and save them"
     if state.is_mounted():

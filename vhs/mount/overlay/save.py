@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 
 from vhs import _core
 from vhs.arguments.host_paths import names_below
@@ -78,13 +77,7 @@ class _TreeSave:
             self.clean = self._taking.failed()
         top = os.fsencode(self._saving.state.upper)
         paths = content.excluded()
-        self.excluded = [path for path in paths if self._reads_upper or _exists(b"%b/%b" % (top, path))]
-
-
-def _exists(path: bytes) -> bool:
-    with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
-        return bool(os.lstat(short))
-    return False
+        self.excluded = [path for path in paths if self._reads_upper or upper.type_of(b"%b/%b" % (top, path))]
 
 
 def _own_inodes_in(state: MountState, own: OwnPaths) -> list[tuple[int, int]]:

@@ -77,10 +77,17 @@ def has_unsaved(state: MountState, record: MountRecord) -> bool:
         return True
     if not record.clean.startswith(_WALKED):
         return _fingerprint_in_python(state, record, None) != record.clean
-    return not is_same(_fingerprint_by_walk(state, None), record.clean)
+    return not _is_same(_fingerprint_by_walk(state, None), record.clean)
 
 
-def is_same(one: str | None, other: str | None) -> bool:
+def may_be_unchanged(state: MountState, record: MountRecord) -> bool:
+    """Say whether no mtime shows a write since a tree was last clean. A mere copy-up keeps them all."""
+    if not (record.clean or "").startswith(_WALKED):
+        return False
+    return walked(state).summary()[2] <= _time_of(record.clean)
+
+
+def _is_same(one: str | None, other: str | None) -> bool:
     """Say whether two fingerprints from walks show the same entries."""
     digests = {(each or _NO_DIGEST).partition("-")[0] for each in (one, other)}
     return len(digests) == 1 and _NO_DIGEST not in digests
@@ -113,7 +120,7 @@ def _fingerprint_by_walk(state: MountState, earlier: str | None) -> str | None:
 
 def walked(state: MountState, nodes: bytes | memoryview = b"", names: bytes | memoryview = b"") -> _core.Walk:
     """Walk the whole layer on this thread, beside a stat cache's listing if there is one."""
-    with _opened(os.fsencode(state.upper)) as top:
+    with opened(os.fsencode(state.upper)) as top:
         origins = [(b"", top, _core.TRUST_NEVER)]
         try:
             walk = _core.Walk(origins, nodes, names, True, [], b"", skip_ignore_files=True, is_layer=True)
@@ -129,7 +136,7 @@ class Fingerprinting:
 
     def __init__(self, state: MountState, earlier: str | None) -> None:
         self._top = os.fsencode(state.upper)
-        self._settles, self._since = earlier is not None, time_of(earlier)
+        self._settles, self._since = earlier is not None, _time_of(earlier)
         # Before the walk, so that a link which is first written during it does not count as saved.
         copies = filter(None, map(system.status_of, partly_copied_links(state)))
         self._links = sum(xxh3_128_intdigest(repr(_change_indicators(b"", copy)).encode()) for copy in copies)
@@ -152,7 +159,7 @@ class Fingerprinting:
         return f"{_NO_DIGEST}-{self._since}"
 
 
-def time_of(taken: str | None) -> int:
+def _time_of(taken: str | None) -> int:
     """Give the newest ctime that a fingerprint has seen."""
     return int(taken.partition("-")[2]) if taken else 0
 
@@ -164,7 +171,7 @@ def _await_tick_after(ctime: int) -> None:
 
 def _fingerprint_in_python(state: MountState, record: MountRecord, earlier: str | None) -> str | None:
     digest = newest = 0
-    since = time_of(earlier)
+    since = _time_of(earlier)
     recent = []
     # tmpfs moves no time for a write through a mapping. The fingerprints of vhs 1.0 must still match.
     with_data = record.version > 1 and _is_on_tmpfs(state.upper)
@@ -205,7 +212,7 @@ def _change_indicators(path: bytes, status: os.stat_result) -> tuple[object, ...
 
 
 @contextmanager
-def _opened(path: bytes) -> Iterator[int]:
+def opened(path: bytes) -> Iterator[int]:
     """Open what a sandbox may have swapped for a symlink or a FIFO."""
     with system.short_path(path) as short:
         file = os.open(short, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -216,14 +223,14 @@ def _opened(path: bytes) -> Iterator[int]:
 
 
 def _is_on_tmpfs(upper: str) -> bool:
-    with _opened(os.fsencode(upper)) as top:
+    with opened(os.fsencode(upper)) as top:
         return _core.file_system_type(top) == _TMPFS
 
 
 def _digest_of_data(path: bytes, status: os.stat_result) -> int:
     """Hash the blocks that are not all zeros, since merely reading a mapping fills its holes."""
     hasher, done = xxh3_128(b"%d" % status.st_ino), 0
-    with _opened(path) as file:
+    with opened(path) as file:
         if not os.path.samestat(status, os.fstat(file)):
             raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
         bounds = memoryview(_core.data_ranges(file)).cast("Q")
@@ -238,7 +245,7 @@ def _digest_of_data(path: bytes, status: os.stat_result) -> int:
 def _flush_mappings(upper: bytes, paths: list[bytes]) -> None:
     """Write back mapped files, since a write through a mapping moves the ctime only if its page is clean."""
     for path in paths if len(paths) <= _FLUSHED_SINGLY else [upper]:
-        with _opened(path) as file:
+        with opened(path) as file:
             if path == upper:
                 _core.sync_file_system(file)
             elif _may_have_writer(file) and stat.S_ISREG(os.fstat(file).st_mode):
@@ -276,3 +283,10 @@ def partly_copied_links(state: MountState) -> list[bytes]:
     """List the copies that show under a name which the upper layer lacks."""
     # With all of its names in the upper layer, a file has one link fewer than there: that of the index.
     return [copy for copy in copied_links(state) if overlay_xattr(copy, "nlink") != b"U-1"]
+
+
+def type_of(path: bytes) -> int | None:
+    """Give the `S_IFMT` bits of an entry, if there is one."""
+    with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
+        return stat.S_IFMT(os.lstat(short).st_mode)
+    return None
