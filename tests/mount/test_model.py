@@ -1,6 +1,7 @@
 """Random lives of a few sandboxes on one host, beside a model of what each must show, keep and refuse."""
 
 import errno
+import itertools
 import os
 import random
 from collections import Counter
@@ -8,7 +9,7 @@ from collections import Counter
 import pytest
 
 import vhs
-from tests.support.file_systems import fill_blocks, fill_inodes, tmpfs
+from tests.support.file_systems import ext4, fill_blocks, fill_inodes, tmpfs
 from tests.support.mounts import bound, comes_true, evict_inodes, mounts_under
 from tests.support.trees import noise, write_tree
 
@@ -37,11 +38,12 @@ class Sandbox:
 class Host:
     """Each step does one thing to a sandbox, or returns False if that cannot be done now."""
 
-    def __init__(self, mounts, repo, disk, chooser):
+    def __init__(self, mounts, repo, disk, chooser, may_fill):
         self.mounts, self.repo, self.disk, self.chooser = mounts, repo, disk, chooser
         self.names = {"tree": dict(TREE), "images": dict(IMAGES)}
         self.sandboxes = [Sandbox(mounts.new_path(), name) for name in ("tree", "tree", "images")]
-        self.is_full = False
+        self.is_full, self.may_fill = False, may_fill
+        self.modes = itertools.cycle(range(0o700, 0o1000))  # One that came back would leave nothing unsaved.
 
     def mount(self, box):
         if box.running:
@@ -96,8 +98,32 @@ class Host:
         if not (box.running and box.mount.writable) or self.is_full:
             return False
         path = box.directory / self.chooser.choice(sorted(box.files))
-        path.chmod(path.stat().st_mode ^ 0o100)
+        path.chmod(next(self.modes))
         box.unsaved = True
+
+    def change_names(self, box):
+        """Create, delete or rename a file that is not a hard link."""
+        if not (box.running and box.mount.writable and box.name == "tree") or self.is_full:
+            return False
+        old, new = self.chooser.sample(["plain", "third", "fourth"], 2)
+        if old not in box.files:
+            box.files[old] = self.chooser.randbytes(100)
+            (box.directory / old).write_bytes(box.files[old])
+        elif self.chooser.random() < 0.5:
+            (box.directory / old).unlink()
+            del box.files[old]
+        else:
+            (box.directory / old).rename(box.directory / new)
+            box.files[new] = box.files.pop(old)
+        box.unsaved = True
+
+    def save_repeatedly(self, box):
+        if not (box.running and box.mount.writable):
+            return False
+        for _ in range(4):
+            self.chooser.choice([self.write, self.change_mode, self.change_names, self.change_names])(box)
+            self.save(box)
+            self.check()
 
     def save(self, box):
         if not box.mount:
@@ -188,7 +214,7 @@ class Host:
         if self.is_full:
             for path in (self.disk / "others").iterdir():
                 path.unlink()
-        elif any(box.quota for box in self.sandboxes):
+        elif not self.may_fill or any(box.quota for box in self.sandboxes):
             return False  # A quota's file system stops if the disk under it is full.
         else:
             fill_blocks(self.disk / "others/filler")
@@ -211,7 +237,7 @@ class Host:
             if box.running:
                 assert {path.name: path.read_bytes() for path in box.directory.iterdir()} == box.files
         for name, files in self.names.items():
-            assert {path: self.repo.cat(name, path) for path in files} == files
+            assert {entry.path: self.repo.cat(name, entry.path) for entry in self.repo.ls(name)} == files
         pins = {box.mount.pin for box in self.sandboxes if box.mount}
         assert {pin.id for pin in self.repo.pin_list()} == pins
 
@@ -222,6 +248,8 @@ WEIGHTS = {
     Host.save: 5,
     Host.unmount: 3,
     Host.change_mode: 3,
+    Host.change_names: 3,
+    Host.save_repeatedly: 3,
     Host.unmount_with_a_save: 3,
     **dict.fromkeys([Host.evict, Host.write_past_the_quota, Host.kill_server, Host.list_mounts], 2),
     **dict.fromkeys([Host.discard, Host.unmount_under_a_container, Host.kill_service, Host.reboot], 1),
@@ -230,16 +258,18 @@ WEIGHTS = {
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VHS_TEST_SEEDS", 3))))
-def test_mounts_agree_with_the_model(mounts, repo, source, tmp_path, monkeypatch, seed):
+@pytest.mark.parametrize("kind", ["tmpfs", "ext4"])  # Only on the second can a save build on the last.
+def test_mounts_agree_with_the_model(mounts, repo, source, tmp_path, monkeypatch, seed, kind):
     write_tree(source, {"one": TREE["one"], "plain": TREE["plain"]})
     os.link(source / "one", source / "two")
     repo.pack(source, name="tree")
     repo.pack(parts={name: write_tree(tmp_path, IMAGES) / name for name in IMAGES}, name="images")
     chooser, taken = random.Random(seed), Counter()
-    with tmpfs(tmp_path / "state disk", "16m", "nr_inodes=300") as disk:
+    place = tmp_path / "state disk"
+    with tmpfs(place, "16m", "nr_inodes=300") if kind == "tmpfs" else ext4(place) as disk:
         (disk / "others").mkdir()
         monkeypatch.setenv("VHS_STATE_DIR", str(disk / "state"))
-        host = Host(mounts, repo, disk, chooser)
+        host = Host(mounts, repo, disk, chooser, may_fill=kind == "tmpfs")
         while taken.total() < STEPS:
             step, box = (
                 chooser.choices(*zip(*WEIGHTS.items(), strict=True))[0],
