@@ -11,10 +11,12 @@ import pytest
 import vhs
 from tests.mount.backends.test_writable_trees import outcome, random_operation
 from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs.catalog.refs import resolve
 from vhs.format.paths import key_of
 from vhs.manifest.cursor import EVERYTHING
 from vhs.mount.overlay.changes import changed_since_save
 from vhs.mount.state.folder import state_at
+from vhs.save.edits import Edits
 from vhs.save.sources.merged_view import MergedView
 from vhs.snapshot.reader import Reader
 
@@ -57,7 +59,7 @@ def fill(top):
 
 def entries_of(repo, saved):
     with repo._call() as call:
-        located = vhs.catalog.refs.resolve(call.repo, saved.id)
+        located = resolve(call.repo, saved.id)
         return rows_of(call, located), dict(located.snapshot.exclusions.ignore_files)
 
 
@@ -307,3 +309,30 @@ def test_a_copy_up_is_unsaved_while_the_repository_is_out_of_reach(repo, shown, 
         repo.unmount(shown)
     os.rename(tmp_path / "away", repo.location)
     repo.unmount(shown)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_saves_that_race_a_writer_leave_nothing_wrong_for_the_next(mounts, repo, source, monkeypatch, seed):
+    """The writer acts between the walk and the reading, and again between the reading and the merge."""
+    chooser, capture = random.Random(seed), Edits.capture
+    for _ in range(200):
+        outcome(random_operation(chooser, source), source)
+    shown = mounts(repo.pack(source), writable=True)
+
+    def write():
+        for _ in range(chooser.choice([0, 2, 6])):
+            outcome(random_operation(chooser, shown), shown)
+
+    def racing(*arguments, **options):
+        write()
+        capture(*arguments, **options)
+        write()
+
+    for _ in range(10):
+        write()
+        with monkeypatch.context() as patch:
+            patch.setattr(Edits, "capture", racing)
+            saved = repo.pack(shown)
+        if not repo.mounts()[0].unsaved:
+            assert_same_tree(shown, mounts.restored(saved))
+        mounts.save_and_compare(shown)
