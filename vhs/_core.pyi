@@ -84,6 +84,8 @@ class Walk:
         written: dict[bytes, bytes] = ...,
         find_rules: Callable[[bytes, int, bool], bytes | None] | None = ...,
         skip_ignore_files: bool = ...,
+        only: list[bytes] = ...,
+        vouched: list[bytes] = ...,
     ) -> Walk:
         """Start it. `written` has the only ranges to read of some images. cext/scan/walk.h has the rest."""
     def step(self) -> bool:

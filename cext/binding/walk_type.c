@@ -54,6 +54,17 @@ static bool set_ignore_files(struct walk *walk, PyObject *list) {
     return true;
 }
 
+static bool set_keys(struct key_set *set, PyObject *bounds) {
+    for (Py_ssize_t index = 0; bounds && index < PyList_GET_SIZE(bounds); index++) {
+        struct bytes bound;
+        if (!as_bytes(PyList_GET_ITEM(bounds, index), &bound)) return false;
+        if (index && bytes_compare(key_set_bound(set, index - 1), bound) >= 0)
+            return PyErr_Format(PyExc_ValueError, "bounds must be sorted");
+        if (!key_set_add_bound(set, bound)) return PyErr_NoMemory();
+    }
+    return true;
+}
+
 static bool set_written(WalkObject *self, PyObject *by_name) {
     if (!(self->written = PyDict_Copy(by_name))) return false;
     const struct source *source = &self->walk.source;
@@ -92,30 +103,22 @@ static void set_cached(WalkObject *self) {
 }
 
 static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"origins",
-                            "cached_nodes",
-                            "cached_names",
-                            "metadata_known",
-                            "own",
-                            "excludes",
-                            "guide",
-                            "ignore_files",
-                            "keep",
-                            "unlock",
-                            "written",
-                            "find_rules",
-                            "skip_ignore_files",
+    static char *names[] = {"origins",  "cached_nodes", "cached_names",      "metadata_known", "own",
+                            "excludes", "guide",        "ignore_files",      "keep",           "unlock",
+                            "written",  "find_rules",   "skip_ignore_files", "only",           "vouched",
                             NULL};
     struct walk *walk = &self->walk;
     PyObject *origins, *own, *ignore_files = NULL, *written = NULL, *find_rules = Py_None;
+    PyObject *only = NULL, *vouched = NULL;
     TargetObject *guide = NULL;
     struct bytes excludes, keep = bytes_of(NULL, 0);
     int metadata_known, unlock = false, skip_ignore_files = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&pO!Op", names, &PyList_Type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&pO!OpO!O!", names, &PyList_Type,
                                      &origins, &self->cached_nodes, &self->cached_names, &metadata_known,
                                      &PyList_Type, &own, as_bytes, &excludes, &TargetType, &guide,
                                      &PyList_Type, &ignore_files, as_bytes, &keep, &unlock, &PyDict_Type,
-                                     &written, &find_rules, &skip_ignore_files))
+                                     &written, &find_rules, &skip_ignore_files, &PyList_Type, &only,
+                                     &PyList_Type, &vouched))
         return false;
     self->guide = Py_XNewRef((PyObject *)guide);
     walk->guide = guide ? &guide->target.result : NULL;
@@ -125,8 +128,9 @@ static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords)
     walk->rules_context = self->find_rules = Py_NewRef(find_rules);
     walk->find_rules = find_rules == Py_None ? NULL : call_find_rules;
     if (!rules_parse(&walk->excludes, excludes) || !rules_parse(&walk->keep, keep)) return PyErr_NoMemory();
-    return set_origins(&walk->source, origins) && set_own(walk, own) &&
-           set_ignore_files(walk, ignore_files) && (!written || set_written(self, written));
+    return set_origins(&walk->source, origins) && set_own(walk, own) && set_keys(&walk->only, only) &&
+           set_keys(&walk->vouched, vouched) && set_ignore_files(walk, ignore_files) &&
+           (!written || set_written(self, written));
 }
 
 static PyObject *walk_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {

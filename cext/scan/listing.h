@@ -25,6 +25,7 @@ enum {
     NODE_IMAGE = 1 << 10,
     NODE_HOLDS_PROTECTED = 1 << 11,
     NODE_PARTIAL = 1 << 12, /* In a guide: only the children listed here are of interest. */
+    NODE_VOUCHED = 1 << 13, /* Its data is known on the caller's word, and not by its stat. */
 
     NODE_KNOWN = NODE_DATA_KNOWN | NODE_METADATA_KNOWN,
     NODE_PROTECTED = NODE_EXCLUDED | NODE_KEPT | NODE_MOUNT | NODE_OWN,

@@ -36,7 +36,9 @@ struct scan {
     int fd;
     struct listing children;
     struct array path, subdirectories; /* The latter's indices count from the first child. */
+    struct array key;
     bool gone, incomplete;
+    bool narrowed; /* `children` are only those in the walk's `only`. */
     int64_t newest_ctime;
     struct failure *failure;
 };
@@ -85,6 +87,47 @@ static bool copy_names(struct scan *scan, const struct listing *from, const stru
     for (uint32_t index = 0; index < directory->child_count; index++)
         if (!listing_add(&scan->children,
                          node_name(from, listing_node(from, directory->first_child + index))))
+            return fail_memory(scan->failure);
+    return true;
+}
+
+/* Sets `scan->key` to the key of a child of the directory. With no name, all such keys start with it. */
+static bool make_key(struct scan *scan, struct bytes name) {
+    struct array *key = &scan->key;
+    key->size = 0;
+    array_append(key, scan->task.path, scan->task.path_length);
+    array_append(key, "", 1);
+    if (!array_append(key, name.data, name.length)) return fail_memory(scan->failure);
+    for (size_t at = 0; at < scan->task.path_length; at++)
+        if (key->data[at] == '/') key->data[at] = 0;
+    return true;
+}
+
+static bool drop_other_names(struct scan *scan) {
+    struct listing *children = &scan->children;
+    uint32_t kept = 0;
+    for (uint32_t index = 0; index < listing_count(children); index++) {
+        if (!make_key(scan, node_name(children, listing_node(children, index)))) return false;
+        if (key_set_holds(&scan->walk->only, bytes_of(scan->key.data, scan->key.size)))
+            *listing_node(children, kept++) = *listing_node(children, index);
+    }
+    children->nodes.size = kept * sizeof(struct node);
+    return true;
+}
+
+/* Finds the children that are in `only`. The directory is not listed if that names each of them. */
+static bool choose_names(struct scan *scan) {
+    const struct key_set *only = &scan->walk->only;
+    scan->narrowed = scan->incomplete = true;
+    if (!make_key(scan, bytes_of(NULL, 0))) return false;
+    struct bytes prefix = bytes_of(scan->key.data, scan->key.size);
+    size_t first = key_set_rank(only, prefix), end = first;
+    bool named = first % 2 == 0;
+    for (; named && end < key_set_count(only) && bytes_start_with(key_set_bound(only, end), prefix); end += 2)
+        named = key_set_is_single(only, end) && key_is_valid(key_set_bound(only, end));
+    if (!named) return read_names(scan) && drop_other_names(scan);
+    for (size_t index = first; index < end; index += 2)
+        if (!listing_add(&scan->children, key_name(key_set_bound(only, index))))
             return fail_memory(scan->failure);
     return true;
 }
@@ -147,7 +190,7 @@ static bool read_ignore_file(struct scan *scan, struct bytes directory, struct i
         order = compare_name(&name, listing_node(&scan->children, index), &scan->children);
     if (scan->walk->find_rules && !ask_for_rules(scan, directory, !order, file)) return false;
     struct statx status;
-    if (*file || order) return true;
+    if (*file || (order && !scan->narrowed)) return true;
     if (!enter_name(scan, name)) return false;
     if (stat_at(scan->fd, IGNORE_FILE, &status)) return is_gone(errno) || fail_here(scan, errno, "examine");
     if (!S_ISREG(status.stx_mode)) return true;
@@ -313,7 +356,12 @@ static bool examine(struct scan *scan, struct node *node, const struct node *cac
 
     node->flags |= NODE_SAVED;
     if (is_directory && walk->unlock) unlock_directory(scan->fd, text, node);
-    compare_with_cache(scan, node, cached);
+    bool may_be_vouched = !is_directory && key_set_count(&walk->vouched);
+    if (may_be_vouched && !make_key(scan, name)) return false;
+    if (may_be_vouched && key_set_holds(&walk->vouched, bytes_of(scan->key.data, scan->key.size)))
+        node->flags |= NODE_DATA_KNOWN | NODE_VOUCHED;
+    else
+        compare_with_cache(scan, node, cached);
     if (!is_directory) return true;
     struct task task = {
         .cached = cached, .guide = guide, .origin = scan->task.origin, .rules = scan->task.rules};
@@ -328,14 +376,17 @@ static bool list_directory(struct scan *scan) {
     size_t outer = *task->origin->name ? strlen(task->origin->name) + 1 : 0;
     struct bytes path = bytes_of(task->path + outer, task->path_length - outer - (task->path_length > outer));
     bool partial = task->guide && task->guide->flags & NODE_PARTIAL;
+    bool limited = key_set_count(&walk->only), names_known = task->names_known && !limited;
     scan->incomplete = partial;
-    scan->fd = beneath_open(task->origin->fd, path, task->names_known || partial ? O_PATH : O_RDONLY);
+    scan->narrowed = false;
+    scan->fd = beneath_open(task->origin->fd, path, names_known || partial ? O_PATH : O_RDONLY);
     scan->gone = scan->fd < 0;
     if (scan->gone) return (path.length && is_gone(errno)) || fail_here(scan, errno, "list");
 
-    bool done = partial             ? copy_names(scan, walk->guide, task->guide)
-                : task->names_known ? copy_names(scan, walk->cached, task->cached)
-                                    : read_names(scan);
+    bool done = partial       ? copy_names(scan, walk->guide, task->guide)
+                : limited     ? choose_names(scan)
+                : names_known ? copy_names(scan, walk->cached, task->cached)
+                              : read_names(scan);
     done = done && load_rules(scan);
     struct follower cached = follow(walk->cached, task->cached), guide = follow(walk->guide, task->guide);
     for (uint32_t index = 0; done && index < listing_count(&scan->children); index++) {
@@ -387,6 +438,7 @@ static void free_tasks(struct array *tasks) {
 static void scan_free(struct scan *scan) {
     listing_free(&scan->children);
     array_free(&scan->path);
+    array_free(&scan->key);
     free_tasks(&scan->subdirectories);
 }
 
@@ -478,5 +530,7 @@ void walk_free(struct walk *walk) {
     rules_free(&walk->excludes);
     rules_free(&walk->keep);
     array_free(&walk->own);
+    key_set_free(&walk->only);
+    key_set_free(&walk->vouched);
     free(walk->source.origins);
 }

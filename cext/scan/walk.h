@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "../base/key_set.h"
 #include "ignore.h"
 #include "listing.h"
 #include "source.h"
@@ -42,6 +43,9 @@ struct walk {
      * file that lies elsewhere, which then counts instead of the directory's own. False ends the walk. */
     bool (*find_rules)(void *context, struct bytes path, int fd, bool has_own, struct array *text);
     void *rules_context;
+    /* For a source that is one directory. Unless `only` is empty, no key outside it is looked at, so it must
+     * hold the directories above those in it. The data at the `vouched` keys counts as known. */
+    struct key_set only, vouched;
 
     /* Results, complete once no step is running and one has reported the end. */
     struct listing found;
