@@ -41,8 +41,12 @@ bool target_set_donor(struct target *target, uint32_t index, int fd) {
     if (donor.ctime < 0 || !ctime_is_before(donor.ctime, file_clock_pass(donor.ctime)) ||
         !writers_are_absent(fd, TRUST_LEASE) || !array_append(&target->donors, &donor, sizeof donor))
         return false;
-    target_slot(target, index)->same_data = false; /* That was known of the file that it replaces. */
-    return target_slot(target, index)->has_donor = true;
+    /* All this was known of the file that it replaces. */
+    const struct entry *entry = table_entry(target->wanted, index);
+    struct slot *slot = target_slot(target, index);
+    slot->same_data = slot->other_data = slot->vouched = false;
+    memset(target->present.data + entry->first_extent, false, entry->extent_count);
+    return slot->has_donor = true;
 }
 
 const struct donor *target_donor(const struct target *target, uint32_t index) {

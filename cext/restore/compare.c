@@ -53,6 +53,7 @@ static void read_extents(struct target *target, struct position from, uint32_t u
         const struct extent *extent = extents + index;
         compare_gap(target, slot, fd, end, extent->offset, batch);
         end = extent->offset + extent->length;
+        if (slot->vouched && target->present.data[entry->first_extent + index]) continue;
         /* A slice cannot be told from its chunk's ID, so it is simply written again. But a donor is likely to
          * predate the slicing, and to have the whole chunk. */
         bool is_slice = extent->length != extent->chunk_length;
@@ -114,7 +115,7 @@ static bool compare_entry(struct target *target, struct position from, uint32_t 
     } else {
         if (!from.extent && !target->onto_device)
             compare_metadata(target, from.entry, inode_of(fd, path_only), &status, batch);
-        if (S_ISREG(entry->mode) && !slot->same_data) read_extents(target, from, until, fd, batch);
+        if (S_ISREG(entry->mode) && needs_reading(slot)) read_extents(target, from, until, fd, batch);
     }
     if (fd >= 0) close(fd);
     return true;
@@ -124,7 +125,7 @@ static bool is_compared(const struct slot *slot) { return slot->action == ACTION
 
 static uint32_t extents_to_compare(const struct target *target, uint32_t index) {
     const struct slot *slot = target_slot(target, index);
-    return is_compared(slot) && !slot->same_data ? table_entry(target->wanted, index)->extent_count : 0;
+    return is_compared(slot) && needs_reading(slot) ? table_entry(target->wanted, index)->extent_count : 0;
 }
 
 /* Moves the shared position on by a batch's worth. The caller holds the lock. */

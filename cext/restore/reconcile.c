@@ -65,6 +65,37 @@ static bool ids_are_certain(const struct table *wanted, const struct entry *entr
     return found->uid == entry->uid && found->gid == entry->gid;
 }
 
+/* Marks the extents that a file has already, given what it holds. Returns whether it is sure to differ. */
+static bool match_extents(struct target *target, const struct entry *entry, const struct table *had,
+                          const struct entry *old) {
+    bool differs = entry->size != old->size;
+    for (uint32_t at = 0, old_at = 0; at < entry->extent_count && old_at < old->extent_count;) {
+        const struct extent *a = table_extent(target->wanted, entry->first_extent + at);
+        const struct extent *b = table_extent(had, old->first_extent + old_at);
+        if (a->offset == b->offset && a->length == b->length) {
+            if (!memcmp(a->id, b->id, CHUNK_ID_SIZE))
+                target->present.data[entry->first_extent + at] = a->skip == b->skip;
+            else if (a->length == a->chunk_length && b->length == b->chunk_length)
+                differs = true;
+        }
+        at += a->offset <= b->offset;
+        old_at += b->offset <= a->offset;
+        array_shed_sometimes(at + old_at);
+    }
+    return differs;
+}
+
+/* Reading a file that is vouched for may mean fetching it, so its entry answers wherever it can. */
+static void take_on_trust(struct target *target, uint32_t index, const struct table *had,
+                          const struct entry *old) {
+    struct slot *slot = target_slot(target, index);
+    slot->vouched = true;
+    slot->has_writer = true; /* Nothing has ruled one out, so the next stat cache must not know this file. */
+    if (old && S_ISREG(old->mode) && !slot->same_data &&
+        match_extents(target, table_entry(target->wanted, index), had, old))
+        slot->other_data = slot->data_differs = slot->data_in_holes = true;
+}
+
 static void choose_action(struct reconciler *reconciler, struct bytes key, uint32_t index,
                           const struct node *found) {
     struct target *target = reconciler->target;
@@ -77,11 +108,13 @@ static void choose_action(struct reconciler *reconciler, struct bytes key, uint3
     }
     const struct table *had = reconciler->had;
     const struct entry *old = found->flags & NODE_DATA_KNOWN ? had_entry(reconciler, key) : NULL;
+    if (old && found->flags & NODE_VOUCHED && S_ISREG(old->mode) && old->size != found->size) old = NULL;
     slot->same_data = S_ISDIR(entry->mode) || (old && entries_same_data(had, old, target->wanted, entry));
     bool same = slot->same_data && old && found->flags & NODE_METADATA_KNOWN &&
                 entries_same_metadata(had, old, target->wanted, entry) &&
                 old->link_group == entry->link_group && ids_are_certain(target->wanted, entry, found);
     slot->action = same ? ACTION_KEEP : ACTION_UPDATE;
+    if (found->flags & NODE_VOUCHED) take_on_trust(target, index, had, old);
 }
 
 /* One that its owner must unlock to write in is not spared, so that the restore locks it again. */
@@ -179,7 +212,7 @@ static void spare_foreign_links(struct target *target) {
         const struct node *found = found_node(target, index);
         if (slot->action != ACTION_UPDATE || S_ISDIR(found->mode) || target->onto_device) continue;
         if (found->links != slot->links) slot->action = ACTION_CREATE;
-        target->files_to_compare += slot->action == ACTION_UPDATE && !slot->same_data;
+        target->files_to_compare += slot->action == ACTION_UPDATE && needs_reading(slot);
     }
 }
 

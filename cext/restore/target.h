@@ -37,10 +37,12 @@ struct slot {
     uint32_t links;  /* For a leader: how many of the group's paths already lead to its inode. */
     _Atomic uint32_t unwritten;
     uint8_t action;
-    bool same_data; /* Known without reading. */
-    bool has_donor; /* A file to create, which is compared with its donor, and then cloned from it. */
-    bool on_disk;   /* A file that is to be written exists. */
-    bool relinked;  /* A leader whose ctime new links have moved. */
+    bool same_data;  /* Known without reading. */
+    bool other_data; /* Known to differ without reading. */
+    bool vouched;    /* What `present` has of it before the comparison needs none. */
+    bool has_donor;  /* A file to create, which is compared with its donor, and then cloned from it. */
+    bool on_disk;    /* A file that is to be written exists. */
+    bool relinked;   /* A leader whose ctime new links have moved. */
     _Atomic bool data_differs, metadata_differs, data_in_holes, unusable, has_writer;
     _Atomic bool open_for_changes; /* A directory, which then needs its metadata set again. */
 };
@@ -88,6 +90,7 @@ struct target {
     uint32_t next, next_extent;
 };
 
+static inline bool needs_reading(const struct slot *slot) { return !slot->same_data && !slot->other_data; }
 static inline struct slot *target_slot(const struct target *target, size_t index) {
     return ARRAY_ITEMS(target->slots, struct slot) + index;
 }
