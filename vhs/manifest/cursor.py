@@ -15,10 +15,11 @@ from vhs.format import limits
 from vhs.format.pages import MAX_LEVEL, Interior, PageRef
 from vhs.format.paths import own_range
 from vhs.format.records import Record
+from vhs.manifest.key_set import KeyRange as KeyRange
+from vhs.manifest.key_set import KeySet
 from vhs.manifest.pages import PageReader, malformed
 
 Position = tuple[bytes, int]  # A key, and an offset in that file.
-KeyRange = tuple[bytes, bytes | None]  # Half-open. No stop means the manifest's end.
 
 EVERYTHING: KeyRange = (b"", None)
 KEPT_LEAVES = 16
@@ -144,14 +145,21 @@ class Cursor:
         return self.pages.table(*self.leaves())
 
     def select(self, ranges: Iterable[KeyRange]) -> _core.Table:
-        """Decode the entries in some ranges, which may overlap, into a new table."""
+        """Decode the entries in some ranges, which may overlap, into a new table. Each leaf is read once."""
+        runs: list[list[PageRef]] = []
+        inside: list[list[KeyRange]] = []
+        for keys in KeySet(ranges):
+            leaves = self._leaves_in(keys)
+            if runs and runs[-1][-1:] == leaves[:1]:
+                runs[-1] += leaves[1:]
+                inside[-1].append(keys)
+            else:
+                runs.append(leaves)
+                inside.append([keys])
         selected = _core.Table()
-        for start, stop in sorted(ranges, key=itemgetter(0)):
-            table = self.pages.table(*self._leaves_in((start, stop)))
-            if len(selected):
-                start = max(start, own_range(selected.key(len(selected) - 1))[1])
-            first, end = bounds_in(table, (start, stop))
-            selected.extend(table, first, max(first, end))
+        for table, wanted in zip(self.pages.tables(runs), inside, strict=True):
+            for keys in wanted:
+                selected.extend(table, *bounds_in(table, keys))
         return selected
 
     def _leaves_in(self, keys: KeyRange) -> list[PageRef]:
