@@ -4,11 +4,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from vhs.catalog.pins import pinned
-from vhs.catalog.refs import find_by_id
+from vhs.catalog.refs import Located, find_by_id, resolve
 from vhs.context import Call, Repo
 from vhs.mount.state.record import MountRecord
 
 Reopen = Callable[[str], AbstractContextManager[Call]]  # Begins a call on the repository at a location.
+
+
+def mounted_snapshot(repo: Repo, record: MountRecord) -> Located:
+    return (record.pin and pinned(repo, record.pin)) or resolve(repo, record.snapshot)
 
 
 def is_mount_of(repo: Repo, record: MountRecord) -> bool:

@@ -59,7 +59,7 @@ class WritableMount(NamedTuple):
     def checked(self, scan: Scan) -> Scan:
         """Give a scan that undoes the mount's --idmap. Raise if its quota's disk has lost writes."""
         state, record = self
-        idmap = [(saved, shown, count) for saved, shown, count in record.idmap or ()]
+        idmap = record.id_ranges
         if scan.idmap not in ([], idmap):
             raise UsageError("a save of a mount gives its files the snapshot's own IDs, so leave out --idmap")
         if record.quota:

@@ -9,17 +9,23 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from vhs import _core
+from vhs.catalog.refs import find_by_id
+from vhs.format.paths import own_range
 from vhs.format.records import Record
 from vhs.manifest.cursor import Cursor
+from vhs.manifest.key_set import KeySet
 from vhs.mount.backends.read_only import ReadOnly
 from vhs.mount.blocks.held_blocks import ranges_in, read_report
 from vhs.mount.blocks.written_blocks import UNSAVED, WRITTEN, WrittenBlocks
+from vhs.mount.repositories import mounted_snapshot
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
+from vhs.restore.baseline import Baseline, Written
 from vhs.results import SavedSnapshot
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
+    from vhs.context import Call
     from vhs.mount.save import MountSave
     from vhs.save.attempt import Attempt
 
@@ -67,6 +73,21 @@ class Images(ReadOnly):
         # A disk that fails may not even have taken the note that something was written.
         held = _fingerprint(read_report(f"{state.directory}/{name}") for name in os.listdir(state.directory))
         return held is not None and held != record.clean
+
+    def baseline(self, call: Call, state: MountState, record: MountRecord) -> Baseline | None:
+        mounted = mounted_snapshot(call.repo, record)
+        saved = find_by_id(call.repo, record.saved) if record.saved and not record.recovered else None
+        files, written = Reader(call, mounted).read(images_in), {}
+        with _opened(state, record) as images:
+            for number, image in images.items():
+                with open(os.fsencode(f"{state.directory}/") + files[number].key[1:], "rb", 0) as file:
+                    if _flush(file.fileno()):
+                        return None
+                if image.has_unsaved() or record.recovered or (record.saved and not saved):
+                    ranges = list(image.ranges(UNSAVED if saved else WRITTEN))
+                    written[files[number].key] = Written(image.size(), ranges)
+        touched = KeySet(map(own_range, written))
+        return Baseline(located=saved or mounted, idmap=record.id_ranges, touched=touched, written=written)
 
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         return sum(os.stat(f"{state.image(number)}.data").st_blocks * 512 for number in record.images or ())

@@ -10,7 +10,9 @@ from vhs.mount.state.record import Kind, MountRecord
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
+    from vhs.context import Call
     from vhs.mount.save import MountSave
+    from vhs.restore.baseline import Baseline
     from vhs.results import SavedSnapshot
 
 
@@ -41,6 +43,9 @@ class Backend(Protocol):
         """Wait until a mount that is off its directory cannot be used from elsewhere, and say if so."""
 
     def has_unsaved(self, state: MountState, record: MountRecord) -> bool: ...
+
+    def baseline(self, call: Call, state: MountState, record: MountRecord) -> Baseline | None:
+        """Say which snapshot a running mount shows, and where it may not. None means that it cannot tell."""
 
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         """Add up the room that its writes take on this host."""

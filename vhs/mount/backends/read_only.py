@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from vhs.mount.backends.protocol import Backend, Serve
+from vhs.mount.repositories import mounted_snapshot
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import Kind, MountRecord
+from vhs.restore.baseline import Baseline
 from vhs.results import SavedSnapshot
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
+    from vhs.context import Call
     from vhs.mount.save import MountSave
 
 
@@ -36,6 +39,11 @@ class ReadOnly(Backend):
 
     def has_unsaved(self, state: MountState, record: MountRecord) -> bool:
         return False
+
+    def baseline(self, call: Call, state: MountState, record: MountRecord) -> Baseline | None:
+        if record.kind == "lower":  # It shows some xattrs under other names.
+            return None
+        return Baseline(located=mounted_snapshot(call.repo, record), idmap=record.id_ranges)
 
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         return 0

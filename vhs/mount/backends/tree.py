@@ -16,7 +16,9 @@ from vhs.results import SavedSnapshot
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
+    from vhs.context import Call
     from vhs.mount.save import MountSave
+    from vhs.restore.baseline import Baseline
 
 
 class Tree(Backend):
@@ -47,6 +49,11 @@ class Tree(Backend):
 
     def has_unsaved(self, state: MountState, record: MountRecord) -> bool:
         return upper.has_unsaved(state, record)
+
+    def baseline(self, call: Call, state: MountState, record: MountRecord) -> Baseline | None:
+        from vhs.mount.overlay.baseline import tree_baseline
+
+        return tree_baseline(call, state, record)
 
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         if record.quota or not system.status_of(state.upper):

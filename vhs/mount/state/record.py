@@ -66,6 +66,10 @@ class MountRecord(Value):
         return self.kind not in ("read-only", "lower")
 
     @property
+    def id_ranges(self) -> list[tuple[int, int, int]]:
+        return [(saved, shown, count) for saved, shown, count in self.idmap or ()]
+
+    @property
     def flags_to_recover(self) -> str:
         """The flags of `vhs mount` that bring back a stopped mount's writes, and its work as a drive."""
         saves = f" --save-every {self.save_every_ns // 10**6}ms" if self.save_every_ns else ""
