@@ -32,6 +32,7 @@ class CompareMethods(RepositoryBase):
         Text is taken as a REF if there is one so spelled; a `Path` is always a path. Nothing is written.
         Without `ignore_files`, the directory's `.vhsignore` files hide nothing.
         """
+        from vhs.api.baselines import find_baseline
         from vhs.history.diff.diff import DiffOptions, diff
 
         options = DiffOptions(
@@ -42,7 +43,7 @@ class CompareMethods(RepositoryBase):
         )
         first, second = ref_text(ref), other.id if isinstance(other, Snapshot) else other
         with self._call(progress, cancel) as call:
-            return diff(call, first, second, options)
+            return diff(call, first, second, options, find_baseline)
 
     def du(
         self, *, by: str | None = None, progress: OnProgress = None, cancel: threading.Event | None = None

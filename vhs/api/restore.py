@@ -40,6 +40,7 @@ class RestoreMethods(RepositoryBase):
         `salvage` restores all that damage has spared. If anything is missing, it then raises a
         `DamagedError` whose `restored` lists it.
         """
+        from vhs.api.baselines import find_baseline
         from vhs.restore.restore import restore
         from vhs.restore.stages import RestoreOptions
 
@@ -56,4 +57,4 @@ class RestoreMethods(RepositoryBase):
             salvage=salvage,
         )
         with self._call(progress, cancel) as call:
-            return restore(call, ref_text(ref), options)
+            return restore(call, ref_text(ref), options, find_baseline)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import recent_control
 from vhs.catalog.syntax import short
 from vhs.context import Call
 from vhs.errors import DamagedError, UsageError
-from vhs.format.paths import split_path
+from vhs.format.paths import key_of, own_range, split_path
 from vhs.manifest.cursor import Cursor
+from vhs.restore.baseline import Baseline, FindBaseline
 from vhs.restore.destination import check_target
 from vhs.restore.own_paths import keep_patterns, without_state
 from vhs.restore.selection import chosen_paths, select
@@ -20,8 +22,11 @@ from vhs.results import Restored
 from vhs.runtime.messages import printable, some_of
 from vhs.snapshot.reader import Reader
 
+if TYPE_CHECKING:
+    from vhs.restore.region import Region
 
-def restore(call: Call, ref: str, options: RestoreOptions) -> Restored:
+
+def restore(call: Call, ref: str, options: RestoreOptions, find_baseline: FindBaseline) -> Restored:
     call.check()
     if options.salvage:
         return _salvage(call, ref, options)
@@ -40,10 +45,13 @@ def restore(call: Call, ref: str, options: RestoreOptions) -> Restored:
         exists = check_target(call.repo.own, options.target, is_file, overwrite)
         overwrite = True  # A second attempt finds what the first has written.
         chosen = chosen_paths(options.paths, options.target, lambda key: cursor.find(key) is not None)
-        selected, partial = select(reader, chosen)
+        # Asked in each attempt, since an earlier one has changed the target.
+        baseline = find_baseline(call, options.target) if exists and not options.rehash else None
+        region = _region(baseline, reader, options, chosen) if baseline else None
+        selected, partial = select(reader, chosen, region.keys if region else None)
         wanted = selected if is_file else without_state(selected, options.target)
         stages = Stages(
-            call, reader.snapshot, options, wanted, partial, stamp if wanted is selected else None
+            call, reader.snapshot, options, wanted, partial, stamp if wanted is selected else None, region
         )
         return stages.run(exists, in_use)
 
@@ -51,6 +59,16 @@ def restore(call: Call, ref: str, options: RestoreOptions) -> Restored:
         return reader.read(attempt)
     except DamagedError as error:
         raise DamagedError(f"{error}, and --salvage restores the rest to a new target") from error
+
+
+def _region(
+    baseline: Baseline, reader: Reader, options: RestoreOptions, chosen: list[list[bytes]]
+) -> Region | None:
+    from vhs.restore.region import region_of, region_of_image
+
+    if reader.snapshot.file_name:
+        return region_of_image(baseline, reader, os.path.basename(options.target))
+    return region_of(baseline, reader, options.idmap, [own_range(key_of(names)) for names in chosen])
 
 
 def _salvage(call: Call, ref: str, options: RestoreOptions) -> Restored:

@@ -12,6 +12,7 @@ from vhs.errors import DamagedError
 from vhs.format import paths
 from vhs.format.records import Record
 from vhs.manifest.cursor import index_of
+from vhs.manifest.key_set import KeySet
 from vhs.snapshot.lookup import no_such_path
 from vhs.snapshot.reader import Reader
 
@@ -34,8 +35,13 @@ def chosen_paths(
     return list(map(names_in, given))
 
 
-def select(reader: Reader, chosen: list[list[bytes]]) -> tuple[_core.Table, list[bytes]]:
-    """Return the entries, and the keys of the directories that are there only to hold chosen paths."""
+def select(
+    reader: Reader, chosen: list[list[bytes]], within: KeySet | None = None
+) -> tuple[_core.Table, list[bytes]]:
+    """Return the entries, and the keys of the directories that are there only to hold chosen paths.
+
+    Of a tree, only entries `within` some keys are returned. The chosen paths' own must be among those.
+    """
     if reader.snapshot.file_name:
         for names in chosen:
             if names not in ([], [reader.snapshot.file_name]):
@@ -45,12 +51,12 @@ def select(reader: Reader, chosen: list[list[bytes]]) -> tuple[_core.Table, list
             raise DamagedError("its manifest is malformed: it should hold exactly one file")
         return table, [b""]
     if not chosen or [] in chosen:
-        return reader.cursor.load(), []
+        return reader.cursor.select(within) if within else reader.cursor.load(), []
 
     holders = {paths.key_of(names[:depth]) for names in chosen for depth in range(len(names))}
     keys = [paths.key_of(names) for names in chosen]
     ranges = [*map(paths.own_range, holders.union(keys)), *map(paths.descendants_range, chosen)]
-    table = reader.cursor.select(ranges)
+    table = reader.cursor.select(KeySet(ranges) & within if within else ranges)
     for names, key in zip(chosen, keys, strict=True):
         if index_of(table, key) is None:
             raise no_such_path(reader.snapshot.id, names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from vhs import _core
 from vhs.cache.index import HostIndex
@@ -23,6 +24,9 @@ from vhs.runtime.job import Tasks
 from vhs.runtime.messages import printable, warn
 from vhs.snapshot.reader import load_if_at_hand
 from vhs.value import Value
+
+if TYPE_CHECKING:
+    from vhs.restore.region import Region
 
 _LEAST_CLONED = 8 << 20  # A smaller image is decoded about as quickly.
 
@@ -62,11 +66,13 @@ class Stages:
         wanted: _core.Table,
         partial: list[bytes],
         stamp: int | None,
+        region: Region | None = None,
     ) -> None:
         self._call = call
         self._snapshot = snapshot
         self._options = options
         self._stamp = stamp  # None if `wanted` is not what the snapshot holds: no cache is asked or told.
+        self._region = region  # If given, `wanted` has only its entries, and nothing else is looked at.
         self._is_file = bool(snapshot.file_name)
         self._wanted, self._partial = wanted, partial
         self._wanted.shift_ids(options.idmap)
@@ -104,7 +110,10 @@ class Stages:
         repo, options = self._call.repo, self._options
         trust = _core.TRUST_NEVER if self._is_file else trust_of(destination.directory)
         origins = [(b"", destination.directory, trust)]
-        stats = StatCache(repo.host.cache, repo.scope, repo.protection, origins, options.idmap)
+        if self._region:
+            stats = self._region.stats(origins)
+        else:
+            stats = StatCache(repo.host.cache, repo.scope, repo.protection, origins, options.idmap)
         uncached = options.rehash or self._stamp is None
         self._reconcile(target, origins, CachedTree() if uncached else stats.load())
         bases = None
@@ -146,18 +155,20 @@ class Stages:
         )
 
     def _reconcile(self, target: _core.Target, origins: list[Origin], cached: CachedTree) -> None:
-        call, exclusions = self._call, self._snapshot.exclusions
+        call, exclusions, region = self._call, self._snapshot.exclusions, self._region
         walk = _core.Walk(
             origins,
             cached.nodes,
             cached.names,
-            cached.same_ids,
+            cached.same_ids and not region,
             call.repo.own.inodes(),
             exclusions.patterns,
             guide=target,
             ignore_files=list(exclusions.ignore_files),
             keep=self._options.keep,
             unlock=not self._options.dry_run,
+            only=region.keys.bounds if region else [],
+            vouched=(~region.baseline.changed).bounds if region else [],
         )
         call.phase("scan", "entries", lambda: (walk.count(), None))
         call.repeat_cpu(walk.step)
@@ -171,6 +182,8 @@ class Stages:
 
     def _entries_of(self, cached: CachedTree) -> _core.Table:
         """Load what the stat cache says that the target held. Without it, files are compared by reading."""
+        if self._region:
+            return self._region.known_data(cached)
         if cached.content_id == self._snapshot.manifest.content_id:
             return self._wanted
         had = load_if_at_hand(self._call, cached.snapshot_id) or _core.Table()
@@ -215,7 +228,8 @@ class Stages:
         manifest = self._snapshot.manifest
         with HostIndex(self._call.host.cache, self._call.repo.scope) as index:
             if self._stamp is not None and not index.covers(manifest):
-                index.add(self._wanted, self._stamp, [manifest] if self._is_file or not self._partial else [])
+                is_whole = self._is_file or not (self._partial or self._region)
+                index.add(self._wanted, self._stamp, [manifest] if is_whole else [])
 
     def _all_new(self) -> Restored:
         """Report a dry run that has no target to look at."""

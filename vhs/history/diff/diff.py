@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from functools import partial
 
 from vhs.arguments.host_paths import host_path
 from vhs.cache.stats import IdRanges
@@ -13,9 +12,10 @@ from vhs.errors import NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.paths import AnyPath
 from vhs.history.diff.differences import differences
-from vhs.history.diff.disk_side import DiskSide
+from vhs.history.diff.disk_side import Disk
 from vhs.history.diff.side import Side, StoredSide
 from vhs.manifest.cursor import KeyRange
+from vhs.restore.baseline import Baseline, FindBaseline
 from vhs.restore.selection import chosen_paths
 from vhs.results import Page
 from vhs.results.names import Difference
@@ -33,7 +33,9 @@ class DiffOptions(Value):
     idmap: IdRanges
 
 
-def diff(call: Call, ref: str, other: AnyPath, options: DiffOptions) -> Page[Difference]:
+def diff(
+    call: Call, ref: str, other: AnyPath, options: DiffOptions, find_baseline: FindBaseline
+) -> Page[Difference]:
     first = Reader(call, resolve(call.repo, ref))
     if found := _snapshot_meant_by(call.repo, other):
         if options.idmap:
@@ -44,8 +46,18 @@ def diff(call: Call, ref: str, other: AnyPath, options: DiffOptions) -> Page[Dif
     if not os.path.lexists(other):
         raise NotFoundError(f"there is no name, snapshot or directory '{printable(other)}'")
     with open_sources(other, None) as sources:
-        disk = partial(DiskSide, sources, options.idmap, options.ignore_files, first)
-        return first.read(lambda _: _compare(call, StoredSide(first), disk(), options, os.fsencode(other)))
+        disk = Disk(sources=sources, idmap=options.idmap, ignore_files=options.ignore_files, other=first)
+        baseline = find_baseline(call, path := os.fsencode(other))
+        return first.read(lambda _: _compare(call, *_sides(disk, baseline), options, path))
+
+
+def _sides(disk: Disk, baseline: Baseline | None) -> tuple[Side, Side]:
+    if baseline:
+        from vhs.history.diff.mount_side import mount_sides
+
+        if sides := mount_sides(disk, baseline):
+            return sides
+    return StoredSide(disk.other), disk.whole_side()
 
 
 def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:

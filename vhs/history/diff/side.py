@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from vhs import _core
+from vhs.format.pages import content_id
+from vhs.format.protection import Protection
 from vhs.format.records import Record
+from vhs.manifest.cursor import Cursor
 from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
 
@@ -34,19 +37,57 @@ class Side(Protocol):
     def read(self, record: Record, start: int, length: int) -> bytes | bytearray: ...
 
 
-class StoredSide:
-    def __init__(self, reader: Reader) -> None:
-        self.file_name = reader.snapshot.file_name
-        self.own_paths: tuple[str, ...] = ()
-        self._reader = reader
-        self._refs = {Leaf(*ref[:3]): ref for ref in reader.cursor.leaves()}
-        self._open: tuple[Record, FileReader] | None = None
+class TablePages:
+    """The leaves that a table would be stored as."""
+
+    def __init__(self, table: _core.Table, protection: Protection) -> None:
+        self._pages: dict[Leaf, tuple[bytes, bytes]] = {}
+        position = (0, 0)
+        while position[0] < len(table):
+            content, placement, _, key, offset, _, _, position = table.encode_page(position)
+            self._pages[Leaf(key, offset, content_id(0, content, protection))] = content, placement
+
+    def leaves(self) -> Sequence[Leaf]:
+        return list(self._pages)
+
+    def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
+        for leaf in leaves:
+            table = _core.Table()
+            table.add_page(*self._pages[leaf], leaf.first_key, leaf.first_offset)
+            yield table
+
+
+class StoredPages:
+    """The leaves of a manifest."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._pages = cursor.pages
+        self._refs = {Leaf(*ref[:3]): ref for ref in cursor.leaves()}
 
     def leaves(self) -> Sequence[Leaf]:
         return list(self._refs)
 
     def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
-        return (leaf.table for leaf in self._reader.cursor.pages.leaves(map(self._refs.__getitem__, leaves)))
+        return (leaf.table for leaf in self._pages.leaves(map(self._refs.__getitem__, leaves)))
+
+
+class StoredSide:
+    """A snapshot, or only the `part` of its entries that is given."""
+
+    def __init__(self, reader: Reader, part: _core.Table | None = None) -> None:
+        self.file_name = reader.snapshot.file_name
+        self.own_paths: tuple[str, ...] = ()
+        self._reader = reader
+        self._pages = (
+            StoredPages(reader.cursor) if part is None else TablePages(part, reader.call.repo.protection)
+        )
+        self._open: tuple[Record, FileReader] | None = None
+
+    def leaves(self) -> Sequence[Leaf]:
+        return self._pages.leaves()
+
+    def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
+        return self._pages.tables(leaves)
 
     def find(self, key: bytes) -> Record | None:
         return self._reader.cursor.find(key)
