@@ -99,6 +99,16 @@ class Host:
         path.chmod(path.stat().st_mode ^ 0o100)
         box.unsaved = True
 
+    def roll_back(self, box):
+        if not (box.running and box.mount.writable) or self.is_full:
+            return False
+        differs = bool(self.repo.diff(box.name, box.directory, content_only=True))
+        assert differs == (box.files != self.names[box.name])
+        done = self.repo.restore(box.name, box.directory, overwrite=True)
+        box.files = dict(self.names[box.name])
+        if done.updated:
+            box.unsaved = True
+
     def save(self, box):
         if not box.mount:
             return False
@@ -222,6 +232,7 @@ WEIGHTS = {
     Host.save: 5,
     Host.unmount: 3,
     Host.change_mode: 3,
+    Host.roll_back: 3,
     Host.unmount_with_a_save: 3,
     **dict.fromkeys([Host.evict, Host.write_past_the_quota, Host.kill_server, Host.list_mounts], 2),
     **dict.fromkeys([Host.discard, Host.unmount_under_a_container, Host.kill_service, Host.reboot], 1),
