@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import groupby
@@ -52,8 +53,8 @@ def region_of(
     given = [*baseline.changed, *baseline.touched, *also] if same_ids else [EVERYTHING]
 
     def find(cursor: Cursor) -> Region:
-        differing = _differing_keys(wanted.call, cursor, wanted.cursor) if same_ids else ()
-        keys = with_holders([paths.own_range(b""), *given, *map(paths.own_range, differing)])
+        differing = _differing_ranges(wanted.call, cursor, wanted.cursor) if same_ids else ()
+        keys = with_holders([paths.own_range(b""), *given, *differing])
         if links := _other_links(keys, cursor, wanted.cursor):
             keys |= with_holders(map(paths.own_range, links))
         return Region(
@@ -78,27 +79,31 @@ def region_of_image(baseline: Baseline, wanted: Reader, name: bytes) -> Region |
     return Region(keys=keys, baseline=baseline, wanted=wanted, unchanged=unchanged)
 
 
-def _differing_keys(job: Job, first: Cursor, second: Cursor) -> Iterator[bytes]:
-    """Yield the keys at which two manifests differ, reading only the leaves that they do not share."""
+def _differing_ranges(job: Job, first: Cursor, second: Cursor) -> Iterator[KeyRange]:
+    """Yield the ranges in which two manifests differ, reading only the leaves that they do not share."""
     if first.top.content_id == second.top.content_id:
         return
     cursors = first, second
     leaves = [cursor.leaves() for cursor in cursors]
     shared = {ref[:3] for ref in leaves[0]}.intersection(ref[:3] for ref in leaves[1])
 
-    def pieces(side: int) -> Iterator[tuple[bytes, int, object]]:
+    def pieces(side: int) -> Iterator[tuple[bytes, int, Record, object]]:
         for leaf in cursors[side].pages.leaves(ref for ref in leaves[side] if ref[:3] not in shared):
             job.check()
             for index in range(len(table := leaf.table)):
                 extents = [extent[:5] for extent in table.extents(index)]
-                yield table.key(index), side, (table.entry(index), extents)
+                yield table.key(index), side, Record(*table.entry(index)), extents
 
     for key, group in groupby(merge(pieces(0), pieces(1), key=itemgetter(0)), key=itemgetter(0)):
         sides: tuple[list[object], list[object]] = [], []
-        for _, side, piece in group:
-            sides[side].append(piece)
+        directories = 0
+        for _, side, record, extents in group:
+            sides[side].append((record, extents))
+            directories += stat.S_ISDIR(record.mode)
         if sides[0] != sides[1]:
-            yield key
+            yield paths.own_range(key)
+        if directories == 1:  # All below it differs, and one range is quicker to use than many.
+            yield paths.descendants_range(paths.names_of(key))
 
 
 def with_holders(ranges: Iterable[KeyRange]) -> KeySet:
