@@ -252,6 +252,15 @@ def test_a_read_only_mount(mounts, repo, source):
     assert max(walks) < 10
 
 
+def test_a_read_only_image(mounts, repo, source, monkeypatch):
+    base = repo.pack(write_tree(source, {"disk": noise(1 << 20)}) / "disk")
+    other = repo.pack(write_tree(source, {"disk": noise(1 << 20, 1)}) / "disk")
+    image = mounts(other) / "disk"
+    monkeypatch.delattr("vhs.history.diff.disk_side.Disk.whole_side")
+    assert repo.diff(base, image) == repo.diff(base, other)
+    assert not repo.diff(other, image)
+
+
 @pytest.mark.parametrize("lone", [False, True])
 def test_images(mounts, repo, source, lone):
     write_tree(source, {"disk": noise(8 << 20), "memory": noise(1 << 20, 1)})
@@ -271,6 +280,8 @@ def test_images(mounts, repo, source, lone):
         assert not repo.diff(states[-1][0], target)
     for number in (5, 1, 2, 0, 4, 3):
         ref, data = states[number]
+        if number == 4:
+            repo.forget(repo.pack(target))  # So that all that was ever written counts.
         write(1 << 20)
         check_diff(mounts, repo, ref, target)
         done = repo.restore(ref, target, overwrite=True)

@@ -23,7 +23,8 @@ def baseline_of(call: Call, directory: str, path: str) -> Baseline | None:
         if state := state_at(directory):
             with state.locked(call.check) as exists:
                 record = state.read() if exists else None
-                if record and (path == directory or record.images) and _can_tell(call, state, record):
+                is_known = record and (path == directory or record.images or record.only_image)
+                if record and is_known and _can_tell(call, state, record):
                     if record.quota:
                         quota.check_nothing_lost(state.folder, directory)
                     return BACKENDS[record.kind].baseline(call, state, record)
