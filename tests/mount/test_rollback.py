@@ -195,7 +195,7 @@ def test_an_idmap(mounts, repo, source):
     os.setxattr(write_tree(source, TREE) / "main.py", ACCESS_ACL, acl(users=[7]))
     base = repo.pack(source)
     box = mounts(base, writable=True, idmap=IDMAP)
-    write_tree(box, {"folder-1/by the host's root": ""})
+    write_tree(box, {"folder-1/by the host's root": "", "folder-2/file-2": "edit"})
     os.setxattr(box / "folder-2/file-2", ACCESS_ACL, acl(users=[7]))
     saved = repo.pack(box)
     with scanned() as walks:
