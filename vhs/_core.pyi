@@ -92,6 +92,8 @@ class Walk:
         find_rules: Callable[[bytes, int, bool, bool], bytes | None] | None = ...,
         skip_ignore_files: bool = ...,
         is_layer: bool = ...,
+        only: list[bytes] = ...,
+        vouched: list[bytes] = ...,
     ) -> Walk:
         """Start it. `written` has the only ranges to read of some images. cext/scan/walk.h has the rest."""
     def step(self) -> bool:

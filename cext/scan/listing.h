@@ -32,6 +32,8 @@ enum {
     NODE_OVER_NOTHING = 1 << 16, /* Its own directory is not merged. */
     NODE_RENAMED = 1 << 17,      /* This directory has a redirect. */
     NODE_REPLACED = 1 << 18,     /* This directory, or one above it, is not marked as it was in the cache. */
+    /* Only with a walk's `vouched`: */
+    NODE_VOUCHED = 1 << 24, /* Its data is known on the caller's word, and not by its stat. */
 
     NODE_KNOWN = NODE_DATA_KNOWN | NODE_METADATA_KNOWN,
     NODE_PROTECTED = NODE_EXCLUDED | NODE_KEPT | NODE_MOUNT | NODE_OWN,

@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "../base/key_set.h"
 #include "ignore.h"
 #include "listing.h"
 #include "source.h"
@@ -48,6 +49,9 @@ struct walk {
     bool (*find_rules)(void *context, struct bytes path, int fd, bool has_own, bool marked,
                        struct array *text);
     void *rules_context;
+    /* For a source that is one directory. Unless `only` is empty, no key outside it is looked at, so it must
+     * hold the directories above those in it. The data at the `vouched` keys counts as known. */
+    struct key_set only, vouched;
 
     /* Results, complete once no step is running and one has reported the end. */
     struct listing found;

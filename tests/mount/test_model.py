@@ -125,6 +125,16 @@ class Host:
             self.save(box)
             self.check()
 
+    def roll_back(self, box):
+        if not (box.running and box.mount.writable) or self.is_full:
+            return False
+        differs = bool(self.repo.diff(box.name, box.directory, content_only=True))
+        assert differs == (box.files != self.names[box.name])
+        done = self.repo.restore(box.name, box.directory, overwrite=True)
+        box.files = dict(self.names[box.name])
+        if done.updated:
+            box.unsaved = True
+
     def save(self, box):
         if not box.mount:
             return False
@@ -250,6 +260,7 @@ WEIGHTS = {
     Host.change_mode: 3,
     Host.change_names: 3,
     Host.save_repeatedly: 3,
+    Host.roll_back: 3,
     Host.unmount_with_a_save: 3,
     **dict.fromkeys([Host.evict, Host.write_past_the_quota, Host.kill_server, Host.list_mounts], 2),
     **dict.fromkeys([Host.discard, Host.unmount_under_a_container, Host.kill_service, Host.reboot], 1),
