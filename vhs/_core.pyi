@@ -213,8 +213,8 @@ class Objects:
     def hold(self, frame: _Frame, plain: bytes | None, /) -> None:
         """Put a decoded frame at hand, or take it away."""
     def clear(self) -> None: ...
-    def answer(self, request: _Buffer, /) -> bytes | None:
-        """Give the body of the reply to a FUSE request, or None if that is not at hand."""
+    def answer(self, request: _Buffer, /) -> bytes | int | None:
+        """Give the body of the reply to a FUSE request, or its errno, or None if that is not at hand."""
     def serve(self, device: int, buffer: mmap, /) -> None:
         """Answer requests until one is not at hand, and leave that in `buffer`."""
 

@@ -2,9 +2,11 @@
  * may wait for the lock, although it does so only to read. */
 #include "binding.h"
 
+#include <linux/fuse.h>
+
 #include "../mount/requests.h"
 
-enum { REPLY_HEADER = 16 };
+enum { REPLY_HEADER = sizeof(struct fuse_out_header) };
 
 typedef struct {
     PyObject_HEAD
@@ -133,9 +135,15 @@ static PyObject *answer(ObjectsObject *self, PyObject *arguments) {
     bool done = false;
     if (reply)
         WITHOUT_GIL(done = request_answer(&self->objects, bytes_of(request.buf, request.len), reply, &size));
-    PyObject *result = !reply ? PyErr_NoMemory()
-                       : done ? from_bytes(bytes_of(reply + REPLY_HEADER, size ? size - REPLY_HEADER : 0))
-                              : Py_NewRef(Py_None);
+    PyObject *result;
+    if (!reply)
+        result = PyErr_NoMemory();
+    else if (!done || !size)
+        result = Py_NewRef(Py_None);
+    else if (((struct fuse_out_header *)reply)->error)
+        result = PyLong_FromLong(-((struct fuse_out_header *)reply)->error);
+    else
+        result = from_bytes(bytes_of(reply + REPLY_HEADER, size - REPLY_HEADER));
     PyMem_Free(reply);
     PyBuffer_Release(&request);
     return result;

@@ -1,9 +1,11 @@
 #include "xattrs.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
@@ -106,7 +108,22 @@ static int set_attribute(const struct inode *inode, struct bytes present, const 
 
 static int graver(int kept, int error) { return error && (!kept || is_refusal(kept)) ? error : kept; }
 
+/* Overlayfs refuses to change the ACL of an entry that lies in an EROFS layer. Setting its atime copies it
+ * up. */
+static void make_acls_writable(const struct inode *inode, struct bytes present, struct bytes wanted) {
+    static const struct timespec atime_only[2] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}};
+    struct xattr found;
+    if (!find(present, XATTR_ACCESS_ACL, &found) && !find(present, XATTR_DEFAULT_ACL, &found) &&
+        !find(wanted, XATTR_ACCESS_ACL, &found) && !find(wanted, XATTR_DEFAULT_ACL, &found))
+        return;
+    if (inode->path[0])
+        utimensat(AT_FDCWD, inode->path, atime_only, 0);
+    else
+        futimens(inode->fd, atime_only);
+}
+
 int xattrs_write(const struct inode *inode, struct bytes present, struct bytes wanted) {
+    if (!bytes_equal(present, wanted)) make_acls_writable(inode, present, wanted);
     int error = 0;
     struct xattr xattr, other;
     for (struct bytes rest = present; xattrs_next(&rest, &xattr);) {

@@ -53,6 +53,33 @@ static bool read_object(struct objects *objects, uint64_t node, struct bytes bod
     return objects_read(objects, object, start, start + *length, out);
 }
 
+/* Returns 0, or the errno to reply with. */
+static int seek(const struct objects *objects, const struct entry *object, struct fuse_lseek_in wanted,
+                struct fuse_lseek_out *found) {
+    found->offset = wanted.offset;
+    if (wanted.offset >= object->size) return ENXIO;
+    uint32_t end = object->first_extent + object->extent_count;
+    for (uint32_t index = objects_seek(objects, object, wanted.offset); index < end; index++) {
+        const struct extent *extent = table_extent(&objects->table, index);
+        bool is_in_hole = extent->offset > found->offset;
+        if (wanted.whence == SEEK_DATA && is_in_hole) found->offset = extent->offset;
+        if (wanted.whence == SEEK_DATA || is_in_hole) return 0;
+        found->offset = extent->offset + extent->length;
+    }
+    return wanted.whence == SEEK_DATA ? ENXIO : 0;
+}
+
+static bool seek_object(const struct objects *objects, uint64_t node, struct bytes body, uint8_t *out,
+                        size_t *length, int *error) {
+    const struct entry *object = objects_find(objects, node);
+    struct fuse_lseek_in wanted;
+    struct fuse_lseek_out found;
+    if (!object || body.length < sizeof wanted) return false;
+    memcpy(&wanted, body.data, sizeof wanted);
+    if (!(*error = seek(objects, object, wanted, &found))) memcpy(out, &found, *length = sizeof found);
+    return true;
+}
+
 bool request_answer(struct objects *objects, struct bytes request, uint8_t reply[LONGEST_REPLY],
                     size_t *length) {
     struct fuse_in_header in;
@@ -63,13 +90,15 @@ bool request_answer(struct objects *objects, struct bytes request, uint8_t reply
 
     struct bytes body = bytes_of(request.data + sizeof in, request.length - sizeof in);
     uint8_t *out = reply + sizeof(struct fuse_out_header);
+    int error = 0;
     pthread_rwlock_rdlock(&objects->lock);
     bool done = in.opcode == FUSE_READ      ? read_object(objects, in.nodeid, body, out, length)
                 : in.opcode == FUSE_LOOKUP  ? look_up(objects, body, out, length)
                 : in.opcode == FUSE_GETATTR ? get_attributes(objects, in.nodeid, out, length)
+                : in.opcode == FUSE_LSEEK   ? seek_object(objects, in.nodeid, body, out, length, &error)
                                             : false;
     pthread_rwlock_unlock(&objects->lock);
-    struct fuse_out_header header = {.len = *length += sizeof header, .unique = in.unique};
+    struct fuse_out_header header = {.len = *length += sizeof header, .error = -error, .unique = in.unique};
     memcpy(reply, &header, sizeof header);
     return done;
 }

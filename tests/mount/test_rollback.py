@@ -302,3 +302,13 @@ def test_plain_paths_load_no_more_of_the_mounts_than_their_places(repo, source, 
         "vhs.mount.state",
         "vhs.mount.state.places",
     }
+
+
+def test_a_rollback_changes_the_acls_of_entries_that_were_never_written(mounts, repo, source, backend):
+    os.setxattr(write_tree(source, TREE) / "main.py", ACCESS_ACL, acl(users=[7]))
+    box = mounts(repo.pack(source), writable=True)
+    os.removexattr(source / "main.py", ACCESS_ACL)
+    for path in ("folder-1", "folder-2/file-2"):
+        os.setxattr(source / path, ACCESS_ACL, acl(users=[8]))
+    assert not repo.restore(repo.pack(source), box, overwrite=True).not_restored
+    assert_same_tree(source, box)

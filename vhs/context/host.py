@@ -40,7 +40,7 @@ class Host:
         self.downloads = Budget(_DOWNLOAD_BYTES)
         self.frames: Recent[tuple[str, Frame], bytes] = Recent(_FRAME_BYTES, len)
         self.interiors: Recent[tuple[str, PageRef], Interior] = Recent(_INTERIOR_BYTES, Interior.footprint)
-        # Whole manifests that mounts keep being compared with, by their content, each with its runs of leaves.
+        # Whole manifests that mounts keep being compared with, by their content, each with its runs.
         self.manifests: Recent[tuple[str, bytes], tuple[_core.Table, dict[bytes, list[PageRef]]]] = Recent(
             _MANIFEST_BYTES, lambda held: _ROW_BYTES * (len(held[0]) + held[0].extent_count())
         )

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -80,3 +81,25 @@ def test_a_tree_follows_gc_and_a_sibling_that_has_gone(repo, mounts, source, tmp
     assert packs - objects(repo, "packs/").keys()
     evict_inodes(tmp_path)
     assert_same_tree(source, second)
+
+
+def test_data_and_holes_are_found_as_in_the_view(repo, mounts, source):
+    with open(source / "sparse", "wb") as file:
+        for block in (1, 2, 5, 9):
+            os.pwrite(file.fileno(), noise(64 << 10, block), block << 16)
+        file.truncate(12 << 16)
+    saved = repo.pack(write_tree(source, {"dense": noise(300_000)}))
+
+    def found(top):
+        for name in ("sparse", "dense"):
+            with open(top / name, "rb", buffering=0) as file:
+                for offset, whence in product(range(0, 13 << 16, 1 << 15), (os.SEEK_DATA, os.SEEK_HOLE)):
+                    try:
+                        yield file.seek(offset, whence)
+                    except OSError as error:
+                        yield -error.errno
+
+    expected = list(found(mounts(saved)))
+    assert list(found(mounts(saved, writable=True))) == expected and {1 << 16, 3 << 16, -errno.ENXIO} < {
+        *expected
+    }

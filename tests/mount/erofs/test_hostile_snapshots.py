@@ -1,4 +1,4 @@
-"""Snapshots that strain the kernel: each mounts as it is and survives a save, or is refused with the cause."""
+"""Snapshots that strain the kernel: each mounts as it is and survives a save, or is refused."""
 
 import os
 import stat

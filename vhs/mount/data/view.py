@@ -20,7 +20,6 @@ from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.outages import OutageWait
 from vhs.mount.views.prefetch import Reads
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
-from vhs.mount.views.seeking import find_data, seek
 from vhs.runtime.messages import printable
 from vhs.snapshot.files import read_extents
 
@@ -66,7 +65,7 @@ class DataView:
             protocol.LOOKUP: self._look_up,
             protocol.GETATTR: self._describe,
             protocol.READ: self._read,
-            protocol.LSEEK: self._seek,
+            protocol.LSEEK: self._describe,
             protocol.READDIRPLUS: lambda node, request: b"",
             protocol.STATFS: lambda node, request: protocol.STATFS_OUT.pack(
                 *[0] * 5, _BLOCK, MAX_NAME, _BLOCK
@@ -98,10 +97,6 @@ class DataView:
             if reply := self.objects.answer(request):
                 return reply
         raise DamagedError("two contents have one node number; it changes once all trees are unmounted")
-
-    def _seek(self, node: int, request: memoryview) -> Reply:
-        file = self._object(node)
-        return seek(request, file.size, partial(find_data, file))
 
     def _read(self, node: int, request: memoryview) -> Reply:
         offset, size = protocol.IO_IN.unpack_from(request, BODY)

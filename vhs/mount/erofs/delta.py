@@ -33,7 +33,8 @@ class Base:
         held = call.host.manifests.get(key)
         if not held and may_keep and call.host.interiors.get((call.repo.scope, cursor.top)):
             call.host.manifests.add(key, held := (cursor.load(), cursor.runs_by_id))
-        self.whole, self.runs = held or (None, cursor.runs_by_id)
+        self.whole = held[0] if held else None
+        self.runs = held[1] if held else cursor.runs_by_id
 
     def table(self, runs: Sequence[Sequence[PageRef]]) -> _core.Table:
         if self.whole is None:

@@ -25,7 +25,6 @@ from vhs.mount.views.nodes import Node, Nodes
 from vhs.mount.views.outages import OutageWait
 from vhs.mount.views.prefetch import Reads
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
-from vhs.mount.views.seeking import find_data, seek
 from vhs.runtime.messages import printable
 from vhs.snapshot.reader import Reader
 
@@ -206,13 +205,25 @@ class SnapshotView:
             raise DamagedError(f"{printable(path)}: {error}") from error
 
     def _seek(self, number: int, request: memoryview) -> Reply:
-        return seek(request, self.size_of(number), partial(self.find_data, number))
+        offset, whence = protocol.LSEEK_IN.unpack_from(request, BODY)
+        size = self.size_of(number)
+        found = size if offset >= size else self.find_data(number, offset, size, whence == os.SEEK_DATA)
+        if offset >= size or (found >= size and whence == os.SEEK_DATA):
+            return errno.ENXIO
+        return protocol.LSEEK_OUT.pack(min(found, size))
 
     def size_of(self, number: int) -> int:
         return self.nodes.record(number).size
 
     def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
-        return find_data(self.nodes.file(number), offset, stop, wanted)
+        """Find where data next starts or, if it is not `wanted`, a hole. `stop` or beyond means nowhere."""
+        for extent in self.nodes.file(number).extents(offset, stop):
+            if wanted:
+                return max(offset, extent.offset)
+            if extent.offset > offset:
+                break
+            offset = extent.offset + extent.length
+        return stop if wanted else offset
 
     def _xattrs(self, number: int) -> dict[bytes, bytes]:
         xattrs = decode_xattrs(shifted(self.nodes.record(number), self.idmap).xattrs)
