@@ -29,12 +29,12 @@ from tests.support.mounts import mounts_under, need_mounts
 from tests.support.needs import need_program, need_root
 from tests.support.trees import assert_same_tree, noise, write_tree
 
-# The tools that each row's targets name, and for the crowd two that are measured in other ways.
+# The tools that each row's targets name, and for the crowd a peer that has a process to find.
 TOOLS = {
     "sandbox-first": ["vhs-library", "squashfuse", "overlay"],
     "sandbox-sibling": ["vhs-library", "overlay"],
     "sandbox-resume": ["vhs-library", "squashfuse"],
-    "sandbox-crowd": ["vhs-library", "squashfuse", "overlay"],
+    "sandbox-crowd": ["vhs-library", "squashfuse"],
     "sandbox-save": ["vhs", "vhs-library"],
     "sandbox-rollback": ["vhs", "vhs-library", "rsync"],
 }
