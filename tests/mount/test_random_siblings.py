@@ -16,6 +16,9 @@ from tests.support.mounts import Mounts, need_mounts
 from tests.support.random_edits import EDITS, Editor
 from tests.support.trees import assert_same_tree, noise, write_tree
 
+EXAMPLES = int(os.environ.get("VHS_TEST_EXAMPLES", 0))
+# These two take seconds to compare, so only a longer run has them.
+CHOSEN_EDITS = EDITS.filter(lambda edit: EXAMPLES or edit[0] not in ("crowd", "scatter"))
 # EROFS sorts "." and ".." among the other names, and a manifest sorts "a/b" before "a-b".
 ODD_NAMES = ["\x01", " ", "!", "-", ".-", "...", ".a", "a-b", "\udcff"]
 
@@ -65,6 +68,11 @@ def replace_trees(top):
     top.chmod(0o700)
 
 
+def add_crowd(top):
+    """A directory of several blocks."""
+    write_tree(top / "b", {f"{number:0100}": "" for number in range(150)})
+
+
 def compare_siblings(mounts, repo, base, changes):
     """Save `base`, and a copy of it after each change. Mount all, and only then compare."""
     snapshots = [repo.pack(base)]
@@ -83,11 +91,12 @@ def compare_siblings(mounts, repo, base, changes):
 
 def test_changes_of_type_of_links_and_of_whole_trees(backend, mounts, repo, source):
     write_every_kind(source)
-    compare_siblings(mounts, repo, source, [change_types, change_links, replace_trees, lambda top: None])
+    changes = [change_types, change_links, replace_trees, add_crowd, lambda top: None]
+    compare_siblings(mounts, repo, source, changes)
 
 
 @settings(
-    max_examples=int(os.environ.get("VHS_TEST_EXAMPLES", 3)),
+    max_examples=EXAMPLES or 3,
     derandomize=True,
     deadline=None,
     database=None,
@@ -96,8 +105,8 @@ def test_changes_of_type_of_links_and_of_whole_trees(backend, mounts, repo, sour
     suppress_health_check=list(HealthCheck),
 )
 @given(
-    first=st.lists(EDITS, min_size=4, max_size=8),
-    others=st.lists(st.lists(EDITS, min_size=2, max_size=6), min_size=3, max_size=3),
+    first=st.lists(CHOSEN_EDITS, min_size=4, max_size=8),
+    others=st.lists(st.lists(CHOSEN_EDITS, min_size=2, max_size=6), min_size=3, max_size=3),
 )
 def test_random_edits(backend, tmp_path, repo, first, others):
     need_mounts()
