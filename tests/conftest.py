@@ -17,7 +17,7 @@ def _own_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VHS_STATE_DIR", str(home / "state"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE", "VHS_MOUNT_BACKEND"):
+    for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE", "VHS_MOUNT_BACKEND", "VHS_MOUNT_XINO"):
         monkeypatch.delenv(variable, raising=False)
     yield
     for state in {str(home / "state"), os.environ.get("VHS_STATE_DIR", "")}:

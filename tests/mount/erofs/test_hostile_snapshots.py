@@ -126,7 +126,8 @@ def test_a_manifest_that_is_not_a_tree_never_reaches_the_kernel(repo, mounts):
         mounts(forged(repo, [file]), writable=True)
 
 
-def test_inode_numbers_are_distinct_as_doubles(repo, mounts, backend, source):
+def test_without_xino_inode_numbers_are_distinct_as_doubles(repo, mounts, backend, source, monkeypatch):
+    monkeypatch.setenv("VHS_MOUNT_XINO", "off")
     write_tree(source, {f"src/{n}.js": str(n) for n in range(50)})
     os.link(source / "src/0.js", source / "link")
     mounts(repo.pack(source), writable=True)
@@ -135,3 +136,5 @@ def test_inode_numbers_are_distinct_as_doubles(repo, mounts, backend, source):
     statuses = [path.stat() for path in (shown, shown / "src", *(shown / "src").iterdir())]
     assert len({(status.st_dev, status.st_ino) for status in statuses}) == len(statuses)
     assert max(status.st_ino for status in statuses) < 2**53
+    (shown / "link").write_text("under one name")
+    mounts.save_and_compare(shown)

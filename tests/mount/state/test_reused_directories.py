@@ -156,10 +156,7 @@ def test_an_inode_number_comes_back_only_with_the_same_content(mounts, repo, sou
             os.utime(path, (1000, 1000), follow_symlinks=False)
         mounts(repo.pack(source), shown, writable=writable)
         seen.append({path.name: as_git_sees(path) for path in shown.iterdir()})
-        listed = [
-            entry for entry in os.scandir(shown) if not (writable and entry.is_dir(follow_symlinks=False))
-        ]
-        assert all(entry.inode() == entry.stat(follow_symlinks=False).st_ino for entry in listed)
+        assert all(entry.inode() == entry.stat(follow_symlinks=False).st_ino for entry in os.scandir(shown))
         assert len({path.lstat().st_ino for path in shown.iterdir()}) == len(seen[-1]) - 1
         repo.unmount(shown)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from vhs import _core
-from vhs.errors import TargetError, UnsupportedError, VhsError
+from vhs.errors import TargetError, UnsupportedError, UsageError, VhsError
 from vhs.format.protection import Protection
 from vhs.format.records import Record
 from vhs.format.xattrs import encode_xattrs
@@ -21,9 +21,8 @@ from vhs.mount.state.record import MountRecord
 from vhs.runtime.messages import printable
 from vhs.runtime.mount_table import mount_table
 
-# Directories can be renamed, hard links stay linked, and a change of attributes copies no data. With xino,
-# inode numbers would have their top bits set, and so run together in JavaScript's doubles.
-_FEATURES = "redirect_dir=on,index=on,metacopy=on,xino=off"
+# Directories can be renamed, hard links stay linked, and a change of attributes copies no data.
+_FEATURES = "redirect_dir=on,index=on,metacopy=on"
 _ESCAPES = str.maketrans({special: f"\\{special}" for special in "\\,:"})
 _POLL_SECONDS = 0.1
 _TRIED_XATTR = "trusted.overlay.vhs"
@@ -41,10 +40,18 @@ def _layers(lowers: Sequence[str], top: str, work: str, data: str | None = None)
     )
 
 
+def _xino() -> str:
+    """Say whether all entries are to have one device number, and the layer in their inode number's top bits."""
+    given = os.environ.get("VHS_MOUNT_XINO", "")
+    if (wanted := given.strip().lower() or "on") not in ("on", "off"):
+        raise UsageError(f"VHS_MOUNT_XINO must be on or off, not '{printable(given)}'")
+    return wanted
+
+
 def mount_overlay(
     state: MountState, record: MountRecord, lowers: Sequence[str], data: str | None = None
 ) -> None:
-    options = f"{_layers(lowers, state.upper, state.work, data)},{_FEATURES}"
+    options = f"{_layers(lowers, state.upper, state.work, data)},{_FEATURES},xino={_xino()}"
     try:
         system.mount(state.source, state.directory, "overlay", options, not record.writable, record.suid)
     except OSError as error:

@@ -136,8 +136,9 @@ def copy_up_links(saving: MountSave) -> None:
             if (folder := shown_at.get(tuple(names[:depth]))) is not None:
                 path = b"/".join([merged, *folder, *names[depth:]])
                 with suppress(FileNotFoundError, NotADirectoryError), system.short_path(path) as short:
-                    # Only directories have the overlay's own device.
-                    if os.lstat(short).st_ino == number and os.lstat(os.path.dirname(short)).st_dev == device:
+                    # Without xino, only directories have the overlay's own device.
+                    is_inside = os.lstat(os.path.dirname(short)).st_dev == device
+                    if is_inside and os.lstat(short).st_ino % (2 * LINKED) == number:
                         system.touch_access_time(short)
 
 

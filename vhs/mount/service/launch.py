@@ -24,8 +24,11 @@ from vhs.store.environment import is_store_setting
 # `-S` saves the time that `site` takes. The program is given this process's path instead.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from vhs.host.{} import main; main(sys.argv[1])"
 _BACKLOG = 1024
-# What a service inherits from the caller that happened to start it, whose other variables may be secrets.
-_INHERITED = re.compile(r"HOME|PATH|LANG|TZ|TMPDIR|(LC|LD|VHS|XDG)_.*|PYTHON.*|\w+SAN_OPTIONS")
+# A service outlives the caller that happened to start it, so it inherits no variable that looks like a secret.
+# It keeps the others, since supervisors know the processes of a job by theirs.
+_SECRET = re.compile(
+    r"^[^=]*(AUTH|COOKIE|CRED|DSN|KEY|PASS|PRIVATE|SECRET|SESSION|TOKEN)|://[^/]*@", re.IGNORECASE
+)
 
 
 def command(module: str, argument: str) -> list[str]:
@@ -135,7 +138,11 @@ def start_in_background(folder: str) -> None:
                 stderr=quiet,
                 pass_fds=start[1],
                 cwd="/",
-                env={name: value for name, value in environment().items() if _INHERITED.fullmatch(name)},
+                env={
+                    name: value
+                    for name, value in environment().items()
+                    if not _SECRET.search(f"{name}={value}")
+                },
                 start_new_session=True,
                 check=False,
             )

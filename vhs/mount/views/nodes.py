@@ -26,7 +26,7 @@ from vhs.runtime.messages import printable
 from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
 
-LINKED = 1 << 59
+LINKED = 1 << 59  # Numbers stay clear of the top bits, in which overlayfs tells its layers apart.
 
 _SHOWN_LINKED = 1 << 52
 _KEPT_FILES = 256
@@ -141,7 +141,7 @@ def _closed(_: object) -> NoReturn:
 
 
 def shown_number(link: int) -> int:
-    """Give a hard link's inode number, which like the others' is exact as a double."""
+    """Give a hard link's inode number, which like the others' fits in a double."""
     return link % _SHOWN_LINKED | _SHOWN_LINKED
 
 
