@@ -212,6 +212,10 @@ class Objects:
         """List the first extents that overlap a range of an object, or give None if that is not known."""
     def hold(self, frame: _Frame, plain: bytes | None, /) -> None:
         """Put a decoded frame at hand, or take it away."""
+    def check(self, frame: _Frame, /) -> None:
+        """Check most of a held frame's chunks now, and not as each is read."""
+    def ahead(self, frame: _Frame, most: int, /) -> list[_Frame]:
+        """List the frames that a reader which has just missed one will likely want next."""
     def clear(self) -> None: ...
     def answer(self, request: _Buffer, /) -> bytes | int | None:
         """Give the body of the reply to a FUSE request, or its errno, or None if that is not at hand."""

@@ -109,17 +109,50 @@ static PyObject *extents(ObjectsObject *self, PyObject *arguments) {
     return list;
 }
 
+/* For the "O&" format. */
+static int as_frame(PyObject *tuple, void *address) {
+    struct frame *frame = address;
+    struct bytes pack;
+    if (!PyArg_Parse(tuple, "(O&III)", as_bytes, &pack, &frame->offset, &frame->stored, &frame->plain))
+        return 0;
+    if (pack.length != PACK_ID_SIZE || !frame->stored)
+        return PyErr_SetString(PyExc_ValueError, "that is no frame"), 0;
+    memcpy(frame->pack, pack.data, PACK_ID_SIZE);
+    return 1;
+}
+
+static PyObject *check(ObjectsObject *self, PyObject *arguments) {
+    struct frame frame;
+    if (!PyArg_ParseTuple(arguments, "O&", as_frame, &frame)) return NULL;
+    WITHOUT_GIL(objects_check(&self->objects, &frame));
+    Py_RETURN_NONE;
+}
+
+static PyObject *ahead(ObjectsObject *self, PyObject *arguments) {
+    struct frame frame;
+    unsigned most;
+    if (!PyArg_ParseTuple(arguments, "O&I", as_frame, &frame, &most)) return NULL;
+    struct array frames = {0};
+    PyObject *list = objects_ahead(&self->objects, &frame, most, &frames) ? PyList_New(0) : PyErr_NoMemory();
+    for (size_t index = 0; list && index < ARRAY_COUNT(frames, struct frame); index++) {
+        const struct frame *next = ARRAY_ITEMS(frames, struct frame) + index;
+        if (!append_new(list, Py_BuildValue("y#III", next->pack, (Py_ssize_t)PACK_ID_SIZE, next->offset,
+                                            next->stored, next->plain)))
+            Py_CLEAR(list);
+    }
+    array_free(&frames);
+    return list;
+}
+
 static PyObject *hold(ObjectsObject *self, PyObject *arguments) {
     struct frame frame;
-    struct bytes pack, plain = {0};
+    struct bytes plain = {0};
     PyObject *given;
-    if (!PyArg_ParseTuple(arguments, "(O&III)O", as_bytes, &pack, &frame.offset, &frame.stored, &frame.plain,
-                          &given) ||
+    if (!PyArg_ParseTuple(arguments, "O&O", as_frame, &frame, &given) ||
         (given != Py_None && !as_bytes(given, &plain)))
         return NULL;
-    if (pack.length != PACK_ID_SIZE || !frame.stored || (plain.data && plain.length != frame.plain))
-        return PyErr_Format(PyExc_ValueError, "the bytes are not those of such a frame");
-    memcpy(frame.pack, pack.data, PACK_ID_SIZE);
+    if (plain.data && plain.length != frame.plain)
+        return PyErr_Format(PyExc_ValueError, "the bytes are not those of that frame");
     void *owner = plain.data ? Py_NewRef(given) : NULL;
     bool done;
     WITHOUT_GIL(done = objects_hold(&self->objects, &frame, plain.data, &owner));
@@ -161,9 +194,17 @@ static PyObject *serve(ObjectsObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    METHOD("node", node),       METHOD("learn", learn), METHOD("find", find),
-    METHOD("extents", extents), METHOD("hold", hold),   METHOD("clear", clear),
-    METHOD("answer", answer),   METHOD("serve", serve), {NULL},
+    METHOD("node", node),
+    METHOD("learn", learn),
+    METHOD("find", find),
+    METHOD("extents", extents),
+    METHOD("hold", hold),
+    METHOD("check", check),
+    METHOD("ahead", ahead),
+    METHOD("clear", clear),
+    METHOD("answer", answer),
+    METHOD("serve", serve),
+    {NULL},
 };
 
 static PySequenceMethods sequence = {.sq_length = length};

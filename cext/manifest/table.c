@@ -68,6 +68,10 @@ uint32_t table_add_frame(struct table *table, const struct frame *frame) {
     return count;
 }
 
+uint32_t table_find_frame(const struct table *table, const struct frame *frame) {
+    return table->frame_slots.size ? *frame_slot(table, frame) - 1 : NO_INDEX;
+}
+
 uint32_t table_lower_bound(const struct table *table, struct bytes key) {
     uint32_t low = 0, high = table_count(table);
     while (low < high) {

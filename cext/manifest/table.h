@@ -90,6 +90,7 @@ bool table_set_blob(struct table *table, struct entry *entry, struct bytes targe
 bool table_add_extent(struct table *table, const struct extent *extent);
 /* Equal frames get one index, unless they have yet to be written. */
 uint32_t table_add_frame(struct table *table, const struct frame *frame);
+uint32_t table_find_frame(const struct table *table, const struct frame *frame);
 
 /* The index of the first entry whose key is not less than `key`. */
 uint32_t table_lower_bound(const struct table *table, struct bytes key);

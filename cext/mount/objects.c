@@ -2,6 +2,12 @@
 
 #include <stdatomic.h>
 
+enum { CHECKED_TOGETHER = 1024, LEAST_STREAK = 2 };
+
+static struct held_frame *held_at(const struct objects *objects, uint32_t index) {
+    return ARRAY_ITEMS(objects->held, struct held_frame) + index;
+}
+
 void objects_start(struct objects *objects, struct hasher hasher, uint64_t salt) {
     *objects = (struct objects){
         .hasher = hasher,
@@ -76,6 +82,11 @@ static bool add_object(struct objects *objects, const struct table *from, uint32
     struct entry *object = table_entry(table, table_count(table) - 1);
     if (!table_set_blob(table, object, spelled, bytes_of(NULL, 0))) return false;
     object->link_group = node;
+    for (uint32_t at = object->first_extent; at < table_extent_count(table); at++) {
+        struct held_frame *held = held_at(objects, table_extent(table, at)->frame);
+        if (!held->last_extent) held->first_extent = at;
+        if (at - held->first_extent < CHECKED_TOGETHER) held->last_extent = at + 1;
+    }
     *slot_of(objects, node) = table_count(table);
     return true;
 }
@@ -101,13 +112,56 @@ bool objects_hold(struct objects *objects, const struct frame *frame, const uint
     bool done = index != NO_INDEX && cover_table(objects);
     if (done) {
         if (!++objects->serial) memset(objects->checked.data, 0, objects->checked.size), objects->serial++;
-        struct held_frame *held = ARRAY_ITEMS(objects->held, struct held_frame) + index;
+        struct held_frame *held = held_at(objects, index);
         void *earlier = held->owner;
-        *held = (struct held_frame){plain, *owner, objects->serial};
+        held->plain = plain, held->owner = *owner, held->serial = objects->serial;
         *owner = earlier;
     }
     pthread_rwlock_unlock(&objects->lock);
     return done;
+}
+
+/* A frame that memory ran out for may be in the table alone. */
+static uint32_t index_of(const struct objects *objects, const struct frame *frame) {
+    uint32_t index = table_find_frame(&objects->table, frame);
+    return index < ARRAY_COUNT(objects->held, struct held_frame) ? index : NO_INDEX;
+}
+
+void objects_check(struct objects *objects, const struct frame *frame) {
+    struct span spans[CHECKED_TOGETHER];
+    uint8_t ids[CHECKED_TOGETHER][CHUNK_ID_SIZE];
+    size_t count = 0, bytes = 0;
+    pthread_rwlock_rdlock(&objects->lock);
+    uint32_t index = index_of(objects, frame);
+    const struct held_frame *held = index == NO_INDEX ? NULL : held_at(objects, index);
+    if (held && held->plain) {
+        for (uint32_t at = held->first_extent; at < held->last_extent && bytes < frame->plain; at++) {
+            const struct extent *extent = table_extent(&objects->table, at);
+            if (extent->frame != index) continue;
+            spans[count++] =
+                (struct span){.start = extent->frame_offset, .length = extent->chunk_length, .item = at};
+            bytes += extent->chunk_length;
+        }
+        if (count) hasher_run(&objects->hasher, held->plain, spans, count, *ids);
+        while (count--)
+            if (!memcmp(ids[count], table_extent(&objects->table, spans[count].item)->id, CHUNK_ID_SIZE))
+                ARRAY_ITEMS(objects->checked, _Atomic uint32_t)[spans[count].item] = held->serial;
+    }
+    pthread_rwlock_unlock(&objects->lock);
+}
+
+bool objects_ahead(struct objects *objects, const struct frame *frame, uint32_t most, struct array *frames) {
+    pthread_rwlock_rdlock(&objects->lock);
+    uint32_t index = index_of(objects, frame), streak = 0,
+             total = ARRAY_COUNT(objects->held, struct held_frame);
+    while (index != NO_INDEX && streak < most && streak < index &&
+           held_at(objects, index - streak - 1)->plain)
+        streak++;
+    for (uint32_t next = index + 1; streak >= LEAST_STREAK && next <= index + streak && next < total; next++)
+        if (!held_at(objects, next)->plain)
+            array_append(frames, table_frame(&objects->table, next), sizeof *frame);
+    pthread_rwlock_unlock(&objects->lock);
+    return !frames->failed;
 }
 
 uint32_t objects_seek(const struct objects *objects, const struct entry *object, uint64_t offset) {
@@ -126,7 +180,7 @@ uint32_t objects_seek(const struct objects *objects, const struct entry *object,
 /* Gives an extent's chunk, if that is at hand and intact. Each copy of it is hashed once. */
 static const uint8_t *checked_chunk(struct objects *objects, uint32_t index) {
     const struct extent *extent = table_extent(&objects->table, index);
-    const struct held_frame *held = ARRAY_ITEMS(objects->held, struct held_frame) + extent->frame;
+    const struct held_frame *held = held_at(objects, extent->frame);
     _Atomic uint32_t *checked = ARRAY_ITEMS(objects->checked, _Atomic uint32_t) + index;
     if (!held->plain) return NULL;
     if (*checked != held->serial) {

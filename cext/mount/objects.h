@@ -13,6 +13,7 @@ struct held_frame {
     const uint8_t *plain; /* NULL unless it is at hand. */
     void *owner;          /* The caller's, which keeps `plain` alive. */
     uint32_t serial;
+    uint32_t first_extent, last_extent; /* The first that were learned to use it lie between these. */
 };
 
 struct objects {
@@ -41,6 +42,12 @@ uint64_t objects_node(const struct objects *objects, const uint8_t name[OBJECT_N
 bool objects_learn(struct objects *objects, const struct table *table, bool replace);
 /* Puts a frame's bytes at hand, or takes them away for NULL. Swaps `*owner` for the one that it had. */
 bool objects_hold(struct objects *objects, const struct frame *frame, const uint8_t *plain, void **owner);
+
+/* Checks most of a held frame's chunks together, which is quicker than one at a time as they are read. */
+void objects_check(struct objects *objects, const struct frame *frame);
+/* Appends to `frames` those that a reader which has just missed `frame` will likely want next: as many of the
+ * following ones as it has at hand before that one, up to `most`. False means out of memory. */
+bool objects_ahead(struct objects *objects, const struct frame *frame, uint32_t most, struct array *frames);
 
 /* The rest need the lock, for reading. */
 

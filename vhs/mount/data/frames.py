@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from vhs import _core
 from vhs.context import Repo
@@ -13,6 +14,7 @@ from vhs.mount.views.read_ahead import MountFetcher
 from vhs.packs.fetcher import ranges
 
 _HELD_BYTES = 64 << 20
+_MOST_AHEAD = 32
 _IDLE_SECONDS = 5.0
 
 
@@ -28,6 +30,7 @@ class HeldFrames(MountFetcher):
         self._changed = threading.Condition()  # Guards all that follows, and what `objects` holds.
         self._held: dict[Frame, bytes] = {}
         self._coming: set[Frame] = set()
+        self._planned: set[Frame] = set()
         self._size = 0
         self._used_at = 0.0
 
@@ -51,6 +54,27 @@ class HeldFrames(MountFetcher):
                     self._changed.notify_all()
             missing.difference_update(found)
         return found
+
+    def load_for_reader(self, wanted: list[Frame]) -> None:
+        """Put frames at hand. If their reader goes through a tree in order, decode more beside it."""
+        if wanted and (ahead := self._objects.ahead(wanted[-1], _MOST_AHEAD)):
+            with self._changed:
+                new = [frame for frame in map(Frame._make, ahead) if frame not in self._planned]
+                self._planned.update(new)
+            # A disk's are taken in turn, which leaves the other cores to the reader and its answers.
+            for run in ranges(new, self._limit) if self.call.repo.store.remote else [new] * bool(new):
+                self.in_background(partial(self._load_ahead, run))
+        for _ in self.each(wanted, lambda frame: frame):  # In bounded memory.
+            pass
+
+    def _load_ahead(self, frames: list[Frame]) -> None:
+        try:
+            for batch in [frames] if self.call.repo.store.remote else ([frame] for frame in frames):
+                for frame in self.load(batch):
+                    self._objects.check(frame)
+        finally:
+            with self._changed:
+                self._planned.difference_update(frames)
 
     def _hold(self, frame: Frame, plain: bytes) -> None:
         with self._changed:

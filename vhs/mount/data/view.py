@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from vhs import _core
 from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format.paths import MAX_NAME, path_of
-from vhs.format.records import Extent
+from vhs.format.records import Extent, Frame
 from vhs.mount.data.frames import HeldFrames
 from vhs.mount.data.index import Index
 from vhs.mount.fuse import protocol
@@ -101,10 +102,20 @@ class DataView:
     def _read(self, node: int, request: memoryview) -> Reply:
         offset, size = protocol.IO_IN.unpack_from(request, BODY)
         file = self._object(node)
-        buffer = memoryview(bytearray(max(0, min(size, file.size - offset))))
+        size = max(0, min(size, file.size - offset))
         if self._read_ahead:
-            self._reads.note(file.key, offset, len(buffer))
-            self._read_ahead.note(node, file, offset, len(buffer))
+            self._reads.note(file.key, offset, size)
+            self._read_ahead.note(node, file, offset, size)
+        with suppress(DamagedError):
+            self._frames.load_for_reader(
+                [Frame(*extent.frame) for extent in file.extents(offset, offset + size)]
+            )
+            if (reply := self.objects.answer(request)) is not None:
+                return reply
+        return self._read_with_care(node, file, offset, memoryview(bytearray(size)))
+
+    def _read_with_care(self, node: int, file: _Object, offset: int, buffer: memoryview) -> Reply:
+        """Read what C would not: a redacted chunk, a damaged one, or one that gc has moved."""
         failures: list[tuple[list[Extent], DamagedError]] = []
 
         def works() -> bool:
