@@ -37,7 +37,8 @@ class Changes:
                 if kind == _core.LAYER_UNCOVERED:
                     self.uncovered.append(key)
 
-    def replace_all_in(self, folder: bytes) -> bool:
+    def has_replaced(self, folder: bytes) -> bool:
+        """Say whether a folder is that of a replaced key, or lies below one."""
         while folder and folder not in self._folders:
             folder = folder[: folder.rfind(b"\0", 0, -1) + 1]
         return folder in self._folders
@@ -77,10 +78,10 @@ def increment_of(
         in_place = (saved.find(folder + b"\0" + IGNORE_FILE) for folder in lower_rules)
         if any(in_place) or walk.notes(_core.NODE_RENAMED):
             return None
-    kept = {path: text for path, text in before.items() if not changes.replace_all_in(folder_at(path))}
+    kept = {path: text for path, text in before.items() if not changes.has_replaced(folder_at(path))}
     # An ignore file may exclude itself, and then only its text shows that it has changed.
     if any(
-        kept.get(path) != text for path, text in walked.items() if not changes.replace_all_in(folder_at(path))
+        kept.get(path) != text for path, text in walked.items() if not changes.has_replaced(folder_at(path))
     ):
         return None
     if not {text for path, text in kept.items() if path not in walked} <= set(lower_rules.values()):
