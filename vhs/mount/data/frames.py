@@ -14,7 +14,7 @@ from vhs.mount.views.read_ahead import MountFetcher
 from vhs.packs.fetcher import ranges
 
 _HELD_BYTES = 64 << 20
-_MOST_AHEAD = 32
+_MOST_AHEAD = 48
 _IDLE_SECONDS = 5.0
 
 
@@ -61,17 +61,19 @@ class HeldFrames(MountFetcher):
             with self._changed:
                 new = [frame for frame in map(Frame._make, ahead) if frame not in self._planned]
                 self._planned.update(new)
-            # A disk's are taken in turn, which leaves the other cores to the reader and its answers.
-            for run in ranges(new, self._limit) if self.call.repo.store.remote else [new] * bool(new):
-                self.in_background(partial(self._load_ahead, run))
+            if self.call.repo.store.remote:
+                for run in ranges(new, self._limit):
+                    self.in_background(partial(self._load_ahead, run))
+            else:
+                for frame in new:
+                    self.in_background(partial(self._load_ahead, [frame]), self.call.host.cpu)
         for _ in self.each(wanted, lambda frame: frame):  # In bounded memory.
             pass
 
     def _load_ahead(self, frames: list[Frame]) -> None:
         try:
-            for batch in [frames] if self.call.repo.store.remote else ([frame] for frame in frames):
-                for frame in self.load(batch):
-                    self._objects.check(frame)
+            for frame in self.load(frames):
+                self._objects.check(frame)
         finally:
             with self._changed:
                 self._planned.difference_update(frames)

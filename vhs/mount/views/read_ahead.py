@@ -62,13 +62,13 @@ class MountFetcher(Fetcher):
         self._failed_at = -_FAIL_FAST_SECONDS
         self.unmounted = _Unmounted()
 
-    def in_background(self, work: Callable[[], object]) -> None:
+    def in_background(self, work: Callable[[], object], pool: Pool | None = None) -> None:
         def attempt() -> None:
             with suppress(VhsError):  # A read that needs the data will meet the same error.
                 work()
 
         with suppress(VhsError):  # There is no thread to be had.
-            self._background.submit(attempt)
+            (pool or self._background).submit(attempt)
 
     def fetch_soon(self, frames: Iterable[Frame]) -> None:
         """Bring frames of a remote store into the host's cache, the first ones first."""
