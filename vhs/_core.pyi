@@ -228,8 +228,8 @@ def write_erofs(table: Table, hasher: Hasher, image_id: bytes, /) -> tuple[bytes
 def first_hidden(table: Table, /) -> int | None:
     """Find an entry that overlayfs would take for a whiteout."""
 
-def changed_entries(old: Table, new: Table, /) -> tuple[list[int], list[int]]:
-    """List the entries of `old` that `new` lacks, and those of `new` that `old` lacks or has otherwise."""
+def changed_entries(old: Table, ranges: list[tuple[int, int]], new: Table, /) -> tuple[list[int], list[int]]:
+    """List the entries in some sorted ranges of `old` that `new` lacks, and those of `new` that differ."""
 
 def cut(
     gear: bytes, piece: bytes, offset: int, aligned: bool, last: bool, /

@@ -30,15 +30,13 @@ static PyObject *first_hidden(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Py_RETURN_NONE;
 }
 
-static PyObject *changed_entries(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    TableObject *before, *after;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &TableType, &before, &TableType, &after)) return NULL;
-    const struct table *a = &before->table, *b = &after->table;
-    PyObject *gone = PyList_New(0), *changed = PyList_New(0);
-    bool done = gone && changed;
-    for (uint32_t old = 0, new = 0; done && (old < table_count(a) || new < table_count(b));) {
-        const struct entry *x = old < table_count(a) ? table_entry(a, old) : NULL;
-        const struct entry *y = new < table_count(b) ? table_entry(b, new) : NULL;
+/* Compares the rows [old, old_end) of `a` and [new, new_end) of `b`. */
+static bool compare_rows(const struct table *a, uint32_t old, uint32_t old_end, const struct table *b,
+                         uint32_t new, uint32_t new_end, PyObject *gone, PyObject *changed) {
+    bool done = true;
+    while (done && (old < old_end || new < new_end)) {
+        const struct entry *x = old < old_end ? table_entry(a, old) : NULL;
+        const struct entry *y = new < new_end ? table_entry(b, new) : NULL;
         int order = !x ? 1 : !y ? -1 : bytes_compare(entry_key(a, x), entry_key(b, y));
         if (order < 0)
             done = append_new(gone, PyLong_FromUnsignedLong(old));
@@ -48,6 +46,31 @@ static PyObject *changed_entries(PyObject *Py_UNUSED(module), PyObject *argument
         old += order <= 0;
         new += order >= 0;
     }
+    return done;
+}
+
+static PyObject *changed_entries(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    TableObject *before, *after;
+    PyObject *ranges;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", &TableType, &before, &PyList_Type, &ranges, &TableType,
+                          &after))
+        return NULL;
+    const struct table *a = &before->table, *b = &after->table;
+    PyObject *gone = PyList_New(0), *changed = PyList_New(0);
+    bool done = gone && changed;
+    uint32_t new = 0;
+    for (Py_ssize_t index = 0; done && index < PyList_GET_SIZE(ranges); index++) {
+        unsigned start, stop;
+        if (!(done = PyArg_Parse(PyList_GET_ITEM(ranges, index), "(II)", &start, &stop))) break;
+        if (stop > table_count(a)) stop = table_count(a);
+        if (start >= stop) continue;
+        struct bytes last = entry_key(a, table_entry(a, stop - 1));
+        uint32_t end = table_lower_bound(b, last);
+        end += end < table_count(b) && bytes_equal(entry_key(b, table_entry(b, end)), last);
+        done = compare_rows(a, start, stop, b, new, end, gone, changed);
+        new = end > new ? end : new;
+    }
+    done = done && compare_rows(a, 0, 0, b, new, table_count(b), gone, changed);
     PyObject *result = done ? PyTuple_Pack(2, gone, changed) : NULL;
     Py_XDECREF(gone);
     Py_XDECREF(changed);

@@ -33,7 +33,9 @@ def erofs_writer(bench):
             return
         assert written == _core.write_erofs(table, hasher, bytes(range(16)))
         assert len(written[0]) % 4096 == 0 and len(written[3]) == 16 * len(table)
-        assert _core.first_hidden(table) is None and _core.changed_entries(table, table) == ([], [])
+        assert _core.first_hidden(table) is None and _core.changed_entries(
+            table, [(0, len(table))], table
+        ) == ([], [])
         (objects := _core.Objects(hasher, 0)).learn(table, False)
         assert len(objects) <= len(table) + table.extent_count()
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
+from vhs import _core
 from vhs.cache.stats import IdRanges
 from vhs.context import Repo
 from vhs.errors import DamagedError
@@ -45,8 +46,13 @@ def cache_folder(repo: Repo) -> str | None:
 def make(repo: Repo, cursor: Cursor, idmap: IdRanges) -> tuple[Header, list[bytes]]:
     """Write a manifest's image, and leave a copy in the cache. Give the pieces of its stored form."""
     identity = image.image_id(repo.protection, cursor.top, idmap)
-    header = Header(id=identity, top=cursor.top, run_marks=image.run_marks(cursor))
     (table := cursor.load()).shift_ids(idmap)
+    header = Header(
+        id=identity,
+        top=cursor.top,
+        run_marks=image.run_marks(cursor),
+        has_links=bool(_core.linked_entries(table)),
+    )
     if not (idmap or is_huge(cursor)):
         repo.host.manifests.add((repo.scope, cursor.top.content_id), (table, cursor.runs_by_id))
     pieces = image.encode(repo.protection, header, table)

@@ -36,21 +36,19 @@ class Base:
         self.whole = held[0] if held else None
         self.runs = held[1] if held else cursor.runs_by_id
 
-    def table(self, runs: Sequence[Sequence[PageRef]]) -> _core.Table:
+    def rows(self, runs: Sequence[Sequence[PageRef]]) -> tuple[_core.Table, list[tuple[int, int]]]:
+        """Give a table, and the ranges of it that some runs hold."""
         if self.whole is None:
-            return self._pages.table(*chain.from_iterable(runs))
-        table = _core.Table()
-        for run in runs:
-            start = self.whole.lower_bound(run[0].first_key)
-            table.extend(self.whole, start, start + sum(leaf.entries for leaf in run))
-        return table
+            return (table := self._pages.table(*chain.from_iterable(runs))), [(0, len(table))]
+        starts = [(self.whole.lower_bound(run[0].first_key), run) for run in runs]
+        return self.whole, [(start, start + sum(leaf.entries for leaf in run)) for start, run in starts]
 
 
 def delta_from(base: Base, cursor: Cursor) -> Delta | None:
     """Give what a manifest has otherwise than `base`, unless it had better be a base itself."""
-    old = base.table(_without(base.runs, cursor.runs_by_id))
+    old, ranges = base.rows(_without(base.runs, cursor.runs_by_id))
     new = cursor.pages.table(*chain.from_iterable(_without(cursor.runs_by_id, base.runs)))
-    removed, changed = _core.changed_entries(old, new)
+    removed, changed = _core.changed_entries(old, ranges, new)
     if len(removed) + len(changed) > max(_ALWAYS_SMALL, cursor.top.entries // _SHARE):
         return None
     records = [Record(*new.entry(index)) for index in changed]

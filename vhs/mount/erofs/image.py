@@ -37,6 +37,7 @@ class Header(Value):
     id: bytes
     top: PageRef
     run_marks: bytes
+    has_links: bool
 
 
 def image_id(protection: Protection, top: PageRef, idmap: IdRanges, base: bytes = b"") -> bytes:
@@ -59,7 +60,11 @@ def encode(protection: Protection, header: Header, table: _core.Table) -> list[b
             raise malformed(failure) from None
         raise UnfitError(f"an EROFS image cannot hold {printable(path) or 'the top'}: {reason}") from None
     bodies = (
-        [*map(wire.string, encode_refs([header.top])), wire.string(header.run_marks)],
+        [
+            *map(wire.string, encode_refs([header.top])),
+            wire.string(header.run_marks),
+            bytes([header.has_links]),
+        ],
         [wire.string(names), wire.string(spellings)],
         [wire.number(head), wire.number(gap), wire.number(len(data)), data],
     )
@@ -82,7 +87,7 @@ class StoredImage:
         top = decode_refs(part.string(), part.string(), self._what)[0]
         if len(marks := part.string()) % _MARK_SIZE:
             raise part.malformed("its marks are cut short")
-        return Header(id=self._id, top=top, run_marks=marks)
+        return Header(id=self._id, top=top, run_marks=marks, has_links=bool(part.number()))
 
     def names(self) -> Names:
         part = self._part(_NAMES)

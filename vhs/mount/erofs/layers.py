@@ -34,6 +34,10 @@ def _idmap_of(record: MountRecord) -> IdRanges:
     return [(saved, shown, count) for saved, shown, count in record.idmap or ()]
 
 
+def _on_base(record: MountRecord, base: Header) -> MountRecord:
+    return record.replace(base=bases.name_of(base), delta=None, has_links=base.has_links)
+
+
 class Layers:
     """The images of one mount, whose folder is locked. `shared` is the state of its data layer."""
 
@@ -60,12 +64,12 @@ class Layers:
     def _make_base(self, repo: Repo, record: MountRecord, cursor: Cursor) -> MountRecord:
         header, pieces = bases.make(repo, cursor, _idmap_of(record))
         self._keep(_BASE, pieces)
-        return record.replace(base=bases.name_of(header), delta=None)
+        return _on_base(record, header)
 
     def _make_on(
         self, repo: Repo, record: MountRecord, cursor: Cursor, base: Header, take_base: Callable[[], bool]
     ) -> MountRecord | None:
-        record = record.replace(base=bases.name_of(base), delta=None)
+        record = _on_base(record, base)
         if base.top.content_id == cursor.top.content_id:
             return record if take_base() else None
         try:
@@ -76,10 +80,12 @@ class Layers:
             return None
         identity = image.image_id(repo.protection, cursor.top, idmap := _idmap_of(record), base.id)
         delta.layer.shift_ids(idmap)
-        header = Header(id=identity, top=cursor.top, run_marks=b"")
+        header = Header(
+            id=identity, top=cursor.top, run_marks=b"", has_links=bool(_core.linked_entries(delta.layer))
+        )
         self._keep(_DELTA, image.encode(repo.protection, header, delta.layer))
         self._changed = delta.changed
-        return record.replace(delta=identity.hex())
+        return record.replace(delta=identity.hex(), has_links=base.has_links or header.has_links)
 
     def write_note(self, repo: Repo, record: MountRecord, located: Located) -> None:
         """Write what the data layer is to know of the tree. It is written anew whenever that is mounted."""

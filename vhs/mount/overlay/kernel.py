@@ -21,8 +21,8 @@ from vhs.mount.state.record import MountRecord
 from vhs.runtime.messages import printable
 from vhs.runtime.mount_table import mount_table
 
-# Directories can be renamed, hard links stay linked, and a change of attributes copies no data.
-_FEATURES = "redirect_dir=on,index=on,metacopy=on"
+# Directories can be renamed, and a change of attributes copies no data.
+_FEATURES = "redirect_dir=on,metacopy=on"
 _ESCAPES = str.maketrans({special: f"\\{special}" for special in "\\,:"})
 _POLL_SECONDS = 0.1
 _TRIED_XATTR = "trusted.overlay.vhs"
@@ -41,7 +41,7 @@ def _layers(lowers: Sequence[str], top: str, work: str, data: str | None = None)
 
 
 def _xino() -> str:
-    """Say whether all entries are to have one device number, and the layer in their inode number's top bits."""
+    """Say whether all entries are to have one device number, and their layer in their inode number."""
     given = os.environ.get("VHS_MOUNT_XINO", "")
     if (wanted := given.strip().lower() or "on") not in ("on", "off"):
         raise UsageError(f"VHS_MOUNT_XINO must be on or off, not '{printable(given)}'")
@@ -51,7 +51,9 @@ def _xino() -> str:
 def mount_overlay(
     state: MountState, record: MountRecord, lowers: Sequence[str], data: str | None = None
 ) -> None:
-    options = f"{_layers(lowers, state.upper, state.work, data)},{_FEATURES},xino={_xino()}"
+    # The index keeps the lower layers' hard links linked, and costs each file's first look-up a second one.
+    features = f"{_FEATURES},index={'on' if record.has_links else 'off'},xino={_xino()}"
+    options = f"{_layers(lowers, state.upper, state.work, data)},{features}"
     try:
         system.mount(state.source, state.directory, "overlay", options, not record.writable, record.suid)
     except OSError as error:
@@ -78,7 +80,7 @@ def try_overlay(folder: str) -> str | None:
     lower, top, work, merged = places = [f"{folder}/{name}" for name in ("lower", "upper", "work", "merged")]
     for place in places:
         os.mkdir(place)
-    system.mount("vhs-check", merged, "overlay", f"{_layers([lower], top, work)},{_FEATURES}")
+    system.mount("vhs-check", merged, "overlay", f"{_layers([lower], top, work)},{_FEATURES},index=on")
     try:
         options = mount_table(os.fsencode(merged))[-1].options
         # The kernel quietly turns off a feature that the upper layer cannot have.

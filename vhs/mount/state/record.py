@@ -62,6 +62,7 @@ class MountRecord(Value):
     lower_id: str | None = None  # Tells the mount of a lower layer from a later one in its place.
     base: str | None = None  # The name of the EROFS image that a tree lies on, unless it lies on a view.
     delta: str | None = None  # The ID of the image between that and the upper layer.
+    has_links: bool = True  # Unless its lower layers are known to have no hard link.
     wants_base: bool = False  # It lies on a view only because it had no base yet.
 
     @property
