@@ -11,13 +11,13 @@ test: bytecode
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 # conda-forge's Python is built against an old C library, and lacks some system calls. Its version differs from
-# Debian's, so its C core lies beside the other.
+# Debian's, so its C core lies beside the other. This run also has trees on the backend that `make test` does not choose.
 test-conda:
 	.ci/install-servers --python
 	.tools/python/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--editable '.[dev]' --config-settings editable_mode=compat
 	.tools/python/bin/python -m compileall -q vhs
-	.tools/python/bin/python -m pytest --numprocesses 2 --dist loadfile tests/mount tests/store/s3/end_to_end/test_host_cache.py
+	VHS_TEST_BACKEND=fuse .tools/python/bin/python -m pytest --numprocesses 2 --dist loadfile tests/mount tests/store/s3/end_to_end/test_host_cache.py
 
 fuzz: .venv/fuzzer-installed
 	$(BIN)/python -m tests.sanitizers fuzz $(FUZZ)

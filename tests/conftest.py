@@ -8,6 +8,9 @@ from tests.support.mounts import Mounts
 
 pytest_plugins = ["testbed.fixtures", "tests.support.keys"]
 
+# With "fuse", every test of mounts runs as it would on a host with no EROFS.
+ONLY_BACKEND = os.environ.get("VHS_TEST_BACKEND")
+
 
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path_factory, monkeypatch):
@@ -19,6 +22,8 @@ def _own_folders(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE", "VHS_MOUNT_BACKEND", "VHS_MOUNT_XINO"):
         monkeypatch.delenv(variable, raising=False)
+    if ONLY_BACKEND:
+        monkeypatch.setenv("VHS_MOUNT_BACKEND", ONLY_BACKEND)
     yield
     for state in {str(home / "state"), os.environ.get("VHS_STATE_DIR", "")}:
         if state.startswith(f"{home.parent}/") and os.path.exists(f"{state}/host.sock"):
@@ -26,11 +31,17 @@ def _own_folders(tmp_path_factory, monkeypatch):
             Mounts(None, home).stop_service()
 
 
-@pytest.fixture(params=["erofs", "fuse"])
+@pytest.fixture(params=[ONLY_BACKEND] if ONLY_BACKEND else ["erofs", "fuse"])
 def backend(request, monkeypatch):
     """Runs a test once on each backend of trees."""
     monkeypatch.setenv("VHS_MOUNT_BACKEND", request.param)
     return request.param
+
+
+@pytest.fixture
+def chosen_backend(monkeypatch):
+    """Leaves the choice to vhs, for the tests of that choice and of what only EROFS has."""
+    monkeypatch.delenv("VHS_MOUNT_BACKEND", raising=False)
 
 
 @pytest.fixture

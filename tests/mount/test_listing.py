@@ -37,7 +37,7 @@ def test_without_a_state_folder_there_is_nothing_and_nothing_is_made(cli, tmp_pa
     assert not os.listdir(tmp_path)
 
 
-def test_the_table_and_the_json_need_no_repository(mounts, cli, repo, tree, source, tmp_path):
+def test_the_table_and_the_json_need_no_repository(chosen_backend, mounts, cli, repo, tree, source, tmp_path):
     odd = mounts("tree", tmp_path / os.fsdecode(b"a,b: c\n\x1b\\\xff"), writable=True, quota="2M")
     (odd / "new").write_bytes(noise(100_000))
     with vhs.Repository.open(tmp_path / "other", create=True) as other:

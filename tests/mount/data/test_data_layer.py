@@ -13,6 +13,8 @@ from tests.support.packs import objects
 from tests.support.services import server_after
 from tests.support.trees import assert_same_tree, noise, write_tree
 
+pytestmark = pytest.mark.usefixtures("chosen_backend")
+
 MIB = 1 << 20
 
 

@@ -56,7 +56,7 @@ def test_overlay_xattrs_are_shown_and_not_obeyed(repo, mounts, backend, source, 
     assert xattrs_of(mounts.restored(repo.pack(shown)) / "file") == marks
 
 
-def test_a_file_named_as_an_object_cannot_stand_in_for_that(repo, mounts, source, tmp_path):
+def test_a_file_named_as_an_object_cannot_stand_in_for_that(repo, mounts, chosen_backend, source, tmp_path):
     victim = repo.pack(write_tree(tmp_path / "victim", {"file": "good", "same": "1"}))
     shown = mounts(victim, writable=True)
     (base,) = tmp_path.glob("state*/lowers/*/file")
@@ -86,7 +86,9 @@ def test_a_device_that_would_pass_for_a_whiteout_is_refused_by_its_path(repo, mo
     ],
     ids=["one of 64 KiB", "900 KB", "macOS's"],
 )
-def test_xattrs_that_no_image_holds_are_shown_by_the_view(repo, mounts, monkeypatch, caplog, xattrs):
+def test_xattrs_that_no_image_holds_are_shown_by_the_view(
+    repo, mounts, chosen_backend, monkeypatch, caplog, xattrs
+):
     caplog.set_level("INFO", "vhs")
     base = forged(repo, [Record(b"\0file", stat.S_IFREG | 0o644, xattrs=encode_xattrs(xattrs))])
     shown = mounts(base, writable=True)
@@ -117,7 +119,7 @@ def test_1500_levels_and_a_sibling_at_the_bottom(repo, mounts, backend):
     assert_survives_a_save(repo, base, shown)
 
 
-def test_a_manifest_that_is_not_a_tree_never_reaches_the_kernel(repo, mounts):
+def test_a_manifest_that_is_not_a_tree_never_reaches_the_kernel(repo, mounts, chosen_backend):
     file = Record(b"\0a", stat.S_IFREG | 0o644)
     orphan = forged(repo, [file, file._replace(key=key_of([b"a", b"b"]))])
     for _ in ("as a base", "as a delta"):

@@ -14,6 +14,8 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.mount.erofs import bases
 from vhs.mount.overlay import choice
 
+pytestmark = pytest.mark.usefixtures("chosen_backend")
+
 FILES = {f"package-{n % 20}/module-{n}.py": f"value = {n}\n" for n in range(600)}
 
 
