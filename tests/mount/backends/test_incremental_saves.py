@@ -14,6 +14,7 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
 from vhs.format.paths import key_of
 from vhs.manifest.cursor import EVERYTHING
+from vhs.mount.overlay import originals
 from vhs.mount.overlay.changes import changed_since_save
 from vhs.mount.state.folder import state_at
 from vhs.save.edits import Edits
@@ -336,3 +337,20 @@ def test_saves_that_race_a_writer_leave_nothing_wrong_for_the_next(mounts, repo,
         if not repo.mounts()[0].unsaved:
             assert_same_tree(shown, mounts.restored(saved))
         mounts.save_and_compare(shown)
+
+
+def with_32_bits(handle):
+    """Spell a handle as EROFS did before Linux 6.15: the inode's number, and then its generation."""
+    return (
+        handle if handle[4] == 1 else handle[:2] + b"\x1d" + handle[3:4] + b"\1" + handle[5:21] + handle[25:]
+    )
+
+
+def test_a_changed_hard_link_is_saved_whichever_handles_the_kernel_has(repo, shown, monkeypatch):
+    handle_of = originals._handle_of
+    if repo.mounts()[0].backend == "erofs":
+        monkeypatch.setattr(originals, "_handle_of", lambda copy: with_32_bits(handle_of(copy)))
+    (shown / "linked").write_text("other")
+    (shown / "linked").unlink()
+    saved = repo.pack(shown)
+    assert (repo.cat(saved, "b/linked"), saved.bytes_read) == (b"other", 5)

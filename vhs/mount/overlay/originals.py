@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Overlayfs's header ends with the layer's UUID. Then FUSE and EROFS both have a number, as two 32-bit halves.
 _IMAGE_IN_HANDLE, _NODE_IN_HANDLE = slice(5, 21), slice(21, 29)
+# Before Linux 6.15, EROFS has a handle of another type, in which only the first half is the number.
+_TYPE_IN_HANDLE, _SHORT_TYPE = 4, 1
 
 
 def _keys_of(reader: Reader, numbers: Collection[int]) -> list[tuple[int, bytes]]:
@@ -152,7 +154,7 @@ def _handle_of(copy: bytes) -> bytes:
 
 def _node_in(handle: bytes) -> int:
     high, low = memoryview(handle[_NODE_IN_HANDLE]).cast("I")
-    return high << 32 | low
+    return high if handle[_TYPE_IN_HANDLE] == _SHORT_TYPE else high << 32 | low
 
 
 def _where_lower_folders_show(top: bytes) -> dict[tuple[bytes, ...], tuple[bytes, ...]]:
