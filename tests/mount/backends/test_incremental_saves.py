@@ -354,3 +354,12 @@ def test_a_changed_hard_link_is_saved_whichever_handles_the_kernel_has(repo, sho
     (shown / "linked").unlink()
     saved = repo.pack(shown)
     assert (repo.cat(saved, "b/linked"), saved.bytes_read) == (b"other", 5)
+
+
+def test_a_changed_hard_link_is_saved_though_its_handle_leads_nowhere(repo, base, shown, monkeypatch):
+    monkeypatch.setattr(originals._Images, "keys_of", lambda images, handle: [])
+    (shown / "linked").write_text("other")
+    (shown / "linked").unlink()
+    assert "b/linked" in [difference.path for difference in repo.diff(base, shown)]
+    assert repo.cat(repo.pack(shown), "b/linked") == b"other"
+    repo.unmount(shown)

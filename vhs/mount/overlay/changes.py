@@ -26,8 +26,17 @@ from vhs.save.sources.overlay_changes import STATS_PURPOSE, Changes
 from vhs.save.sources.overlay_marks import below, folder_of
 from vhs.save.sources.scan import Scan
 
-# A hard link's other names cannot be copied up: the disk is full, or the sandbox has made one immutable.
-_CANNOT_COPY_UP = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EPERM, errno.EMLINK, errno.E2BIG)
+# A hard link's other names cannot be copied up: the disk is full, the sandbox has made one immutable, or
+# its handle does not say what they are.
+_CANNOT_COPY_UP = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.EPERM,
+    errno.EMLINK,
+    errno.E2BIG,
+    errno.ESTALE,
+)
 
 
 def changed_since_save(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -126,6 +127,8 @@ def copy_up_links(saving: MountSave) -> None:
         return
     if saving.record.base:
         images, handles = _Images(saving), list(map(_handle_of, copies))
+        if not all(map(images.keys_of, handles)):
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
         links = [(_node_in(handle), key) for handle in handles for key in images.keys_of(handle)]
     else:
         links = [(shown_number(node), key) for node, key in _keys_of(saving.reader(), _by_node(copies))]
