@@ -14,7 +14,7 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
 from vhs.format.paths import key_of
 from vhs.manifest.cursor import EVERYTHING
-from vhs.mount.overlay import originals
+from vhs.mount.overlay import originals, upper
 from vhs.mount.overlay.changes import changed_since_save
 from vhs.mount.state.folder import state_at
 from vhs.save.edits import Edits
@@ -363,3 +363,14 @@ def test_a_changed_hard_link_is_saved_though_its_handle_leads_nowhere(repo, base
     assert "b/linked" in [difference.path for difference in repo.diff(base, shown)]
     assert repo.cat(repo.pack(shown), "b/linked") == b"other"
     repo.unmount(shown)
+
+
+@pytest.mark.parametrize("is_walkable", [False, True])
+def test_mappings_are_flushed_only_once_a_write_would_move_the_ctime(repo, shown, monkeypatch, is_walkable):
+    """Otherwise a page could become dirty again unseen, and stay so for all later writes."""
+    steps = []
+    monkeypatch.setattr(upper, "is_walkable", lambda state, record: is_walkable)
+    monkeypatch.setattr(upper, "_await_tick_after", lambda ctime: steps.append("tick"))
+    monkeypatch.setattr(upper, "_flush_mappings", lambda top, paths: steps.append("flush"))
+    repo.pack(write_tree(shown, {"mapped": "text"}))
+    assert steps == ["tick", "flush"]

@@ -144,6 +144,7 @@ class Fingerprinting:
     def finish(self, walk: _core.Walk) -> str:
         digest, newest, _ = walk.summary()
         if self._settles:
+            _await_tick_after(newest)
             dirty = walk.dirty_files(self._since, _FLUSHED_SINGLY + 1)
             try:
                 _flush_mappings(self._top, [b"%b/%b" % (self._top, path) for path in dirty])
@@ -151,7 +152,6 @@ class Fingerprinting:
                 if error.errno not in _MOVED:
                     raise
                 return self.failed()
-            _await_tick_after(newest)
         return f"{_WALKED}{digest + self._links:x}-{newest}" if digest else self.failed()
 
     def failed(self) -> str:
@@ -186,13 +186,12 @@ def _fingerprint_in_python(state: MountState, record: MountRecord, earlier: str 
             if status.st_ctime_ns > since and stat.S_ISREG(status.st_mode):
                 recent.append(path)
         if earlier is not None:
+            _await_tick_after(newest)
             _flush_mappings(os.fsencode(state.upper), recent)
     except OSError as error:
         if error.errno not in _MOVED:
             raise
         return None
-    if earlier is not None:
-        _await_tick_after(newest)
     return f"{digest:x}-{newest}"
 
 
@@ -243,7 +242,10 @@ def _digest_of_data(path: bytes, status: os.stat_result) -> int:
 
 
 def _flush_mappings(upper: bytes, paths: list[bytes]) -> None:
-    """Write back mapped files, since a write through a mapping moves the ctime only if its page is clean."""
+    """Write back mapped files, since a write through a mapping moves the ctime only if its page is clean.
+
+    The clock must have passed their ctimes, or a page could be dirtied again without a trace.
+    """
     for path in paths if len(paths) <= _FLUSHED_SINGLY else [upper]:
         with opened(path) as file:
             if path == upper:
