@@ -75,6 +75,20 @@ def test_a_directory_with_more_xattrs_than_linux_lists_can_be_left_out(mounts, r
         repo.unmount(shown)
 
 
+def test_a_path_that_no_snapshot_can_hold_can_be_left_out(repo, shown, monkeypatch):
+    monkeypatch.chdir(write_tree(shown, {"notes": "work"}) / "b")
+    for _ in range(2050):
+        os.mkdir("x" * 255)
+        os.chdir("x" * 255)
+    repo.pack(shown, exclude="b")
+    os.mkdir("late")
+    os.chdir("/")
+    with pytest.raises(vhs.ConflictError):
+        repo.unmount(shown)
+    assert repo.cat(repo.pack(shown, exclude="b"), "notes") == b"work"
+    repo.unmount(shown)
+
+
 def test_an_immutable_hard_link_is_saved_under_all_its_names(mounts, repo, shown):
     need_program("chattr")
     (shown / "linked").write_text("new")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 
 from vhs import _core
@@ -31,14 +32,14 @@ def save_tree(saving: MountSave) -> SavedSnapshot:
         shown = sources.replace(paths={b"": os.fsencode(state.directory)})
         scan = saving.scan.replace(sources=shown, also_own=_own_inodes_in(state, saving.call.repo.own))
         tree = _TreeSave(saving, scan)
-        saved = saving.run(tree.choose, tree.inspect)
+        saved = saving.run(lambda _: tree, tree.inspect)
     summary = some_of([os.fsdecode(path[:_MAX_SHOWN_PATH]) for path in tree.excluded], 3) or None
     saving.count_as_saved(saved, clean=tree.clean, excluded=summary)
     return saved.replace(left_out=tuple(dict.fromkeys((*saved.left_out, *covered))))
 
 
 class _TreeSave:
-    """The choice of a producer for each attempt, and what the last one has covered and left out."""
+    """The producer of a tree, and what its last attempt has covered and left out."""
 
     def __init__(self, saving: MountSave, scan: Scan) -> None:
         self._saving, self._scan = saving, scan
@@ -48,11 +49,20 @@ class _TreeSave:
         self.clean: str | None = None
         self.excluded: list[bytes] = []
 
-    def choose(self, attempt: Attempt) -> Producer:
+    def produce(self, attempt: Attempt) -> Content:
+        try:
+            return self._choose(attempt, shares_walk=True).produce(attempt)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+        # Another kind of fingerprint is needed, and it must be older than the walk that is saved.
+        return self._choose(attempt, shares_walk=False).produce(attempt)
+
+    def _choose(self, attempt: Attempt, shares_walk: bool) -> Producer:
         saving, self._taking = self._saving, None
         state, record = saving.state, saving.record
         is_linked = try_copy_up_links(saving)
-        if is_linked and upper.is_walkable(state, record):
+        if shares_walk and is_linked and upper.is_walkable(state, record):
             self._taking = upper.Fingerprinting(state, record.clean or "")
         else:
             self.clean = upper.fingerprint(state, record, record.clean or "")

@@ -98,9 +98,8 @@ def fingerprint(state: MountState, record: MountRecord, earlier: str | None = No
 
     Given an `earlier` one, it also makes sure that any write from now on will change the result.
     """
-    if is_walkable(state, record):
-        return _fingerprint_by_walk(state, earlier)
-    return _fingerprint_in_python(state, record, earlier)
+    taken = _fingerprint_by_walk(state, earlier) if is_walkable(state, record) else None
+    return taken or _fingerprint_in_python(state, record, earlier)
 
 
 def is_walkable(state: MountState, record: MountRecord) -> bool:
@@ -109,13 +108,14 @@ def is_walkable(state: MountState, record: MountRecord) -> bool:
 
 
 def _fingerprint_by_walk(state: MountState, earlier: str | None) -> str | None:
+    """None means that the layer has a path that is too long for a walk."""
     taking = Fingerprinting(state, earlier)
     try:
         return taking.finish(walked(state))
     except OSError as error:
         if error.errno != errno.ENAMETOOLONG:  # No snapshot could hold the path, but a save can exclude it.
             raise
-        return taking.failed()
+        return None
 
 
 def walked(state: MountState, nodes: bytes | memoryview = b"", names: bytes | memoryview = b"") -> _core.Walk:
@@ -142,7 +142,10 @@ class Fingerprinting:
         self._links = sum(xxh3_128_intdigest(repr(_change_indicators(b"", copy)).encode()) for copy in copies)
 
     def finish(self, walk: _core.Walk) -> str:
+        """Raise ENAMETOOLONG if the walk could not list all that it left out."""
         digest, newest, _ = walk.summary()
+        if not digest:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
         if self._settles:
             _await_tick_after(newest)
             dirty = walk.dirty_files(self._since, _FLUSHED_SINGLY + 1)
@@ -152,7 +155,7 @@ class Fingerprinting:
                 if error.errno not in _MOVED:
                     raise
                 return self.failed()
-        return f"{_WALKED}{digest + self._links:x}-{newest}" if digest else self.failed()
+        return f"{_WALKED}{digest + self._links:x}-{newest}"
 
     def failed(self) -> str:
         """Give a fingerprint that matches none."""
