@@ -24,8 +24,8 @@ from vhs.store.environment import is_store_setting
 # `-S` saves the time that `site` takes. The program is given this process's path instead.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from vhs.host.{} import main; main(sys.argv[1])"
 _BACKLOG = 1024
-# A service outlives the caller that happened to start it, so it inherits no variable that looks like a secret.
-# It keeps the others, since supervisors know the processes of a job by theirs.
+# A service outlives the caller that happened to start it, so it inherits nothing that looks like a secret.
+# It keeps the other variables, since supervisors know the processes of a job by theirs.
 _SECRET = re.compile(
     r"^[^=]*(AUTH|COOKIE|CRED|DSN|KEY|PASS|PRIVATE|SECRET|SESSION|TOKEN)|://[^/]*@", re.IGNORECASE
 )
