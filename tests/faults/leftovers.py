@@ -41,10 +41,10 @@ def drives_held():
     return [orders.drive for orders in mounts_held() if orders.drive]
 
 
-def loop_devices_under(folder):
+def loop_devices_under(folder, name=""):
     found = []
     for path in Path("/sys/block").glob("loop*/loop/backing_file"):
         with suppress(OSError):  # Another test's has just gone.
-            if path.read_text().startswith(f"{folder}/"):
+            if (backing := path.read_text()).startswith(f"{folder}/") and name in backing:
                 found.append(path.parts[3])
     return found

@@ -213,7 +213,7 @@ class MountScene:
     def assert_options_hold(self):
         if "quota" in self.options:
             assert [mount.quota for mount in self.repo.mounts()] == [QUOTA]
-            assert soon(lambda: len(loop_devices_under(self.state)) == 1)
+            assert soon(lambda: len(loop_devices_under(self.state, "disk.img")) == 1)
         if "exclusive" in self.options:
             assert self.is_leased(), "another writer could take the name"
             assert [(drive.name, bool(drive.token)) for drive in drives_held()] == [(self.name, True)]

@@ -7,13 +7,13 @@ import shutil
 import struct
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import vhs
 from benchmarks.compare import fingerprint
+from tests.faults.leftovers import loop_devices_under
 from tests.support.file_systems import fill_blocks, fill_inodes, tmpfs
 from tests.support.mounts import comes_true, in_own_namespace, mounts_under
 from tests.support.needs import need, need_program
@@ -50,14 +50,6 @@ def disk():
     """The image of the one mount that has a quota."""
     (image,) = Path(os.environ["VHS_STATE_DIR"]).glob("mounts/*/disk.img")
     return image
-
-
-def loop_devices_under(folder):
-    found = []
-    for backing in Path("/sys/block").glob("loop*/loop/backing_file"):
-        with suppress(OSError):  # Another test's has just ended.
-            found += [backing] * backing.read_text().startswith(f"{folder}/")
-    return found
 
 
 def fill(path):

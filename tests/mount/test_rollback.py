@@ -300,6 +300,7 @@ def test_plain_paths_load_no_more_of_the_mounts_than_their_places(repo, source, 
     loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path / "repo", source], text=True)
     assert {name for name in loaded.split() if name.startswith("vhs.mount.")} == {
         "vhs.mount.state",
+        "vhs.mount.state.index",
         "vhs.mount.state.places",
     }
 

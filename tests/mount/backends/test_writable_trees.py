@@ -86,7 +86,7 @@ def test_hard_links_stay_linked_when_the_kernel_evicts_them(mounts, repo, base, 
     mounts.save_and_compare(shown)
 
 
-def test_xattrs_that_linux_cannot_store_survive_writes_and_a_save(mounts, repo, tmp_path):
+def test_xattrs_that_linux_cannot_store_survive_writes_and_a_save(mounts, repo, tmp_path, chosen_backend):
     with tarfile.open(tmp_path / "mac.tar", "w", format=tarfile.PAX_FORMAT) as archive:
         for name in (".", "src", "src/edited", "src/moved", "src/replaced", "src/linked"):
             member = tarfile.TarInfo(name)

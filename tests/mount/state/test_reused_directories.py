@@ -160,7 +160,8 @@ def test_an_inode_number_comes_back_only_with_the_same_content(mounts, repo, sou
         assert len({path.lstat().st_ino for path in shown.iterdir()}) == len(seen[-1]) - 1
         repo.unmount(shown)
 
-    assert [name for name in seen[0] if seen[0][name] == seen[1][name]] == ["kept"]
+    # The folder "1" is unchanged too, so it may look so.
+    assert {name for name in seen[0] if seen[0][name] == seen[1][name]} - {"1"} == {"kept"}
 
 
 def test_an_image_that_is_written_and_backdated_does_not_look_unchanged(mounts, repo, source):
