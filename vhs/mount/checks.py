@@ -60,7 +60,7 @@ def check_host() -> Iterator[Check]:
         yield _check("overlayfs", "writable trees", _overlay_problem(folder), is_optional=True)
         erofs = try_erofs(f"{folder}/erofs") if folder else _NO_FOLDER
         yield _check("erofs", "trees at the speed of a disk", erofs, is_optional=True)
-        yield _check("redirect_max", "renaming deep directories", _redirect_problem(), is_optional=True)
+        yield _check("redirect_max", "moving and linking deep paths", _redirect_problem(), is_optional=True)
         yield _check("quota", "--quota", _quota_problem(folder), is_optional=True)
     finally:
         if folder:
@@ -152,7 +152,7 @@ def _overlay_problem(folder: str | None) -> str | None:
 
 def _redirect_problem() -> str | None:
     if (limit := _read(_REDIRECT_MAX)).isdigit() and int(limit) < _LONGEST_PATH:
-        return f"moving a directory whose path has over {limit} bytes to another one fails with EXDEV"
+        return f"moving or linking an entry whose path has over {limit} bytes can fail with EXDEV"
     return None
 
 

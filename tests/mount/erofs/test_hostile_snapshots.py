@@ -100,6 +100,15 @@ def test_xattrs_that_no_image_holds_are_shown_by_the_view(
         mounts(base, writable=True)
 
 
+def test_a_top_whose_xattrs_the_upper_layer_cannot_hold_is_refused_by_their_name(repo, mounts, backend):
+    base = save_table(
+        repo, table_of([(TOP._replace(xattrs=encode_xattrs({b"user.big": b"v" * 20_000})), [])])
+    )
+    with pytest.raises(vhs.TargetError, match=r"no room for the xattr user\.big .* 20,000 bytes"):
+        mounts(base, writable=True, quota="16M")  # Which is ext4, whatever the state folder is on.
+    assert not repo.mounts()
+
+
 def test_a_directory_of_100000_names(repo, mounts, backend):
     names = [b"name-%d" % n for n in range(100_000)]
     base = forged(repo, [Record(key_of([name]), stat.S_IFREG | 0o644) for name in names])

@@ -181,6 +181,29 @@ def test_a_base_that_is_lost_for_good_is_replaced_unless_a_link_needs_it(
     mounts.save_and_compare(shown)
 
 
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_running_tree_is_saved_though_its_base_is_damaged(repo, mounts, family, source, caplog, lost):
+    caplog.set_level("INFO", "vhs")
+    mounts("base", writable=True)
+    shown = mounts("sibling", writable=True)
+    os.chmod(shown / "package-3/module-3.py", 0o600)
+    for image in images("VHS_STATE_DIR"):
+        if image.stem == "base":
+            damage(image, 30 if lost else 2000)
+    if lost:
+        repo.cache_clear()
+    mounts.save_and_compare(shown)
+    assert ("its images are lost" in caplog.text) == lost
+
+
+def test_a_stopped_trees_damaged_base_is_not_passed_on(repo, mounts, family, source):
+    (mounts("sibling", writable=True) / "unsaved").touch()
+    mounts.reboot()
+    for image in images("VHS_STATE_DIR"):
+        damage(image)
+    assert_same_tree(source, mounts("sibling", writable=True))
+
+
 def test_a_huge_manifest_is_mounted_through_the_view_while_its_base_is_made(
     repo, mounts, family, source, monkeypatch
 ):

@@ -23,7 +23,7 @@ from vhs.mount import system
 from vhs.mount.data.users import User
 from vhs.mount.erofs import bases, image, kernel
 from vhs.mount.erofs.delta import Base, delta_from
-from vhs.mount.erofs.image import Header, StoredImage
+from vhs.mount.erofs.image import Header, Names, StoredImage
 from vhs.mount.state.folder import SCRATCH_POINT, MountState
 from vhs.mount.state.record import MountRecord
 
@@ -96,9 +96,17 @@ class Layers:
             file.write(user.encode(repo.protection))
 
     def _take_base(self, repo: Repo, name: str) -> bool:
-        with suppress(OSError):
+        try:
             os.link(self._shared_file(name), f"{self._state.folder}/{_BASE}")
+            if not system.is_mount_point(self._base_point(name)):  # Or else the kernel has a checked copy.
+                with self._opened(repo, _BASE, bases.id_in(name)) as base:
+                    base.check()
             return True
+        except DamagedError:
+            with suppress(FileNotFoundError):
+                os.unlink(self._shared_file(name))
+        except OSError:
+            pass
         if stored := bases.from_cache(repo, name):
             self._keep(_BASE, [stored])
         return bool(stored)
@@ -124,7 +132,7 @@ class Layers:
             os.close(file)
 
     @contextmanager
-    def opened(self, repo: Repo, record: MountRecord) -> Iterator[dict[bytes, StoredImage]]:
+    def _both(self, repo: Repo, record: MountRecord) -> Iterator[dict[bytes, StoredImage]]:
         """Give each image by its ID."""
         files = {
             bases.id_in(name): file for name, file in ((record.base, _BASE), (record.delta, _DELTA)) if name
@@ -133,11 +141,16 @@ class Layers:
             yield {each: stack.enter_context(self._opened(repo, file, each)) for each, file in files.items()}
 
     def are_whole(self, repo: Repo, record: MountRecord) -> bool:
-        with suppress(DamagedError), self.opened(repo, record) as images:
+        with suppress(DamagedError), self._both(repo, record) as images:
             for each in images.values():
                 each.check()
             return True
         return False
+
+    def names(self, repo: Repo, record: MountRecord, identity: bytes) -> Names | None:
+        """Give the paths in an image, if it is one of the mount's."""
+        with self._both(repo, record) as images:
+            return images[identity].names() if identity in images else None
 
     def make_again(self, repo: Repo, record: MountRecord, cursor: Cursor) -> MountRecord:
         """Replace damaged images, by the very same ones if their base can still be had."""
@@ -150,10 +163,8 @@ class Layers:
             return self._make_on(repo, record, cursor, header, lambda: True) or self._make_base(
                 repo, record, cursor
             )
-        for path in (
-            self._shared_file(record.base),
-            f"{self._state.folder}/{_BASE}",
-        ):  # They may be one file.
+        # They may be one file.
+        for path in (self._shared_file(record.base), f"{self._state.folder}/{_BASE}"):
             with suppress(FileNotFoundError):
                 os.unlink(path)
         with suppress(DamagedError):

@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from vhs import _core
+from vhs.errors import DamagedError
 from vhs.format.paths import names_of
 from vhs.manifest.cursor import Cursor, Row
 from vhs.mount import system
@@ -70,18 +71,26 @@ class _Images:
 
     def __init__(self, saving: MountSave) -> None:
         self._saving = saving
-        self._names: dict[bytes, Names] = {}
+        self._names: dict[bytes, Names | None] = {}
 
     def keys_of(self, handle: bytes) -> list[bytes]:
-        image, saving = handle[_IMAGE_IN_HANDLE], self._saving
-        if image not in self._names:
-            with Layers(saving.state, lower_of(saving.record)).opened(
-                saving.call.repo, saving.record
-            ) as images:
-                if image not in images or len(handle) < _NODE_IN_HANDLE.stop:
-                    return []
-                self._names[image] = images[image].names()
-        return self._names[image].keys_of(_node_in(handle))
+        """Raise ESTALE if the handle's image is lost for good."""
+        if len(handle) < _NODE_IN_HANDLE.stop:
+            return []
+        if (image := handle[_IMAGE_IN_HANDLE]) not in self._names:
+            self._names[image] = self._read_names(image)
+        return names.keys_of(_node_in(handle)) if (names := self._names[image]) else []
+
+    def _read_names(self, image: bytes) -> Names | None:
+        saving = self._saving
+        repo, record, layers = saving.call.repo, saving.record, Layers(saving.state, lower_of(saving.record))
+        with suppress(DamagedError):
+            return layers.names(repo, record, image)
+        saving.reader().read(partial(layers.make_again, repo, record))
+        try:
+            return layers.names(repo, record, image)
+        except DamagedError:
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE)) from None
 
     def find(self, lower: Cursor, handle: bytes, likely: bytes | None) -> Row | None:
         keys = self.keys_of(handle)

@@ -50,18 +50,23 @@ class _TreeSave:
         self.excluded: list[bytes] = []
 
     def produce(self, attempt: Attempt) -> Content:
-        try:
-            return self._choose(attempt, shares_walk=True).produce(attempt)
-        except OSError as error:
-            if error.errno != errno.ENAMETOOLONG:
-                raise
-        # Another kind of fingerprint is needed, and it must be older than the walk that is saved.
-        return self._choose(attempt, shares_walk=False).produce(attempt)
+        shares_walk = has_originals = True
+        while True:
+            try:
+                return self._choose(attempt, shares_walk, has_originals).produce(attempt)
+            except OSError as error:
+                if error.errno == errno.ENAMETOOLONG and shares_walk:
+                    # Another kind of fingerprint is needed, and it must be older than the walk that is saved.
+                    shares_walk = False
+                elif error.errno == errno.ESTALE and has_originals:
+                    has_originals = False
+                else:
+                    raise
 
-    def _choose(self, attempt: Attempt, shares_walk: bool) -> Producer:
+    def _choose(self, attempt: Attempt, shares_walk: bool, has_originals: bool) -> Producer:
         saving, self._taking = self._saving, None
         state, record = saving.state, saving.record
-        is_linked = try_copy_up_links(saving)
+        is_linked = has_originals and try_copy_up_links(saving)
         if shares_walk and is_linked and upper.is_walkable(state, record):
             self._taking = upper.Fingerprinting(state, record.clean or "")
         else:
@@ -75,7 +80,8 @@ class _TreeSave:
             return Overlay(scan=self._scan, lower=saving.mounted(attempt), mount=mount)
         if self._taking:
             self._walked(upper.walked(state))
-        note(f"reading all of {printable(state.directory)}, since a changed hard link cannot be copied up")
+        cause = "a changed hard link cannot be copied up" if has_originals else "its images are lost"
+        note(f"reading all of {printable(state.directory)}, since {cause}")
         return saving.scan
 
     def _walked(self, walk: _core.Walk) -> None:

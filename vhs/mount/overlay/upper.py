@@ -14,9 +14,11 @@ from itertools import chain
 from xxhash import xxh3_128, xxh3_128_intdigest
 
 from vhs import _core
+from vhs.errors import TargetError
 from vhs.mount import system
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
+from vhs.runtime.messages import printable
 
 _COARSE_CLOCK = 5  # CLOCK_REALTIME_COARSE, which files are stamped with.
 _TICK_NS = 10**7
@@ -47,9 +49,16 @@ def create(state: MountState, lower: str) -> None:
             os.removexattr(draft, inherited)
     os.chown(draft, top.st_uid, top.st_gid)
     for name in os.listxattr(lower):
+        value = os.getxattr(lower, name)
         try:
-            os.setxattr(draft, name, os.getxattr(lower, name))
+            os.setxattr(draft, name, value)
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.E2BIG, errno.ERANGE):
+                raise TargetError(
+                    f"the file system of {printable(state.data)} has no room for the xattr {printable(name)} "
+                    f"of the snapshot's top directory, which has {len(value):,} bytes; mount it read-only, "
+                    "or with no --quota and a state folder on XFS"
+                ) from error
             if error.errno != errno.EOPNOTSUPP:  # As for macOS's, which a save takes from the snapshot.
                 raise
     os.chmod(draft, stat.S_IMODE(top.st_mode))
