@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(wildcard cext/*.[ch] cext/*/*.[ch])
+# More than CI has cores, since tests of mounts and servers wait much of the time.
+WORKERS := --numprocesses 4 --dist loadfile
 
 .PHONY: bytecode demo test test-conda lint benchmark clean fuzz sanitize
 
@@ -8,7 +10,7 @@ demo: bytecode
 	$(BIN)/python -m benchmarks.demo
 
 test: bytecode
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest $(WORKERS)
 
 # conda-forge's Python is built against an old C library, and lacks some system calls. Its version differs from
 # Debian's, so its C core lies beside the other. This run also has trees on the backend that `make test` does not choose.
@@ -17,7 +19,7 @@ test-conda:
 	.tools/python/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--editable '.[dev]' --config-settings editable_mode=compat
 	.tools/python/bin/python -m compileall -q vhs
-	VHS_TEST_BACKEND=fuse .tools/python/bin/python -m pytest --numprocesses 2 --dist loadfile tests/mount tests/store/s3/end_to_end/test_host_cache.py
+	VHS_TEST_BACKEND=fuse .tools/python/bin/python -m pytest $(WORKERS) tests/mount tests/store/s3/end_to_end/test_host_cache.py
 
 fuzz: .venv/fuzzer-installed
 	$(BIN)/python -m tests.sanitizers fuzz $(FUZZ)

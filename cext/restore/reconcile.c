@@ -92,8 +92,11 @@ static void take_on_trust(struct target *target, uint32_t index, const struct ta
     slot->vouched = true;
     slot->has_writer = true; /* Nothing has ruled one out, so the next stat cache must not know this file. */
     if (old && S_ISREG(old->mode) && !slot->same_data &&
-        match_extents(target, table_entry(target->wanted, index), had, old))
-        slot->other_data = slot->data_differs = slot->data_in_holes = true;
+        match_extents(target, table_entry(target->wanted, index), had, old)) {
+        slot->other_data = true;
+        slot->data_differs = true;
+        slot->data_in_holes = true;
+    }
 }
 
 static void choose_action(struct reconciler *reconciler, struct bytes key, uint32_t index,

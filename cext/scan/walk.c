@@ -333,7 +333,10 @@ static void unlock_directory(int parent, const char *name, struct node *node) {
 
 /* Queues a layer's directory that is left out, since a write in it still counts as one. */
 static bool descend_unsaved(struct scan *scan, struct node *node, const struct node *cached) {
-    if (scan->path.size + MAX_NAME + 2 > MAX_KEY) return scan->walk->too_deep = true;
+    if (scan->path.size + MAX_NAME + 2 > MAX_KEY) {
+        scan->walk->too_deep = true;
+        return true;
+    }
     if (cached && nodes_same_stat(node, cached)) node->flags |= cached->flags & NODE_LISTED;
     return descend(scan, node, (struct task){.cached = cached, .origin = scan->task.origin});
 }
