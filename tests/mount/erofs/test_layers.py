@@ -189,7 +189,8 @@ def test_a_running_tree_is_saved_though_its_base_is_damaged(repo, mounts, family
     os.chmod(shown / "package-3/module-3.py", 0o600)
     for image in images("VHS_STATE_DIR"):
         if image.stem == "base":
-            damage(image, 30 if lost else 2000)
+            for offset in (30, 2000) if lost else (2000,):  # In its header, and in its names.
+                damage(image, offset)
     if lost:
         repo.cache_clear()
     mounts.save_and_compare(shown)
