@@ -214,8 +214,10 @@ class Objects:
         """Put a decoded frame at hand, or take it away."""
     def check(self, frame: _Frame, /) -> None:
         """Check most of a held frame's chunks now, and not as each is read."""
-    def ahead(self, frame: _Frame, most: int, /) -> list[_Frame]:
-        """List the frames that a reader which has just missed one will likely want next."""
+    def preload(self, frame: _Frame, directory: bytes, /) -> None:
+        """Have the kernel read most of a held frame, through the mount that other threads serve."""
+    def ahead(self, frame: _Frame, most: int, /) -> tuple[int, list[_Frame]]:
+        """Count the frames at hand before one that was missed, and list as many after it, each only once."""
     def clear(self) -> None: ...
     def answer(self, request: _Buffer, /) -> bytes | int | None:
         """Give the body of the reply to a FUSE request, or its errno, or None if that is not at hand."""

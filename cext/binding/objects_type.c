@@ -4,6 +4,7 @@
 
 #include <linux/fuse.h>
 
+#include "../mount/preload.h"
 #include "../mount/requests.h"
 
 enum { REPLY_HEADER = sizeof(struct fuse_out_header) };
@@ -128,12 +129,22 @@ static PyObject *check(ObjectsObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *preload(ObjectsObject *self, PyObject *arguments) {
+    struct frame frame;
+    const char *directory;
+    bool done;
+    if (!PyArg_ParseTuple(arguments, "O&y", as_frame, &frame, &directory)) return NULL;
+    WITHOUT_GIL(done = preload_frame(&self->objects, &frame, directory));
+    return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
 static PyObject *ahead(ObjectsObject *self, PyObject *arguments) {
     struct frame frame;
     unsigned most;
     if (!PyArg_ParseTuple(arguments, "O&I", as_frame, &frame, &most)) return NULL;
     struct array frames = {0};
-    PyObject *list = objects_ahead(&self->objects, &frame, most, &frames) ? PyList_New(0) : PyErr_NoMemory();
+    unsigned streak = objects_ahead(&self->objects, &frame, most, &frames);
+    PyObject *list = frames.failed ? PyErr_NoMemory() : PyList_New(0);
     for (size_t index = 0; list && index < ARRAY_COUNT(frames, struct frame); index++) {
         const struct frame *next = ARRAY_ITEMS(frames, struct frame) + index;
         if (!append_new(list, Py_BuildValue("y#III", next->pack, (Py_ssize_t)PACK_ID_SIZE, next->offset,
@@ -141,7 +152,7 @@ static PyObject *ahead(ObjectsObject *self, PyObject *arguments) {
             Py_CLEAR(list);
     }
     array_free(&frames);
-    return list;
+    return list ? Py_BuildValue("IN", streak, list) : NULL;
 }
 
 static PyObject *hold(ObjectsObject *self, PyObject *arguments) {
@@ -194,17 +205,9 @@ static PyObject *serve(ObjectsObject *self, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    METHOD("node", node),
-    METHOD("learn", learn),
-    METHOD("find", find),
-    METHOD("extents", extents),
-    METHOD("hold", hold),
-    METHOD("check", check),
-    METHOD("ahead", ahead),
-    METHOD("clear", clear),
-    METHOD("answer", answer),
-    METHOD("serve", serve),
-    {NULL},
+    METHOD("node", node),   METHOD("learn", learn),   METHOD("find", find),       METHOD("extents", extents),
+    METHOD("hold", hold),   METHOD("check", check),   METHOD("preload", preload), METHOD("ahead", ahead),
+    METHOD("clear", clear), METHOD("answer", answer), METHOD("serve", serve),     {NULL},
 };
 
 static PySequenceMethods sequence = {.sq_length = length};

@@ -115,6 +115,7 @@ bool objects_hold(struct objects *objects, const struct frame *frame, const uint
         struct held_frame *held = held_at(objects, index);
         void *earlier = held->owner;
         held->plain = plain, held->owner = *owner, held->serial = objects->serial;
+        held->offered = false;
         *owner = earlier;
     }
     pthread_rwlock_unlock(&objects->lock);
@@ -137,7 +138,8 @@ void objects_check(struct objects *objects, const struct frame *frame) {
     if (held && held->plain) {
         for (uint32_t at = held->first_extent; at < held->last_extent && bytes < frame->plain; at++) {
             const struct extent *extent = table_extent(&objects->table, at);
-            if (extent->frame != index) continue;
+            if (extent->frame != index || ARRAY_ITEMS(objects->checked, _Atomic uint32_t)[at] == held->serial)
+                continue;
             spans[count++] =
                 (struct span){.start = extent->frame_offset, .length = extent->chunk_length, .item = at};
             bytes += extent->chunk_length;
@@ -150,7 +152,41 @@ void objects_check(struct objects *objects, const struct frame *frame) {
     pthread_rwlock_unlock(&objects->lock);
 }
 
-bool objects_ahead(struct objects *objects, const struct frame *frame, uint32_t most, struct array *frames) {
+static uint32_t owner_of(const struct table *table, uint32_t extent) {
+    uint32_t low = 0, high = table_count(table);
+    while (high - low > 1) {
+        uint32_t middle = low + (high - low) / 2;
+        *(table_entry(table, middle)->first_extent <= extent ? &low : &high) = middle;
+    }
+    return low;
+}
+
+bool objects_ranges(struct objects *objects, const struct frame *frame, struct array *ranges) {
+    const struct table *table = &objects->table;
+    pthread_rwlock_rdlock(&objects->lock);
+    uint32_t index = index_of(objects, frame), bytes = 0;
+    struct held_frame held = index == NO_INDEX ? (struct held_frame){0} : *held_at(objects, index);
+    struct object_range *last = NULL;
+    for (uint32_t at = held.first_extent; held.plain && at < held.last_extent && bytes < frame->plain; at++) {
+        const struct extent *extent = table_extent(table, at);
+        if (extent->frame != index) continue;
+        uint32_t owner = owner_of(table, at);
+        const struct entry *object = table_entry(table, owner);
+        if (!last || last->node != object->link_group || last->stop != extent->offset) {
+            if (!(last = array_extend(ranges, sizeof *last))) break;
+            *last = (struct object_range){
+                .index = owner, .node = object->link_group, .size = object->size, .start = extent->offset};
+            memcpy(last->name, entry_target(table, object).data, OBJECT_NAME_SIZE);
+        }
+        last->stop = extent->offset + extent->length;
+        bytes += extent->length;
+    }
+    pthread_rwlock_unlock(&objects->lock);
+    return !ranges->failed;
+}
+
+uint32_t objects_ahead(struct objects *objects, const struct frame *frame, uint32_t most,
+                       struct array *frames) {
     pthread_rwlock_rdlock(&objects->lock);
     uint32_t index = index_of(objects, frame), streak = 0,
              total = ARRAY_COUNT(objects->held, struct held_frame);
@@ -158,10 +194,10 @@ bool objects_ahead(struct objects *objects, const struct frame *frame, uint32_t 
            held_at(objects, index - streak - 1)->plain)
         streak++;
     for (uint32_t next = index + 1; streak >= LEAST_STREAK && next <= index + streak && next < total; next++)
-        if (!held_at(objects, next)->plain)
+        if (!held_at(objects, next)->plain && !atomic_exchange(&held_at(objects, next)->offered, true))
             array_append(frames, table_frame(&objects->table, next), sizeof *frame);
     pthread_rwlock_unlock(&objects->lock);
-    return !frames->failed;
+    return streak;
 }
 
 uint32_t objects_seek(const struct objects *objects, const struct entry *object, uint64_t offset) {

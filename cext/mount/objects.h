@@ -13,7 +13,14 @@ struct held_frame {
     const uint8_t *plain; /* NULL unless it is at hand. */
     void *owner;          /* The caller's, which keeps `plain` alive. */
     uint32_t serial;
+    _Atomic bool offered;               /* By `objects_ahead`, since it was last at hand. */
     uint32_t first_extent, last_extent; /* The first that were learned to use it lie between these. */
+};
+
+struct object_range {
+    char name[OBJECT_NAME_SIZE + 1];
+    uint32_t index; /* In the table, until that is cleared. */
+    uint64_t node, size, start, stop;
 };
 
 struct objects {
@@ -45,9 +52,13 @@ bool objects_hold(struct objects *objects, const struct frame *frame, const uint
 
 /* Checks most of a held frame's chunks together, which is quicker than one at a time as they are read. */
 void objects_check(struct objects *objects, const struct frame *frame);
-/* Appends to `frames` those that a reader which has just missed `frame` will likely want next: as many of the
- * following ones as it has at hand before that one, up to `most`. False means out of memory. */
-bool objects_ahead(struct objects *objects, const struct frame *frame, uint32_t most, struct array *frames);
+/* Appends an `object_range` for each stretch of an object that lies in a frame, or for most. False means out
+ * of memory. */
+bool objects_ranges(struct objects *objects, const struct frame *frame, struct array *ranges);
+/* Appends to `frames` those that a reader which has just missed `frame` will likely want next, each only
+ * once. It looks as far ahead as it has frames at hand before that one, up to `most`, and returns how far. */
+uint32_t objects_ahead(struct objects *objects, const struct frame *frame, uint32_t most,
+                       struct array *frames);
 
 /* The rest need the lock, for reading. */
 

@@ -19,16 +19,42 @@ static struct fuse_attr attributes_of(const struct objects *objects, uint64_t no
                               .nlink = 1};
 }
 
+static struct fuse_entry_out entry_of(const struct objects *objects, const struct entry *object) {
+    return (struct fuse_entry_out){.nodeid = object->link_group,
+                                   .entry_valid = FOREVER,
+                                   .attr_valid = FOREVER,
+                                   .attr = attributes_of(objects, object->link_group, object)};
+}
+
+static bool list(const struct objects *objects, struct bytes body, uint8_t *out, size_t *length) {
+    struct fuse_read_in wanted;
+    if (body.length < sizeof wanted) return false;
+    memcpy(&wanted, body.data, sizeof wanted);
+    size_t room = LONGEST_REPLY - sizeof(struct fuse_out_header);
+    if (wanted.size < room) room = wanted.size;
+    uint32_t stop = wanted.offset >> 32;
+    for (uint32_t index = wanted.offset; index < stop && index < table_count(&objects->table); index++) {
+        const struct entry *object = table_entry(&objects->table, index);
+        struct fuse_entry_out entry = entry_of(objects, object);
+        struct fuse_dirent item = {.ino = entry.nodeid,
+                                   .off = listing_offset(index + 1, stop),
+                                   .namelen = OBJECT_NAME_SIZE,
+                                   .type = S_IFREG >> 12};
+        uint8_t *at = out + *length;
+        if (*length + sizeof entry + sizeof item + OBJECT_NAME_SIZE > room) break;
+        at = mempcpy(mempcpy(at, &entry, sizeof entry), &item, sizeof item);
+        *length = (uint8_t *)mempcpy(at, entry_target(&objects->table, object).data, OBJECT_NAME_SIZE) - out;
+    }
+    return true;
+}
+
 static bool look_up(const struct objects *objects, struct bytes body, uint8_t *out, size_t *length) {
     struct bytes name = bytes_of(body.data, strnlen((const char *)body.data, body.length));
     if (!is_object_name(name)) return false;
     uint64_t node = objects_node(objects, name.data);
     const struct entry *object = objects_find(objects, node);
     if (!object || !bytes_equal(entry_target(&objects->table, object), name)) return false;
-    struct fuse_entry_out entry = {.nodeid = node,
-                                   .entry_valid = FOREVER,
-                                   .attr_valid = FOREVER,
-                                   .attr = attributes_of(objects, node, object)};
+    struct fuse_entry_out entry = entry_of(objects, object);
     memcpy(out, &entry, *length = sizeof entry);
     return true;
 }
@@ -92,11 +118,12 @@ bool request_answer(struct objects *objects, struct bytes request, uint8_t reply
     uint8_t *out = reply + sizeof(struct fuse_out_header);
     int error = 0;
     pthread_rwlock_rdlock(&objects->lock);
-    bool done = in.opcode == FUSE_READ      ? read_object(objects, in.nodeid, body, out, length)
-                : in.opcode == FUSE_LOOKUP  ? look_up(objects, body, out, length)
-                : in.opcode == FUSE_GETATTR ? get_attributes(objects, in.nodeid, out, length)
-                : in.opcode == FUSE_LSEEK   ? seek_object(objects, in.nodeid, body, out, length, &error)
-                                            : false;
+    bool done = in.opcode == FUSE_READ          ? read_object(objects, in.nodeid, body, out, length)
+                : in.opcode == FUSE_LOOKUP      ? look_up(objects, body, out, length)
+                : in.opcode == FUSE_READDIRPLUS ? list(objects, body, out, length)
+                : in.opcode == FUSE_GETATTR     ? get_attributes(objects, in.nodeid, out, length)
+                : in.opcode == FUSE_LSEEK       ? seek_object(objects, in.nodeid, body, out, length, &error)
+                                                : false;
     pthread_rwlock_unlock(&objects->lock);
     struct fuse_out_header header = {.len = *length += sizeof header, .error = -error, .unique = in.unique};
     memcpy(reply, &header, sizeof header);

@@ -15,4 +15,7 @@ bool request_answer(struct objects *objects, struct bytes request, uint8_t reply
  * start of `buffer`, which has at least REQUEST_BUFFER bytes. Returns 0, or the errno of a failed read. */
 int requests_serve(struct objects *objects, int device, uint8_t *buffer, size_t size);
 
+/* The offset at which the top directory lists a range of the table's objects. At 0 it is empty. */
+static inline uint64_t listing_offset(uint32_t first, uint32_t stop) { return (uint64_t)stop << 32 | first; }
+
 #endif

@@ -97,7 +97,10 @@ def data_layer_request(bench):
 
     reads = [request(protocol.READ, node, protocol.IO_IN.pack(1, 1 << 20)) for node in files]
     assert all(objects.answer(read) for read in reads)
-    return [*reads, request(protocol.LOOKUP, 1, names[0] + b"\0"), request(protocol.GETATTR, min(files))], run
+    listing = request(protocol.READDIRPLUS, 1, protocol.IO_IN.pack(len(files) << 32, 4096))
+    assert names[0] in objects.answer(listing)
+    look_up = request(protocol.LOOKUP, 1, names[0] + b"\0")
+    return [*reads, listing, look_up, request(protocol.GETATTR, min(files))], run
 
 
 TARGETS = [erofs_writer, stored_image, data_layer_note, data_layer_request]

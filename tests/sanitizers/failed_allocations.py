@@ -135,6 +135,7 @@ def lower_layers(bench):
         objects.learn(table, False)
         for frame, plain in frames.items():
             objects.hold(frame, plain)
+            objects.preload(frame, b"")
         nodes = [objects.node(rest[:32]) for rest in image[0].split(b"redirect/")[1:]]
         return image, [(objects.find(node), objects.extents(node, 0, 1 << 30, 9)) for node in nodes]
 

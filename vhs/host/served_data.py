@@ -21,7 +21,7 @@ _TRIM_SECONDS = 2.0
 class ServedData:
     def __init__(self, repo: Repo, orders: View, device: int, reads: Reads) -> None:
         self._where = printable(repo.store.location)
-        self._view = view = DataView(repo, users_of(orders.folder), orders.salt, reads)
+        self._view = view = DataView(repo, orders.directory, users_of(orders.folder), orders.salt, reads)
         self._connection = Connection(device, self._report, view.objects.serve)
         view.wait_out_outages(OutageWait(orders.outage_wait_ns / 1e9, self._connection.has_ended))
         self._connection.start(view.handlers(), _REMOTE_THREADS if repo.store.remote else _LOCAL_THREADS)

@@ -10,7 +10,7 @@ import pytest
 import vhs
 from tests.support.mounts import evict_inodes
 from tests.support.packs import objects
-from tests.support.services import server_after
+from tests.support.services import eventually, server_after
 from tests.support.trees import assert_same_tree, noise, write_tree
 
 pytestmark = pytest.mark.usefixtures("chosen_backend")
@@ -31,6 +31,41 @@ def test_equal_files_of_unrelated_trees_are_served_once(repo, mounts, tmp_path):
         assert (shown / f"{number}/runtime").read_bytes() == content
         served.append(bytes_served(mounts.last.pid) - before)
     assert served[0] >= len(content) and max(served[1:]) < 64 << 10
+
+
+@pytest.fixture
+def many_frames(repo, source):
+    """The contents of the files of the name `many`, in order. They straddle pages and frames."""
+    files = {f"{n:03}": noise(900_001 if n % 50 == 49 else 99_999, n) for n in range(500)}
+    repo.pack(write_tree(source, files), name="many")
+    return list(files.items())
+
+
+def read_all(shown, files):
+    assert [name for name, content in files if (shown / name).read_bytes() != content] == []
+    return sum(len(content) for _, content in files)
+
+
+def test_only_a_reader_that_goes_far_in_order_has_later_files_preloaded(mounts, many_frames):
+    shown, server = mounts("many", writable=True), mounts.last.pid
+    read = bytes_served(server) + read_all(shown, many_frames[:20])
+    assert bytes_served(server) < read + 99_999
+    read += read_all(shown, many_frames[20:150])
+    eventually(lambda: bytes_served(server) > read + 2 * MIB)
+    read += read_all(shown, many_frames[150:])
+    assert bytes_served(server) < read + MIB
+
+
+def test_kills_while_files_are_preloaded_are_only_a_pause_until_the_keeper_goes_too(mounts, many_frames):
+    shown, server = mounts("many", writable=True), mounts.last.pid
+    for first in (0, 100, 200):
+        read_all(shown, many_frames[first : first + 100])
+        mounts.kill(server)
+        mounts.watch(server := server_after(server))
+    read_all(shown, many_frames[300:400])
+    mounts.stop_service()
+    with pytest.raises(OSError):
+        read_all(shown, many_frames[-1:])
 
 
 def test_a_new_server_finds_the_files_that_are_open_in_any_sibling(repo, mounts, source):

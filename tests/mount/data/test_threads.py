@@ -32,7 +32,7 @@ def layer(repo, source, tmp_path):
         located, protection = resolve(call.repo, saved.id), call.repo.protection
         (users / "tree").write_bytes(User(located=located, base="", changed=_core.Table()).encode(protection))
         image = _core.write_erofs(Reader(call, located).read(Cursor.load), protection.hasher, bytes(16))[0]
-        view = DataView(call.repo, str(users), 1, Reads())
+        view = DataView(call.repo, str(tmp_path / "unmounted"), str(users), 1, Reads())
         nodes = [view.objects.node(rest[:32]) for rest in image.split(b"overlay.redirect/")[1:]]
         yield view, dict(zip(nodes, contents, strict=True))
 

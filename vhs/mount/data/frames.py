@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from vhs.packs.fetcher import ranges
 
 _HELD_BYTES = 64 << 20
 _MOST_AHEAD = 48
+_LEAST_TO_PRELOAD = 8  # A reader that has gone through so many frames in order will likely go on.
 _IDLE_SECONDS = 5.0
 
 
@@ -22,19 +24,19 @@ class HeldFrames(MountFetcher):
     """A fetcher that gives each frame to `objects`. However many threads want one, one of them decodes it.
 
     The oldest go first, since what has been read from them is in the kernel's cache.
+    `directory` is where the data layer is mounted.
     """
 
-    def __init__(self, repo: Repo, objects: _core.Objects) -> None:
+    def __init__(self, repo: Repo, objects: _core.Objects, directory: str) -> None:
         super().__init__(repo)
-        self._objects = objects
+        self._objects, self._directory = objects, os.fsencode(directory)
         self._changed = threading.Condition()  # Guards all that follows, and what `objects` holds.
         self._held: dict[Frame, bytes] = {}
         self._coming: set[Frame] = set()
-        self._planned: set[Frame] = set()
         self._size = 0
         self._used_at = 0.0
 
-    def load(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
+    def load(self, wanted: Iterable[Frame], checks: bool = False) -> dict[Frame, bytes]:
         found: dict[Frame, bytes] = {}
         missing = set(wanted)
         while missing:
@@ -48,6 +50,8 @@ class HeldFrames(MountFetcher):
                     for frame, stored in fetched.items():
                         found[frame] = bytes(self.decode(frame, stored))
                         self._hold(frame, found[frame])
+                        if checks:  # Before a waiting reader begins to check the same chunks, one by one.
+                            self._objects.check(frame)
             finally:
                 with self._changed:
                     self._coming -= mine
@@ -57,26 +61,21 @@ class HeldFrames(MountFetcher):
 
     def load_for_reader(self, wanted: list[Frame]) -> None:
         """Put frames at hand. If their reader goes through a tree in order, decode more beside it."""
-        if wanted and (ahead := self._objects.ahead(wanted[-1], _MOST_AHEAD)):
-            with self._changed:
-                new = [frame for frame in map(Frame._make, ahead) if frame not in self._planned]
-                self._planned.update(new)
-            if self.call.repo.store.remote:
-                for run in ranges(new, self._limit):
-                    self.in_background(partial(self._load_ahead, run))
-            else:
-                for frame in new:
-                    self.in_background(partial(self._load_ahead, [frame]), self.call.host.cpu)
+        streak, ahead = self._objects.ahead(wanted[-1], _MOST_AHEAD) if wanted else (0, [])
+        load, frames = partial(self._load_ahead, streak >= _LEAST_TO_PRELOAD), map(Frame._make, ahead)
+        if self.call.repo.store.remote:
+            for run in ranges(frames, self._limit):
+                self.in_background(partial(load, run))
+        else:
+            for frame in frames:
+                self.in_background(partial(load, [frame]), self.call.host.cpu)
         for _ in self.each(wanted, lambda frame: frame):  # In bounded memory.
             pass
 
-    def _load_ahead(self, frames: list[Frame]) -> None:
-        try:
-            for frame in self.load(frames):
-                self._objects.check(frame)
-        finally:
-            with self._changed:
-                self._planned.difference_update(frames)
+    def _load_ahead(self, preloads: bool, frames: list[Frame]) -> None:
+        for frame in self.load(frames, checks=True):
+            if preloads:
+                self._objects.preload(frame, self._directory)
 
     def _hold(self, frame: Frame, plain: bytes) -> None:
         with self._changed:

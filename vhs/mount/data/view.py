@@ -48,9 +48,9 @@ class _Object:
 class DataView:
     """The FUSE handlers of a data layer, whose trees are listed in the folder `users`. Threads share one."""
 
-    def __init__(self, repo: Repo, users: str, salt: int, reads: Reads) -> None:
+    def __init__(self, repo: Repo, directory: str, users: str, salt: int, reads: Reads) -> None:
         self.objects = _core.Objects(repo.protection.hasher, salt)
-        self._frames, self._pages = HeldFrames(repo, self.objects), MountFetcher(repo)
+        self._frames, self._pages = HeldFrames(repo, self.objects, directory), MountFetcher(repo)
         self._index = Index(self.objects, self._pages, users, self._frames.clear_objects)
         self._reads = reads
         self._read_ahead = ReadAhead(self._frames) if repo.store.remote else None
@@ -67,7 +67,6 @@ class DataView:
             protocol.GETATTR: self._describe,
             protocol.READ: self._read,
             protocol.LSEEK: self._describe,
-            protocol.READDIRPLUS: lambda node, request: b"",
             protocol.STATFS: lambda node, request: protocol.STATFS_OUT.pack(
                 *[0] * 5, _BLOCK, MAX_NAME, _BLOCK
             ),
