@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,11 @@ def base(repo, source):
 
 
 def count_connections(server):
-    return sum(os.path.realpath(link) == "/dev/fuse" for link in Path(f"/proc/{server}/fd").iterdir())
+    count = 0
+    for link in Path(f"/proc/{server}/fd").iterdir():
+        with suppress(FileNotFoundError):  # The server has closed it since.
+            count += os.readlink(link) == "/dev/fuse"
+    return count
 
 
 @pytest.mark.parametrize("taken_off_by", ["vhs", "umount"])
