@@ -65,22 +65,24 @@ def measure_sibling(trial: Trial) -> None:
     if (siblings.source / VENV_PYTHON).exists():
         work[IMPORT] = lambda directory, number: import_pandas(directory)
     hosts: dict[ToolType, SandboxHost] = {}
+    others: dict[ToolType, Path] = {}
 
-    def run_another(tool_type: ToolType) -> None:
+    def mount_another(tool_type: ToolType) -> None:
         hosts[tool_type] = new_host(trial, tool_type, 1 + trial.session.runs * len(work))
-        hosts[tool_type].mount(0, directory := trial.session.scratch.new_path("mount"))
-        for do in work.values():
-            do(directory, 0)
+        others[tool_type] = trial.session.scratch.new_path("mount")
+        hosts[tool_type].mount(0, others[tool_type])
 
     def work_in_new_siblings(tool_type: ToolType, turn: int) -> dict[str, Figures]:
         figures = {}
         for number, (operation, do) in enumerate(work.items(), start=1 + turn * len(work)):
+            # Each time, since a kernel that reclaims idle pages does so during the other tools' turns.
+            do(others[tool_type], 0)
             hosts[tool_type].mount(number, directory := trial.session.scratch.new_path("mount"))
             figures[operation] = do(directory, number)
             hosts[tool_type].unmount(directory)
         return figures
 
-    trial.for_each_tool(run_another)
+    trial.for_each_tool(mount_another)
     trial.take_turns_at_operations(work_in_new_siblings, once=[VhsFuseHost])
 
 
