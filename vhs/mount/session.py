@@ -142,7 +142,9 @@ class MountSession:
             if options.quota:
                 quota.create(state.folder, options.quota)
             pin = pins.new_pin_id() if options.pin else None
-            record = backend.create(state, new.replace(pin=pin, lease=lease), reader)
+            new = backend.create(state, new.replace(pin=pin, lease=lease), reader)
+            # As late as can be, so that a service that is starting does so while images are written.
+            record = new.replace(pid=self._handover.offer())
             state.write(record)  # Before the pin, so that a crash never leaves one that nobody knows of.
             return describe(state, self._attach(state, record, reader.located, stamp))
         except BaseException:
@@ -181,7 +183,7 @@ class MountSession:
         )
 
     def _with_options(self, record: MountRecord, reader: Reader) -> MountRecord:
-        """Give a record the options that may differ each time that it is mounted, and the server's ID."""
+        """Give a record the options that may differ each time that it is mounted."""
         options, outage_wait_ns = self._options, self._options.outage_wait_ns
         if not record.name and self._asks_for_drive():
             flag = "--exclusive" if options.exclusive else "--save-every"
@@ -193,7 +195,6 @@ class MountSession:
         return record.replace(
             version=VERSION,
             namespace=system.mount_namespace(),
-            pid=self._handover.offer(),
             save_every_ns=options.save_every_ns,
             save_error=None,
             suid=options.suid,
@@ -226,6 +227,7 @@ class MountSession:
             record = record.replace(pin=pins.new_pin_id() if options.pin else None)
         record = record.replace(name=self._name or record.name, recovered=True)
         record = self._with_options(record, Reader(self._call, located))
+        record = record.replace(pid=self._handover.offer())
         if record.name != earlier.name:
             record = record.replace(conflict=None)
         if self._name and self._name not in (record.names or ()):
