@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -25,6 +26,7 @@ from vhs.snapshot.reader import Reader
 
 # Each mount has its own, so one that waits for its store, or reads greedily, takes none from another.
 _LOCAL_THREADS, _REMOTE_THREADS = 4, 24
+_LULL_SECONDS = 0.5
 
 
 class ServedView:
@@ -36,6 +38,7 @@ class ServedView:
         # After a kill, what is read is no longer what a resume reads first.
         self._history = ReadHistory(repo, [] if resumed else orders.resumed_from)
         self._reads = Reads()
+        self._wants_base = orders.wants_base and not resumed
         self._images: dict[int, HeldBlocks] = {}
         try:
             self._view = view = self._open_view(files)
@@ -48,8 +51,6 @@ class ServedView:
                     view.frames.in_background(
                         lambda: prefetch(self._history.load(), view.nodes.reader, view.frames)
                     )
-                if orders.wants_base:
-                    view.frames.in_background(self._make_base)
             self._connection = Connection(files["device"], self._report)
             view.drop_cached = self._connection.drop_cached
             view.wait_out_outages(OutageWait(orders.outage_wait_ns / 1e9, self._connection.has_ended))
@@ -81,7 +82,11 @@ class ServedView:
         warn(f"{printable(self._orders.directory)}: {type(error).__name__}: {error}")
 
     def run(self, dropped: threading.Event) -> None:
-        for seconds in (RESUME_SECONDS, None):
+        resumed_by = time.monotonic() + RESUME_SECONDS
+        # Making it takes the GIL from the answers that a starting sandbox waits for.
+        if self._wants_base and self._connection.await_lull(_LULL_SECONDS, resumed_by):
+            self._view.frames.in_background(self._make_base)
+        for seconds in (resumed_by - time.monotonic(), None):
             self._connection.ended.wait(seconds)
             if self._orders.may_write_to_store:
                 self._history.store_soon(self._reads.parts())

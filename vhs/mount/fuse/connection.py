@@ -67,6 +67,7 @@ class Connection:
         self._may_start = self._running = 0
         self._idle: list[None] = []  # An item for each thread that awaits a request; changed without a lock.
         self._clone: int | None = None
+        self._asked_at = time.monotonic()
         self.ended = threading.Event()  # Set once no thread uses the descriptor any more.
 
     def start(self, handlers: Mapping[int, Handler], threads: int) -> None:
@@ -111,6 +112,13 @@ class Connection:
     def has_ended(self) -> bool:
         """Say whether the file system has been unmounted, even if every thread is busy."""
         return self._poll(select.POLLERR)
+
+    def await_lull(self, seconds: float, deadline: float) -> bool:
+        """Wait until no request has come for `seconds`, or the deadline. Say whether it is still mounted."""
+        while (left := min(self._asked_at + seconds, deadline) - time.monotonic()) > 0:
+            if self.ended.wait(left):
+                return False
+        return True
 
     def _poll(self, wanted: int, milliseconds: int | None = 0) -> bool:
         (device := select.poll()).register(self._device, wanted)
@@ -194,6 +202,7 @@ class Connection:
         self.ended.set()
 
     def _dispatch(self, request: memoryview) -> None:
+        self._asked_at = time.monotonic()
         operation, unique, node = IN_HEADER.unpack_from(request)
         if handler := self._handlers.get(operation):
             self._answer(unique, handler, node, request)
