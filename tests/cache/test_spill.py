@@ -1,12 +1,12 @@
 """Large tables go to the cache of their own repository, and to memory if that is full."""
 
 import os
-from contextlib import suppress
 
 import pytest
 
 import vhs
 from tests.support import file_systems
+from tests.support.mounts import open_files
 from tests.support.saves import assert_restores, at_phase
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs import _core
@@ -19,10 +19,7 @@ def spill_folders():
     table = _core.Table()
     for number in range(9000):
         table.append(Record(key=b"\0%04d" % number, mode=0o120777, target=b"x" * 4000), [])
-    folders = set()
-    for descriptor in os.listdir("/proc/self/fd"):
-        with suppress(FileNotFoundError):
-            folders.add(os.path.dirname(os.readlink(f"/proc/self/fd/{descriptor}")))
+    folders = map(os.path.dirname, open_files("self").values())
     return {os.path.basename(os.path.dirname(folder)) for folder in folders if folder.endswith("-cache/v1")}
 
 

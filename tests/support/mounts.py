@@ -55,6 +55,15 @@ def children_of(pid):
     return children
 
 
+def open_files(pid):
+    """Map a process's links in /proc to what it has open, less those that it closes meanwhile."""
+    files = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            files[link] = os.readlink(link)
+    return files
+
+
 def comes_true(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := condition()) and time.monotonic() < deadline:

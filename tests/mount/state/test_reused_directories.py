@@ -4,14 +4,12 @@ import os
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 import vhs
 from tests.support.file_systems import tmpfs
-from tests.support.mounts import bound, comes_true, mounts_under
+from tests.support.mounts import bound, comes_true, mounts_under, open_files
 from tests.support.trees import noise, write_tree
 
 
@@ -21,11 +19,7 @@ def base(repo, source):
 
 
 def count_connections(server):
-    count = 0
-    for link in Path(f"/proc/{server}/fd").iterdir():
-        with suppress(FileNotFoundError):  # The server has closed it since.
-            count += os.readlink(link) == "/dev/fuse"
-    return count
+    return list(open_files(server).values()).count("/dev/fuse")
 
 
 @pytest.mark.parametrize("taken_off_by", ["vhs", "umount"])
