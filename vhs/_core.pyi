@@ -279,3 +279,5 @@ def real_path(path: bytes, /) -> str | None:
     """The C library's `realpath`, or None if that fails."""
 
 def sync_file_system(fd: int, /) -> None: ...
+def add_atomically(table: mmap, index: int, amount: int, /) -> int:
+    """Add to one of the 64-bit numbers in memory that processes share, and return the sum."""

@@ -4,6 +4,7 @@ from vhs.api.archives import ArchiveMethods
 from vhs.api.browse import BrowseMethods
 from vhs.api.cache import CacheMethods
 from vhs.api.compare import CompareMethods
+from vhs.api.edit import EditMethods
 from vhs.api.host import HostMethods
 from vhs.api.leases import LeaseMethods
 from vhs.api.mounts import MountMethods
@@ -15,6 +16,7 @@ from vhs.api.upkeep import UpkeepMethods
 
 class Repository(
     SaveMethods,
+    EditMethods,
     RestoreMethods,
     MountMethods,
     BrowseMethods,

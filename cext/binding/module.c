@@ -166,6 +166,20 @@ static PyObject *sync_file_system(PyObject *Py_UNUSED(module), PyObject *argumen
     return result ? PyErr_SetFromErrno(PyExc_OSError) : Py_NewRef(Py_None);
 }
 
+static PyObject *add_atomically(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer table;
+    Py_ssize_t index;
+    unsigned long long amount;
+    if (!PyArg_ParseTuple(arguments, "w*nK", &table, &index, &amount)) return NULL;
+    uint64_t *numbers = table.buf;
+    PyObject *sum =
+        (size_t)index < table.len / sizeof *numbers && (uintptr_t)numbers % sizeof *numbers == 0
+            ? PyLong_FromUnsignedLongLong(__atomic_add_fetch(numbers + index, amount, __ATOMIC_RELAXED))
+            : PyErr_Format(PyExc_IndexError, "no such number");
+    PyBuffer_Release(&table);
+    return sum;
+}
+
 static PyMethodDef functions[] = {
     METHOD("cut", cut),
     METHOD("link_group", link_group),
@@ -178,6 +192,7 @@ static PyMethodDef functions[] = {
     METHOD("file_system_type", file_system_type),
     METHOD("real_path", real_path),
     METHOD("sync_file_system", sync_file_system),
+    METHOD("add_atomically", add_atomically),
     {NULL},
 };
 

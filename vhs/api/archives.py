@@ -7,13 +7,13 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import BinaryIO, Literal
 
-from vhs.api.base import Location, Ref, RepositoryBase, ref_text
+from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.api.leases import Token
 from vhs.api.save import save_options
 from vhs.arguments.checks import parse_size, whole_number
 from vhs.arguments.durations import Duration
 from vhs.arguments.host_paths import host_path
-from vhs.catalog.key_file import read_key
+from vhs.catalog.key_file import KeyPath, read_key
 from vhs.catalog.refs import resolve
 from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
@@ -40,7 +40,7 @@ class ArchiveMethods(RepositoryBase):
         format: Literal["tar", "image"] | None = None,
         image: str | None = None,
         platform: str | None = None,
-        key_file: Location | None = None,
+        key_file: KeyPath | None = None,
         max_entries: int | None = None,
         max_size: int | str | None = None,
         progress: OnProgress = None,

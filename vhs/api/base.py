@@ -7,11 +7,11 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Self
+from typing import Annotated, Self, TypeAlias
 
 from vhs.cache.folder import CacheFolder
 from vhs.catalog import bootstrap
-from vhs.catalog.key_file import KeyChoice, chosen_file, chosen_key
+from vhs.catalog.key_file import KeyChoice, KeyPath, chosen_file, chosen_key
 from vhs.catalog.refs import check_ref
 from vhs.context import Call, Host, Repo
 from vhs.errors import NoSpaceError, UsageError, VhsError
@@ -23,7 +23,7 @@ from vhs.runtime.spill import spilling_into
 from vhs.store import Store, open_store
 
 Ref = str | Snapshot
-Location = str | os.PathLike[str]
+Location: TypeAlias = Annotated[str | os.PathLike[str], "An absolute path, or s3://bucket/prefix."]
 
 
 def ref_text(ref: Ref) -> str:
@@ -64,9 +64,9 @@ class RepositoryBase:
         *,
         create: bool = False,
         key: KeyChoice = None,
-        key_file: Location | None = None,
+        key_file: KeyPath | None = None,
         threads: int | None = None,
-        cache_dir: Location | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
     ) -> Self:
         """Open a folder or `s3://bucket/prefix`; by default `VHS_REPO`, else `~/.local/share/vhs`.
@@ -85,7 +85,7 @@ class RepositoryBase:
 
     @classmethod
     def init(
-        cls, location: Location | None = None, *, encrypt: bool = False, key_file: Location | None = None
+        cls, location: Location | None = None, *, encrypt: bool = False, key_file: KeyPath | None = None
     ) -> Self:
         """Make a repository, unless there is one already, and open it.
 
@@ -106,7 +106,7 @@ class RepositoryBase:
         create: bool,
         host: Host,
         key: KeyChoice = None,
-        key_file: Location | None = None,
+        key_file: KeyPath | None = None,
     ) -> Self:
         """Make a repository that opens at its first call, so that wrong arguments create nothing."""
         secret = chosen_key(key, key_file)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.catalog.refs import resolve
-from vhs.format.paths import AnyPath
+from vhs.format.paths import InnerPath
 from vhs.results import Entry, Page, Snapshot
 from vhs.snapshot import entries
 from vhs.snapshot.files import open_file
@@ -33,13 +33,13 @@ class BrowseMethods(RepositoryBase):
         with self._call() as call:
             return entries.describe(call.repo, resolve(call.repo, ref_text(ref)))
 
-    def ls(self, ref: Ref, path: AnyPath = "", *, recursive: bool = False) -> Page[Entry]:
+    def ls(self, ref: Ref, path: InnerPath = "", *, recursive: bool = False) -> Page[Entry]:
         """The entries in a directory of a snapshot, or the one at any other path."""
         with self._call() as call:
             reader = Reader(call, resolve(call.repo, ref_text(ref)))
             return Page(items=tuple(entries.list_entries(reader, path, recursive)))
 
-    def cat(self, ref: Ref, path: AnyPath | None = None) -> bytes:
+    def cat(self, ref: Ref, path: InnerPath | None = None) -> bytes:
         """All of one file. For a large one, use `show(ref).open(path)`."""
         with self._call() as call:
             located = resolve(call.repo, ref_text(ref))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.arguments.checks import IdMap, one_or_many, parse_idmap
-from vhs.format.paths import AnyPath
+from vhs.format.paths import AnyPath, InnerPath
 from vhs.results import Page, Snapshot
 from vhs.results.names import Difference, Usage
 from vhs.runtime.job import OnProgress
@@ -21,7 +21,7 @@ class CompareMethods(RepositoryBase):
         other: Ref | AnyPath,
         *,
         content_only: bool = False,
-        path: AnyPath | Iterable[AnyPath] | None = None,
+        path: InnerPath | Iterable[InnerPath] | None = None,
         ignore_files: bool = True,
         idmap: str | IdMap | None = None,
         progress: OnProgress = None,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
+from contextlib import AbstractContextManager, suppress
 
 from vhs.api.base import RepositoryBase
 from vhs.errors import VhsError
+from vhs.format.paths import AnyPath
 from vhs.results import Page
 from vhs.results.host import Check, HostStatus
 from vhs.runtime.job import Job
@@ -14,15 +16,17 @@ _POLL_SECONDS = 0.05
 
 
 class HostMethods(RepositoryBase):
-    def host_run(self, *, cancel: threading.Event | None = None) -> None:
-        """Run the host service until `host_stop`. To `cancel` stops its mounts, and keeps their writes."""
-        import subprocess
-        from contextlib import suppress
+    def host_run(self, *, socket: AnyPath | None = None, cancel: threading.Event | None = None) -> None:
+        """Run the host service until `host_stop`. To `cancel` stops its mounts, and keeps their writes.
 
-        from vhs.mount.service import control, launch
+        HTTP calls default to this repository, with this process's credentials. They can come to `socket` too.
+        """
+        import subprocess
+
+        from vhs.mount.service import launch
 
         job = Job(cancel=cancel)
-        with control.foreground_keeper(job) as (command, files):
+        with self._keeper(job, socket) as (command, files):
             keeper = subprocess.Popen(command, pass_fds=files, env=launch.environment())
         try:
             while keeper.returncode is None:
@@ -34,6 +38,15 @@ class HostMethods(RepositoryBase):
             keeper.wait()
         if keeper.returncode:
             raise VhsError("the host service failed; host.log in the state folder has the cause")
+
+    def _keeper(
+        self, job: Job, socket: AnyPath | None
+    ) -> AbstractContextManager[tuple[list[str], list[int]]]:
+        from vhs.mount.service import control
+        from vhs.mount.service.orders import Defaults
+
+        defaults = Defaults.at(self.location, self._host).with_secrets(self._key, self._key_file)
+        return control.foreground_keeper(job, defaults, socket)
 
     def host_status(self) -> HostStatus:
         """Describe the host service, or raise `NotFoundError` if none runs."""

@@ -79,6 +79,7 @@ class LeaseMethods(RepositoryBase):
             return renew(call.repo, name, checked, ttl_ns)
 
     def lease_release(self, name: str, token: Token) -> None:
+        """End a lease, so that another writer can take the name."""
         from vhs.catalog.leases import release
 
         check_name(name)

@@ -58,6 +58,7 @@ class MountMethods(RepositoryBase):
         """
         from vhs.mount.options import MountOptions
         from vhs.mount.service.client import Service
+        from vhs.mount.service.orders import Defaults
 
         options = MountOptions(
             ref=ref_text(ref),
@@ -74,7 +75,8 @@ class MountMethods(RepositoryBase):
             idmap=parse_idmap(idmap),
             outage_wait_ns=None if outage_wait is None else parse_duration(outage_wait, "--outage-wait"),
         ).checked()
-        with Service(Job(cancel=cancel).check, start=True) as service, self._call(cancel=cancel) as call:
+        start = Defaults.at(self.location, self._host)
+        with Service(Job(cancel=cancel).check, start) as service, self._call(cancel=cancel) as call:
             if pin:
                 call.repo.store.expect_writes()
             from vhs.mount.service.handover import Handover  # While the service starts.

@@ -10,7 +10,7 @@ from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.arguments.checks import IdMap, one_or_many, parse_idmap
 from vhs.arguments.host_paths import host_path
 from vhs.arguments.patterns import join_patterns
-from vhs.format.paths import AnyPath
+from vhs.format.paths import AnyPath, InnerPath
 from vhs.results import Restored
 from vhs.runtime.job import OnProgress
 
@@ -23,7 +23,7 @@ class RestoreMethods(RepositoryBase):
         *,
         overwrite: bool = False,
         keep: str | Iterable[str] | None = None,
-        path: AnyPath | Iterable[AnyPath] | None = None,
+        path: InnerPath | Iterable[InnerPath] | None = None,
         idmap: str | IdMap | None = None,
         dry_run: bool = False,
         rehash: bool = False,

@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from vhs.cache.folder import CacheFolder
 from vhs.format.records import Frame
+from vhs.runtime import counters
 
 Stored = dict[Frame, bytes | memoryview]
 
@@ -48,6 +49,8 @@ class FrameCache:
         """Return these frames, calling `fetch` for those that nobody has, or gets within `wait_seconds`."""
         found: Stored = {}
         missing = self._read_cached(frames, found)
+        counters.count(counters.DISK_HITS, len(found))
+        counters.count(counters.DISK_MISSES, len(missing))
         deadline = time.monotonic() + (wait_seconds or _WAIT_SECONDS)
         pause = 0.002
         while missing:

@@ -4,23 +4,14 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from typing import BinaryIO, TextIO
 
 from vhs.catalog.syntax import short
-from vhs.cli.options import Parser, open_repository
+from vhs.cli.options import Parser, open_repository, path_or_stream
 from vhs.cli.output import Console, size
 from vhs.cli.save import add_saving_options, report_saved, saving_arguments
 from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.runtime.messages import printable
-
-
-def _path_or_stream(path: str, stream: TextIO | None) -> str | BinaryIO:
-    if path != "-":
-        return path
-    if stream is None or stream.isatty():
-        raise UsageError("an archive cannot go through a terminal; name a file, or use a pipe")
-    return stream.buffer
 
 
 def configure_import(parser: Parser) -> None:
@@ -53,7 +44,7 @@ def configure_import(parser: Parser) -> None:
 def run_import(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments, create=True) as repository:
         saved = repository.import_(
-            _path_or_stream(arguments.file, sys.stdin),
+            path_or_stream(arguments.file, sys.stdin, "an archive"),
             format=arguments.format,
             image=arguments.image,
             platform=arguments.platform,
@@ -92,7 +83,7 @@ def run_export(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
         done = repository.export(
             arguments.ref,
-            _path_or_stream(arguments.file, sys.stdout),
+            path_or_stream(arguments.file, sys.stdout, "an archive"),
             base=arguments.base,
             format=arguments.format,
             level=arguments.level,

@@ -14,22 +14,24 @@ from vhs.runtime.messages import printable
 
 def configure_host(parser: Parser) -> None:
     actions = {
-        "run": ("serve this state folder's mounts in the foreground, as under systemd", _run),
+        "run": ("serve this state folder's mounts and HTTP in the foreground, as under systemd", _run),
         "status": ("describe the service; the exit status is 3 if none runs", _status),
         "restart": ("hand all mounts to the vhs that is installed now", _restart),
         "stop": ("end the service, unless it has mounts", _stop),
         "check": ("say what this host can do, and the remedy for what it cannot", _check),
     }
     for name, (summary, run) in actions.items():
-        parser.add_action(name, summary, run).examples(f"vhs host {name}")
+        (action := parser.add_action(name, summary, run)).examples(f"vhs host {name}")
+        if name == "run":
+            action.add_argument("--socket", metavar="PATH", help="listen here too, beside host.sock")
     parser.examples("vhs host check", "vhs host restart     after an upgrade; mounts only pause")
 
 
 def _run(arguments: Namespace, console: Console) -> None:
-    from vhs.mount.service import control, launch
+    from vhs.mount.service import launch
 
     # Not `host_run`: the keeper takes this process's place, so that a service manager watches the keeper.
-    with control.foreground_keeper(Job()) as (command, _):
+    with open_repository(arguments)._keeper(Job(), arguments.socket) as (command, _):
         os.execve(command[0], command, launch.environment(for_systemd=True))
 
 
@@ -38,6 +40,7 @@ def _lines(status: HostStatus) -> list[str]:
     rows = {
         "server": server,
         "keeper": f"process {status.keeper_pid}",
+        "gateway": f"process {status.gateway_pid}" if status.gateway_pid else "not started",
         "socket": printable(status.socket),
         "mounts": f"{status.mounts:,}",
         "restarts": f"{status.restarts:,}",

@@ -7,6 +7,7 @@ from argparse import Namespace
 from vhs.api.leases import DEFAULT_TTL
 from vhs.cli.options import Parser, open_repository
 from vhs.cli.output import Console, local_time
+from vhs.results.printed import Broken, Released
 
 
 def configure_lease(parser: Parser) -> None:
@@ -51,12 +52,12 @@ def _run_renew(arguments: Namespace, console: Console) -> None:
 def _run_release(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
         repository.lease_release(arguments.name, arguments.token)
-    console.result({"name": arguments.name, "released": True})
+    console.result(Released(name=arguments.name))
     console.summary(f"released {arguments.name}")
 
 
 def _run_break(arguments: Namespace, console: Console) -> None:
     with open_repository(arguments) as repository:
         broken = repository.lease_break(arguments.name)
-    console.result({"name": arguments.name, "broken": broken})
+    console.result(Broken(name=arguments.name, broken=broken))
     console.summary(f"broke the lease on {arguments.name}" if broken else f"{arguments.name} had no lease")

@@ -23,6 +23,7 @@ from vhs.errors import CancelledError, UsageError, VhsError
 COMMANDS = {
     "pack": ("save", "save a directory, a file or a block device as a snapshot"),
     "restore": ("restore", "bring a snapshot back, or roll a directory or image back in place"),
+    "edit": ("edit", "put files into a snapshot, with no restore and no mount"),
     "mount": ("mounts", "use a snapshot at once, fetching only what is read"),
     "unmount": ("mounts", "take a mount away, unless it has unsaved writes"),
     "mounts": ("mounts", "list this host's mounts, stopped ones too"),

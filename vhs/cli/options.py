@@ -6,7 +6,7 @@ import argparse
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn, TextIO
 
 from vhs.arguments.host_paths import host_path
 from vhs.cache.folder import CacheFolder
@@ -121,6 +121,14 @@ def open_ref(arguments: argparse.Namespace) -> Iterator[tuple[Repository, str]]:
     store.close()
     with Repository.open(ref, threads=arguments.threads) as bundle:
         yield bundle, store.snapshot_id
+
+
+def path_or_stream(path: str, stream: TextIO | None, what: str) -> str | BinaryIO:
+    if path != "-":
+        return path
+    if stream is None or stream.isatty():
+        raise UsageError(f"{what} cannot go through a terminal; name a file, or use a pipe")
+    return stream.buffer
 
 
 def pairs(given: Sequence[str], flag: str, shape: str = "KEY=VALUE") -> dict[str, str]:

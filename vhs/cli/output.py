@@ -7,12 +7,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from vhs import errors
-from vhs.errors import ConflictError, DamagedError, VhsError
+from vhs.errors import ConflictError, VhsError
+from vhs.results.printed import failure_fields, json_line
 from vhs.runtime import messages
 from vhs.runtime.job import Progress
 from vhs.value import Value
@@ -55,33 +55,6 @@ def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[st
     ]
 
 
-def _json_default(value: object) -> object:
-    if isinstance(value, Value):
-        return value.as_dict()
-    if isinstance(value, bytes):
-        return value.hex()
-    raise TypeError(type(value))
-
-
-def _json_line(value: Value | Mapping[str, object]) -> str:
-    import json
-
-    return json.dumps(value, default=_json_default) + "\n"
-
-
-def _failure_fields(error: VhsError) -> dict[str, object]:
-    """What the call achieved or found before it failed, and why it failed."""
-    fields: dict[str, object] = {}
-    if isinstance(error, DamagedError) and (found := error.verification or error.restored):
-        fields |= found.as_dict()
-    if isinstance(error, ConflictError) and error.snapshot_id:
-        fields["id"] = error.snapshot_id
-    if error.done:
-        fields["done"] = error.done
-    public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-    return fields | {"error": str(error), "error_type": public.__name__, "exit_status": error.exit_status}
-
-
 class Console:
     def __init__(self) -> None:
         self.as_json = False
@@ -118,12 +91,12 @@ class Console:
     def elapsed(self) -> str:
         return f"{time.monotonic() - self._started:.2f} s"
 
-    def result(self, value: Value | Mapping[str, object], lines: Iterable[str] = ()) -> None:
+    def result(self, value: Value, lines: Iterable[str] = ()) -> None:
         """Print `value` as JSON if that was asked for, and otherwise `lines`."""
         if not self.as_json:
             self.text(lines)
             return
-        line = _json_line(value)
+        line = json_line(value)
         if self._json_printed.acquire(blocking=False):
             self._print([line])
 
@@ -146,7 +119,7 @@ class Console:
 
     def claim_failure(self, error: VhsError) -> str:
         """Return a failure's JSON for the caller to print, unless none is wanted or an object is out."""
-        line = "\n" * self._line_is_open + _json_line(_failure_fields(error)) if self.as_json else ""
+        line = "\n" * self._line_is_open + json_line(failure_fields(error)) if self.as_json else ""
         return line if line and self._json_printed.acquire(blocking=False) else ""
 
     def summary(self, line: str) -> None:

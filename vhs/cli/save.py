@@ -1,4 +1,4 @@
-"""`vhs pack`, and what `vhs import` shares with it."""
+"""`vhs pack`, and what `vhs import` and `vhs edit` share with it."""
 
 from __future__ import annotations
 
@@ -14,9 +14,13 @@ from vhs.runtime.messages import printable
 
 
 def add_saving_options(parser: Parser) -> None:
-    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
     parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
     parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
+    add_publishing_options(parser)
+
+
+def add_publishing_options(parser: Parser) -> None:
+    parser.add_argument("--name", help="follow this name's snapshot, and move the name to the new one")
     parser.add_repeated("--tag", "K=V", "label the snapshot")
     parser.add_argument("--expires", metavar="DURATION", help="let gc forget it after this long, such as 30d")
     parser.add_argument("--if-current", metavar="ID", help="move the name only if it is at this snapshot")
@@ -31,7 +35,11 @@ def add_saving_options(parser: Parser) -> None:
 
 
 def saving_arguments(arguments: Namespace) -> dict[str, Any]:
-    same_word = ("name", "parent", "base", "expires", "if_current", "lease", "level")
+    return {"parent": arguments.parent, "base": arguments.base} | publishing_arguments(arguments)
+
+
+def publishing_arguments(arguments: Namespace) -> dict[str, Any]:
+    same_word = ("name", "expires", "if_current", "lease", "level")
     return {word: getattr(arguments, word) for word in same_word} | {"tags": pairs(arguments.tag, "--tag")}
 
 

@@ -12,6 +12,7 @@ from vhs.cli.output import Console, counted, size
 from vhs.errors import DamagedError
 from vhs.repository import Repository
 from vhs.results import Damage
+from vhs.results.printed import Initialised
 from vhs.runtime.messages import printable
 
 
@@ -26,7 +27,7 @@ def configure_init(parser: Parser) -> None:
 def run_init(arguments: Namespace, console: Console) -> None:
     with Repository.init(arguments.repo, encrypt=arguments.encrypt) as repository:
         location, created = repository.location, repository.created
-        console.result({"repository": location, "created": created, "encrypted": repository.encrypted})
+        console.result(Initialised(repository=location, created=created, encrypted=repository.encrypted))
         if not created:
             console.summary(f"there is already a repository at {printable(location)}")
 

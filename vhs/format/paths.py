@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Annotated, TypeAlias
 
 from vhs.arguments.host_paths import AnyPath as AnyPath
 from vhs.errors import UsageError
 from vhs.runtime.messages import printable
 
 MAX_NAME = 255
+
+# In the signature of a method of `Repository`, any other path is one on the host.
+InnerPath: TypeAlias = Annotated[AnyPath, "A path in the snapshot."]
 
 
 def is_valid_name(name: bytes) -> bool:

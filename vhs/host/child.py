@@ -1,27 +1,35 @@
-"""A server process, as its keeper sees it."""
+"""A server or a gateway, as its keeper sees it."""
 
 from __future__ import annotations
 
 import os
+import selectors
 import signal
 import socket
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 
+from vhs.host.log import Log
+from vhs.mount.service import wire
 from vhs.mount.service.wire import Message
 
+START_SECONDS = 60.0
 _LINGER_SECONDS = 0.25
+
+_discarded: set[int] = set()
+
+
+def reap() -> None:
+    """Wait for those that were discarded and have ended since."""
+    _discarded.difference_update([pid for pid in _discarded if os.waitpid(pid, os.WNOHANG)[0]])
 
 
 class Child:
-    """A server, with a channel on its standard input and its standard error in a pipe."""
+    """A process with a channel on its standard input and its standard error in a pipe."""
 
-    def __init__(self, command: list[str], restarter: socket.socket | None) -> None:
-        self.command = command
-        self.restarter = restarter  # The caller who asked for it, until it has all mounts or has failed.
-        self.resumed_at = 0.0  # When it had them all.
-        self.refused: set[str] = set()  # The entries that it could not resume.
+    def __init__(self, command: list[str]) -> None:
         self._ended_at = 0.0
         self.version: str | None = None  # Set once it is ready.
         self.outbox: deque[Message] = deque()
@@ -37,10 +45,49 @@ class Child:
                 # In a group of its own, so that Ctrl-C reaches only the keeper.
                 self.pid = os.posix_spawn(command[0], command, os.environ, file_actions=streams, setpgroup=0)
             except (OSError, ValueError):
-                self.close()
+                self._close()
                 raise
         self.channel.setblocking(False)
         self.output.setblocking(False)
+
+    def watch(self, events: selectors.BaseSelector, log: Log, hear: Callable[[], None]) -> None:
+        """Have `hear` called when its channel is ready, and its output logged, until it is discarded."""
+        self._events, self._log = events, log
+        events.register(self.channel, selectors.EVENT_READ, hear)
+        events.register(self.output, selectors.EVENT_READ, self._copy_output)
+
+    def share(self, files: list[int]) -> None:
+        """Send the first message, for which there is always room."""
+        with suppress(OSError):  # One that has died shows as such when it is next read from.
+            wire.send(self.channel, {"do": "share"}, files)
+
+    def await_room(self, wanted: bool) -> None:
+        """Say whether room in its channel counts as being ready."""
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if wanted else 0)
+        if (key := self._events.get_key(self.channel)).events != events:
+            self._events.modify(self.channel, events, key.data)
+
+    def discard(self) -> str:
+        """Kill it, if need be, and say why it ended."""
+        self._copy_output()
+        self.kill()
+        _discarded.add(self.pid)
+        self._events.unregister(self.channel)
+        self._ignore_output()
+        self._close()
+        return self.last_words or "it was killed"
+
+    def _copy_output(self) -> None:
+        with suppress(OSError):
+            if not (output := self.output.recv(wire.MAX_MESSAGE)):
+                self._ignore_output()
+            elif text := output.decode(errors="replace").strip():
+                self.last_words = text.rpartition("\n")[2][:1000]
+                self._log.write(text)
+
+    def _ignore_output(self) -> None:
+        with suppress(KeyError):
+            self._events.unregister(self.output)
 
     def is_dead(self) -> bool:
         """Say whether it was killed, even if a thread that waits for its own mount keeps its files open.
@@ -61,10 +108,10 @@ class Child:
         with open(f"/proc/{self.pid}/task/{thread}/stat", "rb") as status:
             return status.read().rpartition(b") ")[2][:1]
 
-    def kill(self) -> None:
+    def kill(self, how: int = signal.SIGKILL) -> None:
         with suppress(ProcessLookupError):  # It has not been waited for, so the ID is still its own.
-            os.kill(self.pid, signal.SIGKILL)
+            os.kill(self.pid, how)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self.channel.close()
         self.output.close()

@@ -18,6 +18,7 @@ from vhs.mount.service import launch
 from vhs.mount.service.orders import Drive, Orders
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
+from vhs.runtime import counters
 from vhs.runtime.messages import printable, warn
 from vhs.runtime.threads import start_thread
 
@@ -102,6 +103,7 @@ class RunningDrive:
     def _save(self, orders: Orders) -> int:
         """Save in a process of its own, which delays no read and can enter the mount's namespace."""
         with ExitStack() as stack:
-            stack.callback(os.close, file := orders.to_file())
+            stack.callback(os.close, file := orders.replace(counters=counters.shared_file).to_file())
             command = launch.command("saver", self._drive.directory)
-            return subprocess.run(command, stdin=file, env=launch.environment(), check=False).returncode
+            inherited = [] if counters.shared_file is None else [counters.shared_file]
+            return subprocess.call(command, stdin=file, env=launch.environment(), pass_fds=inherited)

@@ -16,9 +16,10 @@ import time
 from collections import Counter, deque
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from vhs.host.child import Child
+from vhs.host.child import START_SECONDS, Child, reap
+from vhs.host.dispatcher import Dispatcher
 from vhs.host.log import Log
 from vhs.mount.service import wire
 from vhs.mount.service.wire import Message
@@ -26,7 +27,6 @@ from vhs.mount.service.wire import Message
 IDLE_SECONDS = 5.0
 _TICK_SECONDS = 0.25
 _HANDOVER_SECONDS = 2.0  # For a server to finish its requests, before it is killed.
-_START_SECONDS = 60.0
 _STEADY_SECONDS = 0.25  # A server that has had all mounts for so long is not one of a run of failures.
 _PAUSE_STEP, _LONGEST_PAUSE = 0.02, 2.0
 _MOST_DEATHS = 4  # Of servers, while a new entry waits. It may be what kills them.
@@ -38,17 +38,32 @@ class _Entry(NamedTuple):
     is_mount: bool  # Or else it does not keep the service from ending.
 
 
+class _Release(NamedTuple):
+    """The commands that run one install's code."""
+
+    server: list[str]
+    gateway: list[str]
+
+
+class _Server(Child):
+    def __init__(self, release: _Release, restarter: socket.socket | None) -> None:
+        super().__init__(release.server)
+        self.release = release
+        self.restarter = restarter  # The caller who asked for it, until it has all mounts or has failed.
+        self.resumed_at = 0.0  # When it had them all.
+        self.refused: set[str] = set()  # The entries that it could not resume.
+
+
 def main(argument: str) -> None:
     settings = json.loads(argument)
     os.chdir("/")
     _lift_limits(wholly=not settings["stays"])
-    os.set_inheritable(settings["lock"], False)
-    os.set_inheritable(settings["listener"], False)
-    notify = os.environ.pop("NOTIFY_SOCKET", None)
-    keeper = _Keeper(settings["lock"], settings["listener"], settings["server"], settings["stays"], notify)
+    for file in (settings["lock"], *settings["listeners"], settings["counters"], settings["defaults"]):
+        os.set_inheritable(file, False)
+    keeper = _Keeper(settings, os.environ.pop("NOTIFY_SOCKET", None))
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: keeper.stop(0))
+        signal.signal(number, lambda *_: keeper.interrupt())
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     raise SystemExit(keeper.run())
@@ -64,27 +79,35 @@ def _lift_limits(wholly: bool) -> None:
             resource.setrlimit(limit, (resource.RLIM_INFINITY,) * 2)
 
 
+def _is_command(words: object) -> bool:
+    return isinstance(words, list) and bool(words) and all(isinstance(word, str) for word in words)
+
+
 class _Keeper:
     """One thread, which never waits for anything but the next event."""
 
-    def __init__(
-        self, folder: int, listener: int, command: list[str], stays: bool, notify: str | None
-    ) -> None:
-        self._folder, self._command, self._stays, self._notify = folder, command, stays, stays and notify
-        self._log = Log(folder, echo=stays)
-        self._listener = socket.socket(fileno=listener)
-        self._listener.setblocking(False)
+    def __init__(self, settings: dict[str, Any], notify: str | None) -> None:
+        self._folder, self._stays = settings["lock"], settings["stays"]
+        self._socket, self._counters = settings["socket"], settings["counters"]
+        self._release, self._notify = (
+            _Release(settings["server"], settings["gateway"]),
+            self._stays and notify,
+        )
+        self._log = Log(self._folder, echo=self._stays)
         self._events = selectors.DefaultSelector()
-        self._events.register(self._listener, selectors.EVENT_READ, self._accept)
+        for listener in (socket.socket(fileno=file) for file in settings["listeners"]):
+            listener.setblocking(False)
+            self._events.register(listener, selectors.EVENT_READ, partial(self._accept, listener))
+        shared = [self._counters, settings["defaults"]]
+        self._http = Dispatcher(self._events, self._log, self._release.gateway, shared)
         self._callers: set[socket.socket] = set()
         self._entries: dict[str, _Entry] = {}
         self._new: dict[str, socket.socket] = {}  # The callers of entries that no server has taken yet.
         self._deaths: Counter[str] = Counter()  # That each of those has seen.
         self._resuming: set[str] = set()
-        self._server: Child | None = None  # The one that has the entries.
-        self._next: Child | None = None  # One that is starting, or that waits for that one to end.
-        self._dead: set[int] = set()
-        self._restarts: deque[tuple[list[str], socket.socket]] = deque()  # Each waits for the one before.
+        self._server: _Server | None = None  # The one that has the entries.
+        self._next: _Server | None = None  # One that is starting, or that waits for that one to end.
+        self._restarts: deque[tuple[_Release, socket.socket]] = deque()  # Each waits for the one before.
         self._start_at = self._pause = self._deadline = 0.0
         self._busy_at = time.monotonic()
         self._starts = 0
@@ -106,7 +129,15 @@ class _Keeper:
     def stop(self, status: int) -> None:
         self._status = status
 
+    def interrupt(self) -> None:
+        self._http.cancel_calls()
+        self.stop(0)
+
     def _remove_socket(self) -> None:
+        with suppress(OSError):
+            if path := self._socket:
+                self._socket = None  # Another service may have it by the next time.
+                os.unlink(path)
         with suppress(OSError):
             os.unlink(wire.SOCKET, dir_fd=self._folder)
 
@@ -118,7 +149,8 @@ class _Keeper:
         for child in filter(None, (self._server, self._next)):
             if child.is_dead():
                 self._bury(child)
-        self._dead = {pid for pid in self._dead if not os.waitpid(pid, os.WNOHANG)[0]}
+        self._http.tend()
+        reap()
         on_trial = self._server if self._server and self._server.restarter else None
         if now > self._deadline and (late := self._next or on_trial):
             late = self._server if self._server and late.version else late
@@ -127,30 +159,41 @@ class _Keeper:
         if self._restarts and not (self._next or on_trial):
             self._start(*self._restarts.popleft())
         if not (self._server or self._next) and now >= self._start_at:
-            self._start(self._command)
-        if self._stays or self._callers or any(entry.is_mount for entry in self._entries.values()):
+            self._start(self._release)
+        is_called = self._callers or self._http.is_busy()
+        if self._stays or is_called or any(entry.is_mount for entry in self._entries.values()):
             self._busy_at = now
         elif now > self._busy_at + IDLE_SECONDS:
             self.stop(0)
 
     # Callers.
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket) -> None:
         try:
-            caller, _ = self._listener.accept()
+            caller, _ = listener.accept()
         except OSError:
             time.sleep(0.01)  # With no descriptor to be had, the event would come again at once.
             return
         caller.setblocking(False)
-        self._callers.add(caller)
-        self._events.register(caller, selectors.EVENT_READ, partial(self._hear_caller, caller))
-        if not wire.is_own_user(caller):
-            self._hang_up(caller)
+        if wire.is_own_user(caller):
+            self._callers.add(caller)
+            self._events.register(caller, selectors.EVENT_READ, partial(self._greet, caller))
+        else:
+            self._http.refuse_stranger(caller)
 
-    def _hang_up(self, caller: socket.socket) -> None:
+    def _greet(self, caller: socket.socket) -> None:
+        """Tell HTTP, which starts with a method's name, from a message."""
+        with suppress(OSError):
+            if caller.recv(1, socket.MSG_PEEK).isupper():
+                self._let_go(caller)
+                self._http.take(caller)
+                return
+        self._events.modify(caller, selectors.EVENT_READ, partial(self._hear_caller, caller))
+        self._hear_caller(caller)
+
+    def _let_go(self, caller: socket.socket) -> None:
         self._events.unregister(caller)
         self._callers.remove(caller)
-        caller.close()
 
     def _reply(self, caller: socket.socket, message: Message) -> None:
         with suppress(OSError, ValueError):  # It has gone, or does not read.
@@ -164,9 +207,10 @@ class _Keeper:
                 raise wire.TooManyFilesError(request)
         except (EOFError, OSError, ValueError) as error:
             self._reply(caller, {"error": f"the host service cannot take the request: {error}"})
-            self._hang_up(caller)
+            self._let_go(caller)
+            caller.close()
             return
-        verb, key, command = request.get("do"), request.get("key"), request.get("command")
+        verb, key = request.get("do"), request.get("key")
         if verb == "hold" and isinstance(key, str) and len(key) < 256 and files:
             self._drop(key)
             self._entries[key], self._new[key] = _Entry(files, bool(request.get("is_mount"))), caller
@@ -181,16 +225,13 @@ class _Keeper:
         elif verb == "stop" and self._count_mounts():
             self._reply(caller, {"error": "it has mounts", "error_type": "ConflictError"})
         elif verb == "stop":
+            last = self._describe()
             self._remove_socket()
-            self._reply(caller, self._describe())
+            self._reply(caller, last)
             self.stop(0)
-        elif (
-            verb == "restart"
-            and command
-            and isinstance(command, list)
-            and all(isinstance(word, str) for word in command)
-        ):
-            self._restarts.append((command, caller))
+        elif verb == "restart" and _is_command(request.get("command")):
+            gateway = request["gateway"] if _is_command(request.get("gateway")) else self._release.gateway
+            self._restarts.append((_Release(request["command"], gateway), caller))
         else:
             self._reply(
                 caller, {"error": "the host service does not know that request", "error_type": "UsageError"}
@@ -203,6 +244,9 @@ class _Keeper:
             "keeper_pid": os.getpid(),
             "stays": self._stays,
             "restarts": max(0, self._starts - 1),
+            "socket": self._socket,
+            "gateway_pid": self._http.pid,
+            "gateway_restarts": max(0, self._http.starts - 1),
         }
 
     def _drop(self, key: str, tell: bool = True) -> None:
@@ -220,22 +264,22 @@ class _Keeper:
 
     # Servers.
 
-    def _start(self, command: list[str], restarter: socket.socket | None = None) -> None:
+    def _start(self, release: _Release, restarter: socket.socket | None = None) -> None:
         try:
-            self._next = child = Child(command, restarter)
+            self._next = child = _Server(release, restarter)
         except (OSError, ValueError) as error:
             self._failed_to_start(str(error), restarter)
             return
-        self._deadline = time.monotonic() + _START_SECONDS
-        self._events.register(child.channel, selectors.EVENT_READ, partial(self._hear_server, child))
-        self._events.register(child.output, selectors.EVENT_READ, partial(self._copy_output, child))
+        self._deadline = time.monotonic() + START_SECONDS
+        child.watch(self._events, self._log, partial(self._hear_server, child))
+        child.share([self._counters])
 
     def _failed_to_start(self, cause: str, restarter: socket.socket | None) -> None:
         self._log.write(f"the server did not start: {cause}")
         if restarter:
             self._reply(restarter, {"error": f"the server did not start: {cause}; the old one goes on"})
         elif self._server:  # There is no way back from the one that refused some mounts.
-            self._command = self._server.command
+            self._release = self._server.release
             while self._server.refused:
                 self._drop(self._server.refused.pop())
         else:
@@ -252,7 +296,7 @@ class _Keeper:
             self._answer_holder(key, {"error": f"the host service's server {cause}"})
             self._drop(key)
 
-    def _hear_server(self, child: Child) -> None:
+    def _hear_server(self, child: _Server) -> None:
         self._flush(child)
         try:
             message, _ = wire.receive(child.channel)
@@ -273,17 +317,17 @@ class _Keeper:
             self._answer_holder(key, message | {"pid": child.pid})
             if "error" not in message:
                 self._resumed(key)
-            elif key in self._resuming and child.command is not self._command:
+            elif key in self._resuming and child.release is not self._release:
                 child.refused.add(key)
                 self._go_back(child, message["error"])
             else:
                 self._drop(key, tell=False)
 
-    def _go_back(self, child: Child, cause: str) -> None:
+    def _go_back(self, child: _Server, cause: str) -> None:
         """Undo a restart whose server refuses a mount that the last one served."""
         if child.restarter:
             self._answer_restarter(child, {"error": f"{cause}; the old server's code takes over again"})
-            self._start(self._command)
+            self._start(self._release)
 
     def _promote(self) -> None:
         """Hand all entries to the next server, once it is ready and the last has gone."""
@@ -291,7 +335,7 @@ class _Keeper:
             return
         self._server, self._next = self._next, None
         self._starts += 1
-        self._deadline = time.monotonic() + _START_SECONDS
+        self._deadline = time.monotonic() + START_SECONDS
         self._log.write(f"vhs {self._server.version} serves as process {self._server.pid}")
         self._resuming = self._entries.keys() - self._new.keys()
         for key in self._entries:
@@ -306,10 +350,11 @@ class _Keeper:
         if (server := self._server) and not (self._resuming or server.resumed_at):
             server.resumed_at = time.monotonic()
             if server.restarter:  # Only now is its code trusted to follow a kill.
-                self._command = server.command
+                self._release = server.release
+                self._http.upgrade(server.release.gateway)
                 self._answer_restarter(server, self._describe())
 
-    def _answer_restarter(self, child: Child, message: Message) -> None:
+    def _answer_restarter(self, child: _Server, message: Message) -> None:
         if child.restarter:
             self._reply(child.restarter, message)
             child.restarter = None
@@ -319,7 +364,7 @@ class _Keeper:
             self._server.outbox.append(message)
             self._flush(self._server)
 
-    def _flush(self, child: Child) -> None:
+    def _flush(self, child: _Server) -> None:
         # A server that has died shows as such when it is next read from.
         with suppress(OSError):
             while child.outbox:
@@ -329,26 +374,12 @@ class _Keeper:
                 elif entry := self._entries.get(message["key"]):
                     wire.send(child.channel, message, entry.files)
                 child.outbox.popleft()
-        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if child.outbox else 0)
-        if (key := self._events.get_key(child.channel)).events != wanted:
-            self._events.modify(child.channel, wanted, key.data)
+        child.await_room(bool(child.outbox))
 
-    def _copy_output(self, child: Child) -> None:
-        with suppress(OSError):
-            if not (output := child.output.recv(wire.MAX_MESSAGE)):
-                self._ignore_output(child)
-            elif text := output.decode(errors="replace").strip():
-                child.last_words = text.rpartition("\n")[2][:1000]
-                self._log.write(text)
-
-    def _ignore_output(self, child: Child) -> None:
-        with suppress(KeyError):
-            self._events.unregister(child.output)
-
-    def _bury(self, child: Child) -> None:
-        self._copy_output(child)
-        self._discard(child)
-        cause = child.last_words or "it was killed"
+    def _bury(self, child: _Server) -> None:
+        cause = child.discard()
+        if child is self._next:
+            self._next = None
         if child is not self._server:
             self._failed_to_start(cause, child.restarter)
             return
@@ -362,12 +393,3 @@ class _Keeper:
             self._log.write(f"the server, process {child.pid}, has died; its mounts wait for the next")
             self._note_death(f"keeps dying: {cause}")
         self._promote()
-
-    def _discard(self, child: Child) -> None:
-        child.kill()
-        self._dead.add(child.pid)
-        self._events.unregister(child.channel)
-        self._ignore_output(child)
-        child.close()
-        if child is self._next:
-            self._next = None

@@ -18,6 +18,7 @@ from vhs.mount.service.orders import Access, Orders
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.repository import Repository
+from vhs.runtime import counters
 from vhs.runtime.messages import printable, warn
 from vhs.store.environment import with_settings
 
@@ -41,6 +42,8 @@ def main(_: str) -> None:
     os.environ.clear()
     os.environ.update(environment)
     os.umask(orders.umask)
+    if orders.counters is not None:
+        counters.share(orders.counters)
     try:
         system.enter_mount_namespace(orders.drive.namespace)
         os.nice(_NICENESS)

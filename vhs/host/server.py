@@ -18,6 +18,7 @@ import vhs
 from vhs import errors
 from vhs.errors import TargetError, VhsError
 from vhs.host.drives import RunningDrive
+from vhs.host.keeper_link import join_keeper
 from vhs.host.repositories import Offer, Repositories
 from vhs.host.served_data import ServedData
 from vhs.host.served_history import ServedHistory
@@ -27,9 +28,8 @@ from vhs.mount.fuse.connection import await_quiet
 from vhs.mount.service import wire
 from vhs.mount.service.orders import Orders
 from vhs.mount.service.wire import Message
-from vhs.mount.state.version import check_version
 from vhs.mount.views.prefetch import Reads
-from vhs.runtime import messages
+from vhs.runtime import counters
 from vhs.runtime.messages import printable, warn
 from vhs.runtime.threads import start_thread
 
@@ -51,24 +51,8 @@ class Task(Protocol):
 def main(folder: str) -> None:
     gc.set_threshold(100_000)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    os.environ["VHS_STATE_DIR"] = folder
-    messages.before_first_message = _log_to_keeper
-    try:
-        check_version()
-    except VhsError as error:
-        raise SystemExit(str(error)) from None
-    channel = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Or a child would keep the channel open after a kill.
-    _Server(channel).run()
+    _Server(join_keeper(folder)).run()
     os._exit(0)
-
-
-def _log_to_keeper() -> None:
-    import logging
-
-    logging.raiseExceptions = False  # The keeper may have gone.
-    logging.getLogger("vhs").addHandler(logging.StreamHandler())
-    logging.getLogger("vhs").setLevel(logging.INFO)
 
 
 class _Server:
@@ -98,6 +82,8 @@ class _Server:
         except wire.TooManyFilesError as error:
             self._refuse(error.message["key"], TargetError(f"the host service cannot take a mount: {error}"))
             return None
+        if request.get("do") == "share":
+            counters.share(files[0])
         key = request.get("key", "")
         if dropped := self._running.get(key):
             dropped.set()

@@ -65,7 +65,7 @@ def list_mounts(job: Job, reopen: Reopen) -> list[MountStatus]:
     points, can_reach = system.mount_points(SOURCE_PREFIX), cache(system.can_reach_namespace)
     for state, record in records():
         job.check()
-        unsaved, used = _writes(job, state, record, reopen)
+        unsaved, used, changed = _writes(job, state, record, reopen)
         status = MountStatus(
             directory=state.directory,
             name=_name(record),
@@ -76,6 +76,7 @@ def list_mounts(job: Job, reopen: Reopen) -> list[MountStatus]:
             state=_state(state, record, points.get(state.source, []), can_reach),
             unsaved=unsaved,
             bytes_used=used,
+            bytes_unsaved=changed,
             quota=record.quota,
             save_error=record.save_error,
         )
@@ -107,8 +108,10 @@ def _state(
     return "conflict" if record.conflict else "running"
 
 
-def _writes(job: Job, state: MountState, record: MountRecord, reopen: Reopen) -> tuple[bool, int]:
-    """Say whether a mount has unsaved writes, as it may if there is no telling, and what room they take."""
+def _writes(job: Job, state: MountState, record: MountRecord, reopen: Reopen) -> tuple[bool, int, int]:
+    """Say whether a mount has unsaved writes, as it may if there is no telling. Give the size of all
+    its writes too, and of the unsaved ones.
+    """
     backend, unsaved = BACKENDS[record.kind], record.writable
     try:
         if state.has_detached_disk():  # Only then is the lock needed, which a long save would keep.
@@ -121,13 +124,17 @@ def _writes(job: Job, state: MountState, record: MountRecord, reopen: Reopen) ->
             unsaved = not clean_record(open_call, state, record)
         except OSError:  # It may have left its directory, or lost its server, just as it was asked.
             unsaved = not clean_record(open_call, state, record)
-        return unsaved, backend.bytes_used(state, record)
+        return (
+            unsaved,
+            backend.bytes_used(state, record),
+            backend.bytes_unsaved(state, record) if unsaved else 0,
+        )
     except (OSError, VhsError) as error:
         job.check()
         if not _is_gone(state):
             reason = error.strerror if isinstance(error, OSError) else error
             warn(f"cannot tell what was written to {printable(state.directory)}: {reason}")
-        return unsaved, 0
+        return unsaved, 0, 0
 
 
 def _is_gone(state: MountState) -> bool:

@@ -12,6 +12,7 @@ from vhs.format import frames, packs
 from vhs.format.layout import pack_key
 from vhs.format.packs import IndexedFrame
 from vhs.format.records import Frame
+from vhs.runtime import counters
 from vhs.runtime.job import Tasks
 
 # A request to S3 costs as much time as megabytes of transfer. A local read costs nothing, and small ones
@@ -102,6 +103,9 @@ class Fetcher:
         recent, scope = self._repo.host.frames, self._repo.scope
         found = {frame: recent.get((scope, frame)) if self.cached else None for frame in wanted}
         plains = {frame: plain for frame, plain in found.items() if plain is not None}
+        if self.cached:
+            counters.count(counters.MEMORY_HITS, len(plains))
+            counters.count(counters.MEMORY_MISSES, len(found) - len(plains))
         runs = list(ranges(sorted(found.keys() - plains.keys()), self._limit))
         for fetched in self.call.map_reads(self.fetch, runs):
             for frame, stored in fetched.items():
@@ -161,6 +165,7 @@ class Fetcher:
             data = self._repo.store.read_range(key, start, run[-1].offset + run[-1].stored - start)
             if data is None:
                 raise FrameError(f"{key} is missing", run[0])
+            counters.count(counters.BYTES_FETCHED, len(data))
             for frame in run:
                 fetched[frame] = memoryview(data)[frame.offset - start : frame.offset - start + frame.stored]
                 if len(fetched[frame]) < frame.stored:

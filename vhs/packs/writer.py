@@ -9,6 +9,7 @@ from vhs.context import Repo
 from vhs.format import frames, packs
 from vhs.format.layout import pack_id, pack_key
 from vhs.format.records import Frame
+from vhs.runtime import counters
 from vhs.runtime.job import Tasks
 
 PACK_SIZE = 8 << 20
@@ -76,7 +77,8 @@ class PackWriter:
             self._before_full_pack()
         parts = packs.assemble(filling, self._repo.protection)
         self._repo.store.put(pack_key(filling[0][0].pack), parts)
+        counters.count(counters.BYTES_STORED, size := sum(map(len, parts)))
         with self._lock:
-            self.bytes_stored += sum(map(len, parts))
+            self.bytes_stored += size
         if cache := self._repo.frame_cache:
             cache.add((frame, part) for (frame, _, _), part in zip(filling, parts, strict=False))

@@ -8,6 +8,7 @@ from vhs.value import Value
 class HostStatus(Value):
     pid: int | None  # Of the server, as in a `Mount`. None while one is being replaced.
     keeper_pid: int
+    gateway_pid: int | None  # Of the process that answers HTTP, which the first request starts.
     version: str | None  # Of the server's code.
     socket: str
     mounts: int  # Those that it serves.

@@ -29,6 +29,7 @@ class MountStatus(Value):
     state: Literal["running", "conflict", "stopped"]
     unsaved: bool
     bytes_used: int  # By its writes, on this host.
+    bytes_unsaved: int  # In the files, or the blocks of images, that have changed since its last save.
     quota: int | None
     save_error: str | None  # Why its last periodic save failed.
 

@@ -52,14 +52,15 @@ class Edits:
         self.bytes_read += capture.counts()[0]
 
     @contextmanager
-    def intake(self, only_live: bool = False) -> Iterator[Intake]:
+    def intake(self, only_live: bool = False, bytes_to_read: int | None = None) -> Iterator[Intake]:
         """Store data that arrives in memory, in one block, for `put_new` to name after that.
 
         With `only_live`, cached hints into other packs are ignored, as those can make a save start again.
+        A save whose cost must not follow its parent's size gives `bytes_to_read`.
         """
         attempt, protection = self._attempt, self._attempt.call.repo.protection
         self._chunks = _core.Intake(protection.hasher, protection.gear)
-        store = attempt.reuse.storer(self._chunks, attempt.packs, only_live=only_live)
+        store = attempt.reuse.storer(self._chunks, attempt.packs, bytes_to_read, only_live)
         with Tasks(attempt.call) as tasks:
             yield (intake := Intake(attempt.call.host, tasks, self._chunks, store))
             self.stamps.append(intake.finish())

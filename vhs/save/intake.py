@@ -43,6 +43,17 @@ class Intake:
             self._store_regions(read, [(0, size)] if regions is None else regions, size, count_zeros)
         return first, self._extents
 
+    def store_to_end(self, read: Callable[[int], bytes]) -> tuple[int, int]:
+        """Store a file of unknown size, of which `read` gives less than it is asked for only at the end."""
+        first, start, rest = self._extents, 0, b""
+        block = read(_PIECE)
+        while block:
+            self._tasks.check()
+            piece, block = rest + block, read(_PIECE) if len(block) == _PIECE else b""
+            consumed = self._add(piece, start, last=not block)
+            start, rest = start + consumed, piece[consumed:]
+        return first, self._extents
+
     def _store_regions(
         self,
         read: Callable[[int], bytes],

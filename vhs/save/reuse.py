@@ -17,7 +17,7 @@ from vhs.context import Call
 from vhs.errors import DamagedError, NotFoundError
 from vhs.format.control import Control
 from vhs.format.packs import DATA
-from vhs.manifest.cursor import Cursor
+from vhs.manifest.cursor import Cursor, Row
 from vhs.manifest.pages import PageReader
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.fetcher import Fetcher
@@ -108,10 +108,14 @@ class Reuse:
             del self._unindexed[located.snapshot.id]
         return not self._unindexed
 
-    def index_entries(self, table: _core.Table) -> None:
-        """Make the chunks of a few admitted entries findable."""
-        if table.extent_count():
-            self._index.add(table, self._control.epoch, dead=self.banned)
+    def index_rows(self, rows: Iterable[Row]) -> None:
+        """Make the chunks of a few admitted entries findable. They come in the order of their keys."""
+        entries = _core.Table()
+        for record, (table, index) in rows:
+            if record.size:
+                entries.extend(table, index, index + 1)
+        if entries.extent_count():
+            self._index.add(entries, self._control.epoch, dead=self.banned)
 
     def has_indexed_all(self) -> bool:
         return not self._unindexed

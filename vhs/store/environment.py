@@ -28,12 +28,17 @@ def with_settings(environment: Mapping[str, str], settings: Mapping[str, str]) -
 
 def open_store_as(location: str, settings: Mapping[str, str]) -> Store:
     """Open a store with these settings in place of this process's own. No other thread sees them."""
+    with seeing(environment_to_borrow(settings)):
+        return open_store(location)
+
+
+def environment_to_borrow(settings: Mapping[str, str]) -> dict[str, str]:
+    """Give this process's environment with other settings for stores, for `seeing`."""
     if not isinstance(os.environ, _Environment):
         # botocore reads many of them from nowhere else. To change the real ones would take a lock, which
         # one caller's slow provider of credentials would keep from all others.
         vars(os)["environ"] = _Environment(os.environ)
-    with seeing(with_settings(os.environ, settings)):
-        return open_store(location)
+    return with_settings(os.environ, settings)
 
 
 @contextmanager

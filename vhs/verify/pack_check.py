@@ -14,6 +14,7 @@ from vhs.format.layout import pack_key
 from vhs.format.protection import Protection
 from vhs.format.records import Frame
 from vhs.packs.fetcher import MAX_PACK, Fetcher, read_index
+from vhs.runtime import counters
 from vhs.value import Value
 
 CHUNK = struct.Struct("<II32sII")  # A `redaction.Use`.
@@ -40,6 +41,7 @@ def check_pack(
     except DamagedError as error:
         data, problem = None, str(error)
     view = memoryview(data or b"")
+    counters.count(counters.BYTES_FETCHED, len(view))
     bad = frozenset(frame for frame, chunks in expected.items() if not _holds(frames, frame, view, chunks))
     if bad and not problem:
         problem = f"{key} does not hold the chunks that a manifest expects"

@@ -92,6 +92,10 @@ class Images(ReadOnly):
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         return sum(os.stat(f"{state.image(number)}.data").st_blocks * 512 for number in record.images or ())
 
+    def bytes_unsaved(self, state: MountState, record: MountRecord) -> int:
+        with _opened(state, record) as images:
+            return sum(stop - start for image in images.values() for start, stop in image.ranges(UNSAVED))
+
     def save(self, saving: MountSave) -> SavedSnapshot:
         with _opened(saving.state, saving.record) as written:
             return _save(saving, written)

@@ -50,6 +50,9 @@ class Backend(Protocol):
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         """Add up the room that its writes take on this host."""
 
+    def bytes_unsaved(self, state: MountState, record: MountRecord) -> int:
+        """Add up what has changed since the last save, of a mount that has unsaved writes."""
+
     def save(self, saving: MountSave) -> SavedSnapshot:
         """Save what was written, through `saving.run`, and then call `saving.count_as_saved`."""
 

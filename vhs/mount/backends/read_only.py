@@ -48,6 +48,9 @@ class ReadOnly(Backend):
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         return 0
 
+    def bytes_unsaved(self, state: MountState, record: MountRecord) -> int:
+        return 0
+
     def save(self, saving: MountSave) -> SavedSnapshot:
         raise AssertionError("a read-only mount is saved like any directory")
 

@@ -55,9 +55,10 @@ class Tree(Backend):
     def bytes_used(self, state: MountState, record: MountRecord) -> int:
         if record.quota or not system.status_of(state.upper):
             return quota.used(state.folder, record.quota) if record.quota else 0
-        return sum(
-            {status.st_ino: status.st_blocks * 512 for _, status in upper.statuses(state.upper)}.values()
-        )
+        return upper.room_taken(state)
+
+    def bytes_unsaved(self, state: MountState, record: MountRecord) -> int:
+        return upper.room_taken(state, since=record.clean)
 
     def release(self, state: MountState, record: MountRecord) -> None:
         if not record.base:

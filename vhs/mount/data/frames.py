@@ -13,6 +13,7 @@ from vhs.context import Repo
 from vhs.format.records import Frame
 from vhs.mount.views.read_ahead import MountFetcher
 from vhs.packs.fetcher import ranges
+from vhs.runtime import counters
 
 _HELD_BYTES = 64 << 20
 _MOST_AHEAD = 48
@@ -45,6 +46,8 @@ class HeldFrames(MountFetcher):
                 found.update((frame, self._held[frame]) for frame in missing if frame in self._held)
                 mine = missing - found.keys() - self._coming
                 self._coming |= mine
+            counters.count(counters.MEMORY_HITS, len(missing & found.keys()))
+            counters.count(counters.MEMORY_MISSES, len(mine))
             try:
                 for fetched in self.call.map_reads(self.fetch, list(ranges(sorted(mine), self._limit))):
                     for frame, stored in fetched.items():

@@ -79,6 +79,13 @@ def statuses(upper: str) -> Iterator[tuple[bytes, os.stat_result]]:
                     folders.append(path)
 
 
+def room_taken(state: MountState, since: str | None = None) -> int:
+    """Add up the blocks of all entries or, given a fingerprint, of those that have changed since."""
+    after = _time_of(since)
+    newer = (status for _, status in statuses(state.upper) if status.st_ctime_ns > after)
+    return sum({status.st_ino: status.st_blocks * 512 for status in newer}.values())
+
+
 def has_unsaved(state: MountState, record: MountRecord) -> bool:
     if record.unused or not system.status_of(state.upper):
         return False

@@ -14,7 +14,7 @@ from vhs import errors
 from vhs.arguments.host_paths import state_folder
 from vhs.errors import AccessDeniedError, NotFoundError, VhsError
 from vhs.mount.service import launch, wire
-from vhs.mount.service.orders import Access, Drive, Orders, View
+from vhs.mount.service.orders import Access, Defaults, Drive, Orders, View
 from vhs.mount.service.wire import Message
 from vhs.runtime.messages import printable
 
@@ -29,10 +29,10 @@ _accepted: dict[object, int] = {}  # The server that took each of this process's
 class Service:
     """A connection, for one thread. While it is open the service does not end for being idle.
 
-    `check` is called during each wait, and may raise. With `start`, a service is started if none runs.
+    `check` is called during each wait, and may raise. If no service runs, one is started with `start`.
     """
 
-    def __init__(self, check: Callable[[], None] = lambda: None, start: bool = False) -> None:
+    def __init__(self, check: Callable[[], None] = lambda: None, start: Defaults | None = None) -> None:
         self.folder = state_folder()
         self._check = check
         self._start = start
@@ -115,7 +115,7 @@ class Service:
                 )
             self._check()
             try:
-                launch.start_in_background(self.folder)
+                launch.start_in_background(self.folder, self._start)
             except OSError as error:
                 about = f" ({printable(error.filename)})" if error.filename else ""
                 raise VhsError(f"cannot start {self._named()}: {error.strerror}{about}") from error

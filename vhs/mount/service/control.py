@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from vhs.arguments.host_paths import state_folder
-from vhs.errors import ConflictError, NotFoundError, VhsError
+from vhs.arguments.host_paths import AnyPath, host_path, state_folder
+from vhs.errors import ConflictError, NotFoundError, UsageError, VhsError
 from vhs.mount import system
 from vhs.mount.backends import BACKENDS
 from vhs.mount.listing import records
 from vhs.mount.service import launch, wire
 from vhs.mount.service.client import Service
+from vhs.mount.service.orders import Defaults
 from vhs.mount.service.wire import Message
 from vhs.mount.state.version import check_version
 from vhs.results.host import HostStatus
@@ -32,8 +33,10 @@ def _served() -> list[str]:
 
 
 def _described(reply: Message) -> HostStatus:
-    fields = {name: reply[name] for name in ("pid", "keeper_pid", "version", "restarts")}
-    return HostStatus(**fields, socket=f"{state_folder()}/{wire.SOCKET}", mounts=len(_served()))
+    fields = {name: reply[name] for name in ("pid", "keeper_pid", "gateway_pid", "version", "restarts")}
+    return HostStatus(
+        **fields, socket=reply["socket"] or f"{state_folder()}/{wire.SOCKET}", mounts=len(_served())
+    )
 
 
 def status(job: Job) -> HostStatus:
@@ -44,7 +47,8 @@ def status(job: Job) -> HostStatus:
 def restart(job: Job) -> HostStatus:
     """Hand all mounts to a server that runs this process's code, and return once it has them."""
     with Service(job.check) as service:
-        return _described(service.ask({"do": "restart", "command": launch.command("server", service.folder)}))
+        server, gateway = (launch.command(module, service.folder) for module in ("server", "gateway"))
+        return _described(service.ask({"do": "restart", "command": server, "gateway": gateway}))
 
 
 def stop(job: Job) -> HostStatus:
@@ -58,16 +62,25 @@ def stop(job: Job) -> HostStatus:
     return last
 
 
+def _socket_path(given: AnyPath) -> str:
+    folder, name = os.path.split(path := host_path(given))
+    if not name or "\0" in path:
+        raise UsageError(f"'{printable(path)}' is not a path for a socket")
+    return os.path.join(os.path.realpath(folder), name)
+
+
 @contextmanager
-def foreground_keeper(job: Job) -> Iterator[tuple[list[str], list[int]]]:
+def foreground_keeper(
+    job: Job, defaults: Defaults, socket: AnyPath | None
+) -> Iterator[tuple[list[str], list[int]]]:
     """Take the place of the state folder's service, stopping an idle one that a mount started."""
     check_version()
-    folder = state_folder()
+    folder, also_at = state_folder(), None if socket is None else _socket_path(socket)
     try:
         with suppress(NotFoundError), Service(job.check) as service:
             if not service.ask({"do": "status"})["stays"]:
                 stop(job)
-        with launch.keeper_command(folder, stays=True) as start:
+        with launch.keeper_command(folder, stays=True, defaults=defaults, also_at=also_at) as start:
             if not start:
                 raise ConflictError(f"the host service of {printable(folder)} is running already")
             for file in start[1]:

@@ -1,4 +1,4 @@
-"""The start of a service: its lock, its socket and the command lines of its processes."""
+"""The start of a service: its lock, its sockets and the command lines of its processes."""
 
 from __future__ import annotations
 
@@ -8,16 +8,22 @@ import json
 import os
 import re
 import socket
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import vhs
 from vhs.arguments.host_paths import state_folder
+from vhs.errors import ConflictError, TargetError
+from vhs.mount.service.orders import Defaults
 from vhs.mount.service.wire import SOCKET
 from vhs.mount.state import reserve
 from vhs.mount.state.places import SOURCE_PREFIX
 from vhs.mount.state.version import check_version
+from vhs.runtime import counters
+from vhs.runtime.memory_file import memory_file
+from vhs.runtime.messages import printable
 from vhs.runtime.mount_table import mount_table
 from vhs.store.environment import is_store_setting
 
@@ -74,9 +80,34 @@ def is_running() -> bool:
     return False
 
 
-def socket_path(folder: int) -> str:
-    """Name the socket in an open state folder, whose own path may be too long for an address."""
-    return f"/proc/self/fd/{folder}/{SOCKET}"
+def socket_path(folder: int, name: str = SOCKET) -> str:
+    """Name a socket in an open folder, whose own path may be too long for an address."""
+    return f"/proc/self/fd/{folder}/{name}"
+
+
+def _listen(path: str, stack: ExitStack) -> int:
+    listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+    os.fchmod(listener.fileno(), 0o600)  # Before it has a name.
+    _bind(listener, path)
+    listener.listen(_BACKLOG)
+    return listener.fileno()
+
+
+def _listen_elsewhere(path: str, stack: ExitStack) -> int:
+    """Listen on a socket of the operator's choice, in place of one that a killed service has left."""
+    try:
+        stack.callback(os.close, folder := os.open(os.path.dirname(path), os.O_PATH | os.O_DIRECTORY))
+        short = socket_path(folder, os.path.basename(path))
+        with suppress(FileNotFoundError), socket.socket(socket.AF_UNIX) as probe:
+            if not stat.S_ISSOCK(os.lstat(short).st_mode):
+                raise TargetError(f"cannot listen on {printable(path)}: it exists, and is not a socket")
+            probe.setblocking(False)
+            if probe.connect_ex(short) != errno.ECONNREFUSED:
+                raise ConflictError(f"cannot listen on {printable(path)}: another program does")
+            os.unlink(short)
+        return _listen(short, stack)
+    except OSError as error:
+        raise TargetError(f"cannot listen on {printable(path)}: {error.strerror or error}") from error
 
 
 def _bind(listener: socket.socket, path: str) -> None:
@@ -94,7 +125,9 @@ def _bind(listener: socket.socket, path: str) -> None:
 
 
 @contextmanager
-def keeper_command(folder: str, stays: bool) -> Iterator[tuple[list[str], list[int]] | None]:
+def keeper_command(
+    folder: str, stays: bool, defaults: Defaults, also_at: str | None = None
+) -> Iterator[tuple[list[str], list[int]] | None]:
     """Take the place of a state folder's service, unless another has it.
 
     Give a keeper's command line and the descriptors that it must inherit. Callers can connect from now on.
@@ -108,26 +141,42 @@ def keeper_command(folder: str, stays: bool) -> Iterator[tuple[list[str], list[i
         except BlockingIOError:
             yield None
             return
+        inherited: list[int] = []
+
+        def hand_down(file: int) -> int:
+            # If the caller has closed a standard stream, the file may have its number.
+            inherited.append(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3))
+            stack.callback(os.close, inherited[-1])
+            return inherited[-1]
+
+        if also_at == f"{folder}/{SOCKET}":
+            also_at = None
+        listeners = [_listen_elsewhere(also_at, stack)] if also_at else []
         with suppress(FileNotFoundError):
             os.unlink(SOCKET, dir_fd=lock)
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-        os.fchmod(listener.fileno(), 0o600)  # Before it has a name.
-        _bind(listener, socket_path(lock))
-        listener.listen(_BACKLOG)
-        files = {}
-        for name, file in ("lock", lock), ("listener", listener.fileno()):
-            # If the caller has closed a standard stream, one of these has its number.
-            files[name] = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
-            stack.callback(os.close, files[name])
-        settings = {**files, "folder": folder, "stays": stays, "server": command("server", folder)}
-        yield command("keeper", json.dumps(settings)), list(files.values())
+        listeners.append(_listen(socket_path(lock), stack))
+        stack.callback(os.close, counted := memory_file("vhs-counters"))
+        os.ftruncate(counted, counters.FILE_SIZE)
+        stack.callback(os.close, given := defaults.to_file())
+        settings = {
+            "folder": folder,
+            "stays": stays,
+            "socket": also_at,
+            "lock": hand_down(lock),
+            "listeners": list(map(hand_down, listeners)),
+            "counters": hand_down(counted),
+            "defaults": hand_down(given),
+            "server": command("server", folder),
+            "gateway": command("gateway", folder),
+        }
+        yield command("keeper", json.dumps(settings)), inherited
 
 
-def start_in_background(folder: str) -> None:
+def start_in_background(folder: str, defaults: Defaults) -> None:
     """Start a service that ends when it is idle, unless one is running or starting."""
     import subprocess
 
-    with keeper_command(folder, stays=False) as start:
+    with keeper_command(folder, stays=False, defaults=defaults) as start:
         if start:
             quiet = subprocess.DEVNULL
             # A shell leaves the keeper to `init` at once, so that no caller has a child to wait for.

@@ -13,7 +13,7 @@ from typing import Any, Literal, Self
 
 from vhs.catalog.refs import Located
 from vhs.catalog.roots import StoredRoot
-from vhs.context import Repo
+from vhs.context import Host, Repo
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import system
 from vhs.runtime.memory_file import memory_file
@@ -30,6 +30,54 @@ class _Fields(Value):
         return cls(**{name: value for name, value in fields.items() if name in cls._fields})
 
 
+def _json_file(name: str, value: Value) -> int:
+    file = memory_file(name)
+    try:
+        system.write_all(file, json.dumps(value, default=Value.as_dict).encode(), 0)
+    except BaseException:
+        os.close(file)
+        raise
+    return file
+
+
+def _json_in(file: int) -> Any:
+    return json.loads(os.pread(file, os.fstat(file).st_size, 0))
+
+
+def _store_settings() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if is_store_setting(name)}
+
+
+class Defaults(_Fields):
+    """What an HTTP call has unless it brings its own. A service that a mount starts gets no secrets."""
+
+    location: str
+    cache: str
+    cache_limit: int
+    threads: int
+    environment: dict[str, str] | None = None
+    key: str | None = None  # In hexadecimal.
+    key_file: str | None = None
+
+    @staticmethod
+    def at(location: str, host: Host) -> Defaults:
+        cache = host.cache
+        return Defaults(
+            location=location, cache=cache.location, cache_limit=cache.limit, threads=host.cpu.size
+        )
+
+    def with_secrets(self, key: bytes | None, key_file: str | None) -> Defaults:
+        return self.replace(environment=_store_settings(), key=key and key.hex(), key_file=key_file)
+
+    def to_file(self) -> int:
+        """Write them to a new memory file, which the caller closes."""
+        return _json_file("vhs-defaults", self)
+
+    @staticmethod
+    def from_file(file: int) -> Defaults:
+        return Defaults.of(_json_in(file))
+
+
 class Access(_Fields):
     """All that opens a repository as the caller has it open, without a request to its store."""
 
@@ -43,13 +91,12 @@ class Access(_Fields):
 
     @staticmethod
     def to(repo: Repo, key: bytes | None) -> Access:
-        names = filter(is_store_setting, os.environ) if repo.store.remote else ()
         return Access(
             location=repo.store.location,
             scope=repo.scope,
             config=repo.config.encode().hex(),
             key=key.hex() if key else None,
-            environment={name: os.environ[name] for name in names},
+            environment=_store_settings() if repo.store.remote else {},
             cache=repo.host.cache.location,
             cache_limit=repo.host.cache.limit,
         )
@@ -101,6 +148,7 @@ class Orders(Value):
     view: View | None = None
     drive: Drive | None = None
     umask: int = 0o077  # The caller's, for what is written to a local repository on its behalf.
+    counters: int | None = None  # For a saver: the descriptor of the service's, which it inherits.
 
     @staticmethod
     def now(access: Access, paths: Sequence[str], files: list[str], task: View | Drive | None) -> Orders:
@@ -117,23 +165,18 @@ class Orders(Value):
 
     def to_file(self) -> int:
         """Write them to a new memory file, which the caller closes."""
-        file = memory_file("vhs-orders")
-        try:
-            system.write_all(file, json.dumps(self, default=Value.as_dict).encode(), 0)
-        except BaseException:
-            os.close(file)
-            raise
-        return file
+        return _json_file("vhs-orders", self)
 
     @staticmethod
     def from_file(file: int) -> Orders:
-        fields = json.loads(os.pread(file, os.fstat(file).st_size, 0))
+        fields = _json_in(file)
         return Orders(
             access=Access.of(fields["access"]),
             given_ns=fields["given_ns"],
             places=fields["places"],
             files=fields["files"],
             umask=fields.get("umask", 0o077),
+            counters=fields.get("counters"),
             view=fields["view"] and View.of(fields["view"]),
             drive=fields["drive"] and Drive.of(fields["drive"]),
         )

@@ -74,5 +74,10 @@ def close_all(files: Sequence[int]) -> None:
 
 def is_own_user(channel: socket.socket) -> bool:
     """Say whether the other end is this user's. The service has every key and credential of its callers."""
-    _, user, _ = struct.unpack("iII", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return bool(user == os.geteuid())
+    return peer_of(channel)[1] == os.geteuid()
+
+
+def peer_of(channel: socket.socket) -> tuple[int, int]:
+    """Give the IDs of the other end's process and user. The first is 0 if it cannot be seen from here."""
+    process, user, _ = struct.unpack("iII", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return process, user

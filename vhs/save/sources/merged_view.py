@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from vhs import _core
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs, encode_xattrs
-from vhs.manifest.cursor import Cursor, Row, bounds_in, row_at
+from vhs.manifest.cursor import Cursor, Row, bounds_in
 from vhs.save.edits import Edits
+from vhs.save.hard_links import changed_groups, regrouped
 from vhs.save.sources.overlay_marks import Dialect, MarkError, Marks, below, folder_of, lower_key, split_marks
 
 IGNORE_FILE = b".vhsignore"
@@ -173,21 +174,7 @@ class MergedView:
 
     def regroup_links(self, aliases_linked: bool) -> None:
         """Count and name again each group of lower hard links that has lost or moved a member."""
-        gone: dict[int, list[Record]] = {}
-        for record in self._removed.values():
-            if record.link_count:
-                gone.setdefault(record.link_group, []).append(record)
-        members: dict[int, dict[bytes, Row]] = {group: {} for group in gone}
-        for key, row in self._moved.items():
-            if row.record.link_count:
-                members.setdefault(row.record.link_group, {})[key] = row
-        # Nothing leads from one link to the others, so those still in place take a look at every page.
-        if any(group not in gone or len(gone[group]) < gone[group][0].link_count for group in members):
-            for table in self._base.tables():
-                for row in (row_at(table, index) for index in _core.linked_entries(table)):
-                    if row.record.link_group in members and row.record.key not in self._removed:
-                        members[row.record.link_group][row.record.key] = row
-        for group in filter(None, members.values()):
+        for group in changed_groups(self._base, self._removed, self._moved):
             first, count = min(group), len(group)
             if self._is_indexed and not aliases_linked and count < group[first].record.link_count:
                 raise LayerError(
@@ -195,9 +182,7 @@ class MergedView:
                     "another of its hard links was changed under index=on, which keeps their data "
                     "outside the upper directory; mount with index=off, or save the merged directory",
                 )
-            name, count = _core.link_group(first, count), count if count > 1 else 0
-            for key, row in group.items():
-                self._regrouped[key] = Row(row.record._replace(link_group=name, link_count=count), row.data)
+            self._regrouped |= regrouped(group)
 
     def write(self, edits: Edits) -> None:
         shown = self._moved | self._regrouped | self._upper

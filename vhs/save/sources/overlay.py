@@ -152,14 +152,9 @@ class _OverlayScan:
         self._cursor.prefetch(map(captured.key, range(len(captured))))
         if self._attempt.reuse.index_admitted(bytes_to_read):
             return
-        originals = _core.Table()
-        for index in range(len(captured)):
-            record = row_at(captured, index).record
-            found = None if record.flags else self._cursor.row(record.key)
-            if found and found.record.size:
-                table, at = found.data
-                originals.extend(table, at, at + 1)
-        self._attempt.reuse.index_entries(originals)
+        records = (row_at(captured, index).record for index in range(len(captured)))
+        originals = (self._cursor.row(record.key) for record in records if not record.flags)
+        self._attempt.reuse.index_rows(filter(None, originals))
 
     def _entries(self, captured: _core.Table, earlier: Located | None) -> Iterator[Row]:
         """Yield the upper's entries. A file that is unchanged since the `earlier` save has its data there."""

@@ -19,6 +19,7 @@ from vhs.errors import (
     UsageError,
     VhsError,
 )
+from vhs.runtime import counters
 from vhs.runtime.messages import printable
 from vhs.store.keys import check_key, check_length, is_component
 from vhs.store.local.files import open_object, read_bytes
@@ -209,6 +210,7 @@ class LocalStore(Store):
             raise self._explain(error, "delete", "/".join((*folders, name))) from error
 
     def _explain(self, error: OSError, action: str, key: str) -> VhsError:
+        counters.count(counters.STORE_ERRORS)
         what = f"cannot {action} {os.path.join(self.location, key) if key else self.location}"
         code = error.errno
         if code in NO_SPACE:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 from botocore import exceptions
 
 from vhs.errors import AccessDeniedError, CancelledError, UsageError
+from vhs.runtime import counters
 from vhs.runtime.cancellation import abandonable
 from vhs.store.s3.address import Address, endpoint_identity, parse_endpoint
 from vhs.store.s3.clients import Clients
@@ -119,6 +120,7 @@ class Connection:
             attempts.failures += 1
             if not self._may_retry(failure, attempts):
                 raise failure
+            counters.count(counters.STORE_RETRIES)
             attempts.last_failure = failure
             if failure.cause is Cause.TIMEOUT and (self._answered_at or 0.0) > attempts.since:
                 waits_long = True
@@ -137,6 +139,7 @@ class Connection:
         try:
             yield
         except Failure as failure:
+            counters.count(counters.STORE_ERRORS)
             what = f"{action} {self.address.url}/{key}".rstrip("/")
             raise explain(failure, what, self.endpoint.name, self.address.bucket) from None
 

@@ -1,0 +1,33 @@
+"""`vhs edit`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from vhs.cli.options import Parser, open_repository, pairs, path_or_stream
+from vhs.cli.output import Console
+from vhs.cli.save import add_publishing_options, publishing_arguments, report_saved
+from vhs.errors import UsageError
+
+
+def configure_edit(parser: Parser) -> None:
+    parser.add_argument("ref", nargs="?", metavar="REF", help="default: --name's snapshot, or an empty tree")
+    parser.add_repeated("--put", "PATH=FILE", "give PATH the bytes of FILE; - is standard input")
+    add_publishing_options(parser)
+    parser.examples(
+        "vhs edit --name agent-1 --put notes/task.md=task.md",
+        "date | vhs edit base --name agent-2 --put etc/started=-",
+    )
+
+
+def run_edit(arguments: Namespace, console: Console) -> None:
+    files = pairs(arguments.put, "--put", "PATH=FILE")
+    if list(files.values()).count("-") > 1:
+        raise UsageError("standard input can be put at only one path")
+    put = {path: path_or_stream(file, sys.stdin, "a file") for path, file in files.items()}
+    with open_repository(arguments, create=True) as repository:
+        saved = repository.edit(
+            arguments.ref, put=put, progress=console.progress(), **publishing_arguments(arguments)
+        )
+    report_saved(console, saved)

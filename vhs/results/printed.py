@@ -1,0 +1,50 @@
+"""Results and errors as JSON, which `--json` prints and the HTTP API sends."""
+
+from __future__ import annotations
+
+from vhs import errors
+from vhs.errors import ConflictError, DamagedError, VhsError
+from vhs.value import Value
+
+
+class Initialised(Value):
+    repository: str
+    created: bool
+    encrypted: bool
+
+
+class Released(Value):
+    name: str
+    released: bool = True
+
+
+class Broken(Value):
+    name: str
+    broken: bool  # Whether there was a lease.
+
+
+def _default(value: object) -> object:
+    if isinstance(value, Value):
+        return value.as_dict()
+    if isinstance(value, bytes):
+        return value.hex()
+    raise TypeError(type(value))
+
+
+def json_line(value: object) -> str:
+    import json
+
+    return json.dumps(value, default=_default) + "\n"
+
+
+def failure_fields(error: VhsError) -> dict[str, object]:
+    """Say what a call achieved or found before it failed, and why it failed."""
+    fields: dict[str, object] = {}
+    if isinstance(error, DamagedError) and (found := error.verification or error.restored):
+        fields |= found.as_dict()
+    if isinstance(error, ConflictError) and error.snapshot_id:
+        fields["id"] = error.snapshot_id
+    if error.done:
+        fields["done"] = error.done
+    public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    return fields | {"error": str(error), "error_type": public.__name__, "exit_status": error.exit_status}
