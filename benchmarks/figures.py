@@ -9,12 +9,16 @@ from enum import StrEnum
 class Metric(StrEnum):
     SECONDS = "seconds"
     P95_SECONDS = "p95_seconds"
+    P99_SECONDS = "p99_seconds"
+    RUNS = "runs"
     NEXT_SAVE_SECONDS = "next_save_seconds"
     CPU_SECONDS = "cpu_seconds"
     # The time for which some thread held the GIL, and that over the CPU time.
     GIL_SECONDS = "gil_seconds"
     GIL_SHARE = "gil_share"
     PEAK_MEMORY = "peak_memory_bytes"
+    # The peak late in a run over an earlier one.
+    MEMORY_GROWTH = "memory_growth"
     STORED = "stored_bytes"
     # What the kernel saw the process read: the source, but also its own code, caches and repository.
     PROCESS_READ = "process_read_bytes"
@@ -40,8 +44,8 @@ class Metric(StrEnum):
 
 Figures = dict[Metric, float]
 
-# With fewer, the 95th percentile is just the slowest run.
-LEAST_RUNS_FOR_P95 = 20
+# Each percentile, and the runs with fewer of which it is just the slowest.
+PERCENTILES = {Metric.P95_SECONDS: (95, 20), Metric.P99_SECONDS: (99, 100)}
 
 
 def summarise(runs: Sequence[Figures]) -> Figures:
@@ -51,6 +55,7 @@ def summarise(runs: Sequence[Figures]) -> Figures:
         if values := [run[metric] for run in runs if metric in run]:
             summary[metric] = max(values) if metric is Metric.PEAK_MEMORY else statistics.median(values)
     seconds = sorted(run[Metric.SECONDS] for run in runs if Metric.SECONDS in run)
-    if len(seconds) >= LEAST_RUNS_FOR_P95:
-        summary[Metric.P95_SECONDS] = seconds[math.ceil(len(seconds) * 95 / 100) - 1]
+    for metric, (percent, least_runs) in PERCENTILES.items():
+        if len(seconds) >= least_runs:
+            summary[metric] = seconds[math.ceil(len(seconds) * percent / 100) - 1]
     return summary

@@ -6,13 +6,15 @@ from benchmarks.figures import Figures, Metric
 
 MB, KIB, MIB = 10**6, 1 << 10, 1 << 20
 
-# A time below this gets another decimal place.
-SHORT_SECONDS = 0.02
+# A time gets another decimal place for each of these that it is below.
+SHORT_SECONDS = (0.02, 0.002)
 
 # Heading, divisor and decimal places.
 COLUMNS: dict[Metric, tuple[str, float, int]] = {
     Metric.SECONDS: ("seconds", 1, 3),
     Metric.P95_SECONDS: ("p95 s", 1, 3),
+    Metric.P99_SECONDS: ("p99 s", 1, 3),
+    Metric.RUNS: ("count", 1, 0),
     Metric.NEXT_SAVE_SECONDS: ("next save s", 1, 3),
     Metric.CPU_SECONDS: ("CPU s", 1, 2),
     Metric.GIL_SHARE: ("GIL %", 0.01, 1),
@@ -44,8 +46,8 @@ def cells(figures: Figures, metrics: Sequence[Metric]) -> list[str]:
     formatted = []
     for metric in metrics:
         _, divisor, places = COLUMNS[metric]
-        if metric is Metric.SECONDS and figures.get(metric, 1) < SHORT_SECONDS:
-            places += 1
+        if metric in (Metric.SECONDS, Metric.P99_SECONDS):
+            places += sum(figures.get(metric, 1) < short for short in SHORT_SECONDS)
         formatted.append(f"{figures[metric] / divisor:.{places}f}" if metric in figures else "-")
     return formatted
 

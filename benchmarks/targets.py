@@ -60,20 +60,22 @@ class Faster:
 
 @dataclass(frozen=True)
 class AtMostTimes:
-    """One figure is at most `factor` times another. Each is named by its tool and metric."""
+    """One figure is at most `factor` times another, `plus` a third. Each is named by its tool and metric."""
 
     level: Level
     factor: float
     subject: tuple[str, Metric]
     reference: tuple[str, Metric]
     text: str
+    plus: tuple[str, Metric] | None = None
 
     def judge(self, figures: FiguresByTool) -> Verdict:
         text = self.text.format(factor=f"{self.factor:g}")
-        pair = (self.subject, self.reference)
-        if lacking := sorted({tool for tool, metric in pair if metric not in figures.get(tool, {})}):
+        named = [self.subject, self.reference, *filter(None, [self.plus])]
+        if lacking := sorted({tool for tool, metric in named if metric not in figures.get(tool, {})}):
             return Verdict(self.level, text, Outcome.UNPROVEN, lacking=tuple(lacking))
-        value, reference = (figures[tool][metric] for tool, metric in pair)
+        value, reference, *allowed = (figures[tool][metric] for tool, metric in named)
+        value -= sum(allowed)
         outcome = Outcome.MET if value <= self.factor * reference else Outcome.MISSED
         return Verdict(self.level, text, outcome, value / reference if reference else None)
 

@@ -25,6 +25,14 @@ class UsageError(VhsError, ValueError):
     """An argument is malformed, or arguments contradict each other. Nothing was written."""
 
     exit_status = 2
+    _values: tuple[object, ...] = ()
+
+
+def wrong_value(value: object, message: str) -> UsageError:
+    """Make the error for one argument or item of one, by which the HTTP API can name the field."""
+    error = UsageError(message)
+    error._values = (value,)
+    return error
 
 
 class NotFoundError(VhsError):

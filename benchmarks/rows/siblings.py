@@ -12,6 +12,7 @@ from benchmarks.rows.row import Row
 from benchmarks.targets import AtMost, AtMostTimes, Faster, Level
 from benchmarks.tools.layered import KernelSquashfs, Overlay, Squashfuse
 from benchmarks.tools.sandbox_host import SandboxHost, VhsFuseHost, VhsHost
+from benchmarks.tools.vhs_http import VhsHttpHost
 from benchmarks.trial import ToolType, Trial, line_name
 from benchmarks.workloads import VENV_PYTHON, import_pandas, read_every_file, stat_every_entry
 
@@ -189,7 +190,7 @@ ROWS = (
         "sandbox-resume",
         "Resume a sibling: mount it writable, and read a first file",
         measure_resume,
-        tools=HOSTS,
+        tools=(VhsHost, VhsHttpHost, *HOSTS[1:]),
         targets=(
             Faster(Level.MUST, 1, (Squashfuse.name,), VhsHost.name),
             Faster(Level.GOAL, 3, (Squashfuse.name,), VhsHost.name),

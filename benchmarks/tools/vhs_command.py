@@ -69,6 +69,12 @@ class VhsCommand(Tool):
         measured = self._vhs("diff", SNAPSHOT_NAME, target, "--json")
         return measured.figures, [difference["path"] for difference in json.loads(measured.output)["items"]]
 
+    def read(self, ref: str, path: str) -> str:
+        return self._vhs("cat", ref, path).output
+
+    def verify(self) -> None:
+        self._vhs("verify", "--read-data")
+
     def _vhs(self, *arguments: str | Path) -> Measurement:
         return self.run([self._command(*arguments)])
 

@@ -30,6 +30,12 @@ class VhsLibrary(VhsCommand):
         figures, paths = self._call("diff", target=str(target))
         return figures, json.loads(paths)
 
+    def show(self) -> Figures:
+        return self._call("show")[0]
+
+    def fork(self, name: str) -> Figures:
+        return self._call("fork", names=[name])[0]
+
     def _cold_cache(self) -> str | None:
         """An empty host cache, if the next call is to have that and a new `Repository`."""
         return None

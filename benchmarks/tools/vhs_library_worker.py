@@ -36,8 +36,18 @@ def diff(repository: vhs.Repository, name: str, target: str) -> bytes:
     return json.dumps([difference.path for difference in repository.diff(name, Path(target))]).encode()
 
 
+def show(repository: vhs.Repository, name: str) -> None:
+    repository.show(name)
+
+
+def fork(repository: vhs.Repository, name: str, names: list[str]) -> None:
+    repository.fork(name, *names)
+
+
 def main(location: str, name: str) -> None:
-    operations: dict[str, Any] = {each.__name__: each for each in (save, resume, put_away, roll_back, diff)}
+    operations: dict[str, Any] = {
+        each.__name__: each for each in (save, resume, put_away, roll_back, diff, show, fork)
+    }
     with vhs.Repository.open(location, create=True) as long_lived:
         for request in map(json.loads, sys.stdin):
             with ExitStack() as opened:

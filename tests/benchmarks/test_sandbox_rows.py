@@ -16,7 +16,7 @@ from benchmarks.host_memory import page_cache_of
 from benchmarks.inputs.shelf import InputShelf
 from benchmarks.inputs.siblings import Siblings
 from benchmarks.read_watch import files_read_in
-from benchmarks.rows import mount_changes
+from benchmarks.rows import http, mount_changes
 from benchmarks.rows.catalog import ALL_ROWS
 from benchmarks.rows.row import run_row
 from benchmarks.scratch import Scratch
@@ -33,10 +33,12 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 TOOLS = {
     "sandbox-first": ["vhs-library", "squashfuse", "overlay"],
     "sandbox-sibling": ["vhs-library", "overlay"],
-    "sandbox-resume": ["vhs-library", "squashfuse"],
+    "sandbox-resume": ["vhs-library", "vhs-http", "squashfuse"],
     "sandbox-crowd": ["vhs-library", "squashfuse"],
     "sandbox-save": ["vhs", "vhs-library"],
     "sandbox-rollback": ["vhs", "vhs-library", "rsync"],
+    "http-call": ["vhs-http", "vhs-library", "bare-http"],
+    "http-soak": ["vhs-http"],
 }
 
 
@@ -57,6 +59,7 @@ def test_a_row_proves_each_target_and_leaves_nothing(tmp_path, workspace, row, m
     need_mounts()
     need_program("mksquashfs", "squashfuse_ll", "rsync")
     monkeypatch.setattr(mount_changes, "SAVES_A_RUN", 1)
+    monkeypatch.setattr(http, "CLIENTS", 2)
     before = fingerprint(workspace)
     (tmp_path / "scratch").mkdir()
     inputs = InputShelf(tmp_path / "inputs", workspace, shrink=10_000)

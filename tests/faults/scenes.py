@@ -25,7 +25,7 @@ def varied_tree(top, version):
 
 def contents(folder):
     """Every path below a folder, with its bytes or, for a folder, None."""
-    return {path: None if path.is_dir() else path.read_bytes() for path in sorted(Path(folder).rglob("*"))}
+    return {path: path.read_bytes() if path.is_file() else None for path in sorted(Path(folder).rglob("*"))}
 
 
 def put_back(folder, saved):
@@ -166,6 +166,28 @@ class FirstRestore(Restore):
             super().check_whole(succeeded)
 
 
+class Edit(Scene):
+    """Puts the new tree's bytes into the old, over a hard link too. An edit's times are its own."""
+
+    def prepare(self):
+        super().prepare()
+        self.put = {"large": self.new / "large", "kept": self.new / "folder/edited", "a/b": self.new / "kept"}
+
+    def act(self, repo):
+        repo.edit(name="work", put=self.put)
+
+    def _assert_holds(self, repo, ref, tree):
+        if tree == "old":
+            return super()._assert_holds(repo, ref, tree)
+        shutil.rmtree(self._checks, ignore_errors=True)
+        repo.restore(ref, self._checks)
+        old, found = (
+            {str(path.relative_to(top)): data for path, data in contents(top).items()}
+            for top in (self.old, self._checks)
+        )
+        assert found == old | {"a": None} | {path: file.read_bytes() for path, file in self.put.items()}
+
+
 class Fork(Scene):
     fresh_name = "second"
 
@@ -246,5 +268,17 @@ class Gc(Scene):
 
 SCENES = {
     scene.__name__: scene
-    for scene in (Pack, FirstPack, Restore, FirstRestore, Fork, Adopt, Copy, ImportTar, ImportBundle, Gc)
+    for scene in (
+        Pack,
+        FirstPack,
+        Restore,
+        FirstRestore,
+        Edit,
+        Fork,
+        Adopt,
+        Copy,
+        ImportTar,
+        ImportBundle,
+        Gc,
+    )
 }

@@ -30,6 +30,8 @@ _PARSERS = (
     "vhs/store/s3/conditions.py",
     "vhs/store/s3/etags.py",
     "vhs/arguments/patterns.py",
+    "vhs/host/http/credentials.py",
+    "vhs/host/http/fields.py",
     "vhs/mount/views/nodes.py",
     "vhs/mount/views/prefetch.py",
     "vhs/mount/state/record.py",

@@ -7,6 +7,7 @@ from tests.fuzz import (
     cache_targets,
     format_targets,
     host_targets,
+    http_targets,
     layer_targets,
     mount_targets,
     store_targets,
@@ -23,6 +24,7 @@ TARGETS = {
         mount_targets,
         layer_targets,
         host_targets,
+        http_targets,
         store_targets,
         typed_targets,
     )

@@ -26,6 +26,7 @@ from vhs.catalog.roots import key_of_name
 from vhs.host import log
 from vhs.mount.service import launch, wire
 from vhs.mount.service.client import Service
+from vhs.mount.service.orders import Defaults
 
 THOROUGH = bool(os.environ.get("VHS_TEST_THOROUGH"))
 # A server that takes whatever it is given. Its argument is code to run first.
@@ -261,8 +262,8 @@ ServedView._open_view = lambda self, files: os._exit(1) if self._orders.images e
     assert_served(shown)
 
 
-def test_a_thousand_entries_pass_through_a_full_channel(mounts):
-    with Service(start=True) as service, open(os.devnull) as file:
+def test_a_thousand_entries_pass_through_a_full_channel(mounts, repo):
+    with Service(start=Defaults.at(repo.location, repo._host)) as service, open(os.devnull) as file:
         service.ask({"do": "restart", "command": stand_in()})
         for number in range(1000):
             service.ask({"do": "hold", "key": str(number)}, [file.fileno()] * 2)
@@ -270,8 +271,8 @@ def test_a_thousand_entries_pass_through_a_full_channel(mounts):
         assert service.ask({"do": "restart", "command": stand_in()})["restarts"] >= 1
 
 
-def test_a_server_that_closes_its_output_leaves_the_keeper_at_rest(mounts):
-    with Service(start=True) as service:
+def test_a_server_that_closes_its_output_leaves_the_keeper_at_rest(mounts, repo):
+    with Service(start=Defaults.at(repo.location, repo._host)) as service:
         keeper = service.ask({"do": "restart", "command": stand_in("os.close(1); os.close(2)")})["keeper_pid"]
         eventually(lambda: Path(f"/proc/{keeper}/stat").read_text().rpartition(") ")[2].startswith("S"))
 
@@ -303,16 +304,15 @@ def test_another_user_is_refused(mounts, saved):
             try:
                 channel.connect(launch.socket_path(folder))
                 wire.send(channel, {"do": "status"})
-                return wire.receive(channel)[0]
+                return channel.makefile("rb").read()
             except PermissionError:
                 return "denied"
-            except (EOFError, ConnectionError):
-                return "hung up"
 
     assert in_child(ask_status, USER) == "denied"
     state().chmod(0o755)
     (state() / wire.SOCKET).chmod(0o666)
-    assert in_child(ask_status, USER) == "hung up"
+    refusal = in_child(ask_status, USER)
+    assert refusal.startswith(b"HTTP/1.1 403 ") and b"keeper_pid" not in refusal
     os.close(folder)
 
 

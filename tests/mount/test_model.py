@@ -213,6 +213,7 @@ class Host:
             assert (found.id, found.name, found.state) == (box.mount.id, box.name, state)
             assert found.quota == box.quota
             assert box.unsaved in (None, found.unsaved)
+            assert found.unsaved or not found.bytes_unsaved
         assert not listed
 
     def reboot(self, _):

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 import vhs
-from tests.support.file_systems import ext4, loop_device, mounted, tmpfs
+from tests.support.file_systems import ext4, is_frozen, loop_device, mounted, tmpfs
 from tests.support.needs import need_program
 from tests.support.trees import noise, write_tree
 
@@ -34,13 +34,6 @@ def point(mounts, tmp_path):
     point = mounts.enter_context(ext4(tmp_path / "a disk"))
     mounts.callback(subprocess.run, ["fsfreeze", "--unfreeze", point], capture_output=True)
     return point
-
-
-def is_frozen(point):
-    if subprocess.run(["fsfreeze", "--freeze", point], capture_output=True).returncode:
-        return True
-    run("fsfreeze", "--unfreeze", point)
-    return False
 
 
 def assert_holds(mounts, repo, snapshot, files, tmp_path):

@@ -59,6 +59,13 @@ def ext4(directory, size=32 << 20, *options):
     return mounted(directory, "-o", "loop", image)
 
 
+def is_frozen(point):
+    if subprocess.run(["fsfreeze", "--freeze", point], capture_output=True).returncode:
+        return True
+    subprocess.run(["fsfreeze", "--unfreeze", point], check=True)
+    return False
+
+
 def xfs(directory):
     need_program("mkfs.xfs")
     image = directory.with_suffix(".img")

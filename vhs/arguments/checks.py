@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
-from vhs.errors import UsageError
+from vhs.errors import wrong_value
 
 IdMap = Iterable[str | tuple[int, int, int]]
 
@@ -26,7 +26,7 @@ def one_or_many(given: object) -> list[Any]:
 def whole_number(value: int, what: str, least: int, most: int | None = None) -> int:
     if type(value) is not int or value < least or (most is not None and value > most):
         bounds = f"{least} or more" if most is None else f"from {least} to {most}"
-        raise UsageError(f"{what} must be a whole number, {bounds}, not {value!r}")
+        raise wrong_value(value, f"{what} must be a whole number, {bounds}, not {value!r}")
     return value
 
 
@@ -38,7 +38,7 @@ def parse_size(size: int | str, what: str) -> int:
     number, unit = (text[:-1], text[-1]) if text[-1:].isalpha() else (text, "")
     number = number.strip()
     if unit not in _SIZE_UNITS or not (number.isascii() and number.replace(".", "", 1).isdigit()):
-        raise UsageError(f"{what} must be a size such as 500M or 20G, not {size!r}")
+        raise wrong_value(size, f"{what} must be a size such as 500M or 20G, not {size!r}")
     return int(float(number) * _SIZE_UNITS[unit])
 
 
@@ -49,14 +49,18 @@ def parse_idmap(idmap: str | IdMap | None) -> list[tuple[int, int, int]]:
         try:
             start, to, count = map(int, item.split(":") if isinstance(item, str) else item)
         except (TypeError, ValueError):
-            raise UsageError(
-                f"{item!r} is not an ID range; write FROM:TO:COUNT, such as 0:100000:65536"
+            raise wrong_value(
+                item, f"{item!r} is not an ID range; write FROM:TO:COUNT, such as 0:100000:65536"
             ) from None
         if min(start, to, count - 1) < 0 or max(start, to) + count > _NO_ID:
-            raise UsageError(f"the ID range {item!r} is empty, or leaves the IDs from 0 to {_NO_ID - 1}")
+            raise wrong_value(
+                item, f"the ID range {item!r} is empty, or leaves the IDs from 0 to {_NO_ID - 1}"
+            )
         ranges.append((start, to, count))
     for side in (0, 1):
         for a, b in pairwise(sorted(ranges, key=lambda item: item[side])):
             if a[side] + a[2] > b[side]:
-                raise UsageError(f"the ID ranges {':'.join(map(str, a))} and {':'.join(map(str, b))} overlap")
+                raise wrong_value(
+                    idmap, f"the ID ranges {':'.join(map(str, a))} and {':'.join(map(str, b))} overlap"
+                )
     return ranges

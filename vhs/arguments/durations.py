@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from vhs.errors import UsageError
+from vhs.errors import wrong_value
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -35,8 +35,9 @@ def parse_duration(duration: Duration, what: str) -> int:
     elif isinstance(duration, int | float) and not isinstance(duration, bool):
         nanoseconds = duration * SECOND
     if nanoseconds is None or not 0 <= nanoseconds <= _LONGEST:
-        raise UsageError(
-            f"{what} must be a duration such as 90s, 5m, 1h30m or 30d, up to 100 years, not {duration!r}"
+        raise wrong_value(
+            duration,
+            f"{what} must be a duration such as 90s, 5m, 1h30m or 30d, up to 100 years, not {duration!r}",
         )
     return round(nanoseconds)
 

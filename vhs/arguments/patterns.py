@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from vhs.arguments.checks import one_or_many
 from vhs.arguments.host_paths import names_below
-from vhs.errors import UsageError
+from vhs.errors import UsageError, wrong_value
 from vhs.runtime.messages import note, printable, warn
 
 Tops = Mapping[str, str]  # The host path of each part, by name. A tree that has no parts is the part "".
@@ -22,7 +22,7 @@ def join_patterns(patterns: str | Iterable[str] | None, tops: Tops) -> bytes:
     given = [os.fsdecode(pattern) for pattern in one_or_many(patterns)]
     for pattern in given:
         if "\n" in pattern or "\0" in pattern:
-            raise UsageError(f"the pattern {pattern!r} holds a line break or a NUL; use ? instead")
+            raise wrong_value(pattern, f"the pattern {pattern!r} holds a line break or a NUL; use ? instead")
     if len(os.fsencode("\n".join(given))) > _MAX_BYTES:
         raise UsageError("the patterns are longer than 1 MiB")
     return os.fsencode("\n".join(_line(pattern, tops) for pattern in given))

@@ -12,7 +12,7 @@ from vhs.catalog.fence import admit
 from vhs.catalog.refs import no_such
 from vhs.catalog.roots import key_of_name, read_root, update_root
 from vhs.context import Call, Repo
-from vhs.errors import ConflictError, UsageError, VhsError
+from vhs.errors import ConflictError, UsageError, VhsError, wrong_value
 from vhs.format.roots import TOKEN_SIZE, Grant, Root
 from vhs.results.names import Lease
 from vhs.runtime.job import Job
@@ -27,7 +27,7 @@ _RENEWALS_PER_TTL = 3
 def check_ttl(ttl: Duration) -> int:
     if ttl_ns := parse_duration(ttl, "a lease's time to live"):
         return ttl_ns
-    raise UsageError("a lease's time to live cannot be zero; give one such as 5m")
+    raise wrong_value(ttl, "a lease's time to live cannot be zero; give one such as 5m")
 
 
 def _update(repo: Repo, name: str, change: Callable[[Root], Root]) -> Root:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from vhs.catalog.refs import Located, find_by_id
 from vhs.context import Call, Repo
-from vhs.errors import DamagedError, UsageError
+from vhs.errors import DamagedError, wrong_value
 from vhs.format import layout
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
@@ -40,7 +40,7 @@ def id_at(position: str) -> str:
 
 def check_cursor(cursor: str | None) -> None:
     if cursor is not None and not (isinstance(cursor, str) and layout.is_marker_position(cursor)):
-        raise UsageError(f"{cursor!r} is not a cursor; pass one back just as a listing gave it")
+        raise wrong_value(cursor, f"{cursor!r} is not a cursor; pass one back just as a listing gave it")
 
 
 def newest_first(

@@ -13,7 +13,14 @@ from vhs.catalog.root_scan import read_roots
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root, update_root
 from vhs.catalog.syntax import MIN_PREFIX
 from vhs.context import Call, Repo
-from vhs.errors import AccessDeniedError, DamagedError, NotFoundError, UnsupportedError, UsageError
+from vhs.errors import (
+    AccessDeniedError,
+    DamagedError,
+    NotFoundError,
+    UnsupportedError,
+    UsageError,
+    wrong_value,
+)
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.results.mounts import Pin
@@ -118,7 +125,9 @@ def list_pins(repo: Repo, id_prefix: str = "") -> list[Pin]:
 
 def delete_pin(repo: Repo, id_prefix: str) -> Pin:
     if not (isinstance(id_prefix, str) and len(id_prefix) >= MIN_PREFIX and layout.is_hex(id_prefix)):
-        raise UsageError(f"{id_prefix!r} is not a pin's ID, nor its first {MIN_PREFIX} or more digits")
+        raise wrong_value(
+            id_prefix, f"{id_prefix!r} is not a pin's ID, nor its first {MIN_PREFIX} or more digits"
+        )
     # This is the way to remove an unreadable pin, which stops gc.
     if len(id_prefix) == 2 * _ID_SIZE and discard_if_damaged(repo, layout.PINS + id_prefix):
         return Pin(id=id_prefix, snapshot="", host="", directory="", created_ns=0)

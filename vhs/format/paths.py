@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Annotated, TypeAlias
 
 from vhs.arguments.host_paths import AnyPath as AnyPath
-from vhs.errors import UsageError
+from vhs.errors import wrong_value
 from vhs.runtime.messages import printable
 
 MAX_NAME = 255
@@ -24,7 +24,9 @@ def split_path(path: AnyPath) -> list[bytes]:
     """Split a user's path into names. It counts from the snapshot's top, with or without a slash."""
     names = [name for name in os.fsencode(path).split(b"/") if name not in (b"", b".")]
     if not all(map(is_valid_name, names)):
-        raise UsageError(f"'{printable(os.fsencode(path))}' is not a path in a snapshot; '..' is not allowed")
+        raise wrong_value(
+            path, f"'{printable(os.fsencode(path))}' is not a path in a snapshot; '..' is not allowed"
+        )
     return names
 
 

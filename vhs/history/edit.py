@@ -13,7 +13,7 @@ from typing import BinaryIO
 from vhs.arguments.durations import SECOND
 from vhs.arguments.host_paths import AnyPath, host_path
 from vhs.catalog.syntax import short
-from vhs.errors import NotFoundError, SourceError, StoreUnavailableError, UsageError
+from vhs.errors import NotFoundError, SourceError, StoreUnavailableError, UsageError, wrong_value
 from vhs.format.paths import key_of, parent_of, path_of, split_path
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs, encode_xattrs
@@ -77,9 +77,11 @@ def open_puts(given: Mapping[str, AnyPath | BinaryIO]) -> Iterator[Puts]:
         files: dict[bytes, NewFile] = {}
         for path, source in given.items():
             if not (key := key_of(split_path(path))):
-                raise UsageError(f"'{printable(path)}' is the snapshot's top directory; name a file in it")
+                raise wrong_value(
+                    path, f"'{printable(path)}' is the snapshot's top directory; name a file in it"
+                )
             if len(key) > _MAX_PATH + 1:
-                raise UsageError(f"a path that is put may have up to {_MAX_PATH:,} bytes")
+                raise wrong_value(path, f"a path that is put may have up to {_MAX_PATH:,} bytes")
             if key in files:
                 raise UsageError(f"{printable(path_of(key))} is given twice")
             files[key] = _opened(source, stack)

@@ -9,7 +9,7 @@ import numpy as np
 from vhs.catalog.root_scan import read_roots
 from vhs.catalog.syntax import check_tags
 from vhs.context import Call
-from vhs.errors import DamagedError, UsageError
+from vhs.errors import DamagedError, wrong_value
 from vhs.format import layout
 from vhs.format.pages import PageRef
 from vhs.format.roots import Root
@@ -27,7 +27,7 @@ def check_grouping(by: str | None) -> None:
     if isinstance(by, str) and by.startswith(_BY_TAG):
         check_tags({by.removeprefix(_BY_TAG): ""})
     elif by not in (None, _BY_NAME):
-        raise UsageError(f"cannot add up usage by {by!r}; give `name` or `tag:KEY`")
+        raise wrong_value(by, f"cannot add up usage by {by!r}; give `name` or `tag:KEY`")
 
 
 def usage(call: Call, by: str | None) -> Usage:

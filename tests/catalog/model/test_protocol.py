@@ -34,6 +34,7 @@ others = st.one_of(
     st.tuples(st.sampled_from(["fork", "move", "adopt"]), refs, names),
     st.tuples(st.sampled_from(["delete", "acquire", "release"]), names),
     st.tuples(st.sampled_from(["copy", "restore"]), refs),
+    st.tuples(st.just("edit"), refs, trees, st.none() | names),
 )
 forgets = st.tuples(st.just("forget"), numbers)
 # Any call can be stopped at, but those that the protocol turns on are likelier.

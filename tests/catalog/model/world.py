@@ -1,5 +1,6 @@
 """Hosts that share two repositories, what they have been promised, and the check that it still holds."""
 
+import io
 import os
 import random
 import shutil
@@ -111,21 +112,35 @@ class World:
             os.utime(source / letter, ns=(0, 0))
         os.utime(source, ns=(0, 0))
         lease = self.tokens.get((repository, name))
-        try:
-            saved = repository.pack(source, name=name, expires=expires, lease=lease, rehash=True).id
-        except vhs.ConflictError as conflict:
-            saved = conflict.snapshot_id
-        else:
-            self.names |= {(where, name)} if name else set()
+        saved = self._saved_as(
+            where, name, lambda: repository.pack(source, name=name, expires=expires, lease=lease, rehash=True)
+        )
         if saved:
             self.saved[where, saved] = files, name
             self.given_up |= {(where, saved), (1 - where, saved)} if expires else set()
+        return saved
+
+    def _saved_as(self, where, name, save):
+        """Give the ID of what a save has left, even in a conflict."""
+        try:
+            saved = save().id
+        except vhs.ConflictError as conflict:
+            return conflict.snapshot_id
+        self.names |= {(where, name)} if name else set()
         return saved
 
     def _chosen(self, where, ref):
         """A name, or a number that picks one of the snapshots that were acknowledged."""
         ids = [saved for there, saved in self.saved if there == where]
         return ref if isinstance(ref, str) else ids[-1 - ref % len(ids)] if ids else "nothing"
+
+    def edit(self, repository, where, ref, files, name=None):
+        source, lease = repository.show(self._chosen(where, ref)), self.tokens.get((repository, name))
+        put = {letter: io.BytesIO(content) for letter, content in tree_of(files).items()}
+        saved = self._saved_as(where, name, lambda: repository.edit(source, put=put, name=name, lease=lease))
+        if saved and (where, source.id) in self.saved:
+            self.saved[where, saved] = self.saved[where, source.id][0] + files, name
+        return saved
 
     def fork(self, repository, where, ref, name):
         repository.fork(self._chosen(where, ref), name)

@@ -19,7 +19,7 @@ from vhs.catalog.root_scan import BATCH, read_roots
 from vhs.catalog.roots import StoredRoot, key_of_name, read_root, recent_control, update_root
 from vhs.catalog.syntax import check_name_prefix, check_tags, short
 from vhs.context import Call, Repo
-from vhs.errors import ConflictError, DamagedError, NotFoundError, UsageError, VhsError
+from vhs.errors import ConflictError, DamagedError, NotFoundError, VhsError, wrong_value
 from vhs.format import layout
 from vhs.format.roots import Root
 from vhs.results import Page
@@ -74,7 +74,9 @@ def _key_in(cursor: str) -> str:
     except (TypeError, ValueError):
         key = ""
     if not (key.startswith(layout.NAMES) and is_component(key.removeprefix(layout.NAMES))):
-        raise UsageError(f"{cursor!r} is not a cursor; pass one back just as `vhs name list` gave it")
+        raise wrong_value(
+            cursor, f"{cursor!r} is not a cursor; pass one back just as `vhs name list` gave it"
+        )
     return key
 
 

@@ -1,10 +1,12 @@
-"""A request's fields: read from its body or its query, and checked. No message here quotes a value."""
+"""A request's fields: read from its body or its query, and checked. These checks quote no value."""
 
 from __future__ import annotations
 
 import json
+import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl
@@ -123,3 +125,25 @@ def check_fields(fields: Mapping[str, Field], given: Given) -> Given:
         if field.is_required and name not in given:
             raise UsageError(f"the field '{name}' is missing")
     return given
+
+
+@contextmanager
+def naming_fields(given: Given) -> Iterator[None]:
+    """Add to the library's error about a value the name of the field that has it."""
+    try:
+        yield
+    except UsageError as error:
+        # Of equal values, the very one. But the library may have copied it.
+        for is_same in (operator.is_, operator.eq) if error._values else ():
+            names = [
+                f"'{name}'"
+                for name, value in given.items()
+                if any(is_same(part, error._values[0]) for part in _parts_of(value))
+            ]
+            if names:
+                raise UsageError(f"the field {' or '.join(names)} is wrong: {error}") from error
+        raise
+
+
+def _parts_of(value: object) -> list[object]:
+    return [value, *(value if isinstance(value, list | dict) else ())]

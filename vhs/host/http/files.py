@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 from aiohttp import web
 
+from vhs.errors import UsageError
 from vhs.host.http.calls import Calls
 from vhs.host.http.exchange import Exchange
 from vhs.host.http.failures import RequestError
 from vhs.host.http.fields import Field
 from vhs.host.http.operations import Operation
-from vhs.results import Snapshot
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
+
+Opener = Callable[[], tuple[str, BinaryIO]]  # Gives a snapshot's ID, and the file in it.
 
 BYTES = "application/octet-stream"
 
@@ -54,10 +56,10 @@ class Download:
         self._reply = web.StreamResponse(headers={"Content-Type": BYTES, "Accept-Ranges": "bytes"})
         self._left = 0
 
-    async def send(self, find: Callable[[], Snapshot], path: str | None) -> None:
+    async def send(self, open_file: Opener) -> None:
         exchange, calls = self._exchange, self._calls
         # With its first block, so that most failures come in time for a status.
-        file, length, block = await calls.run(partial(self._open, find, path), calls.short)
+        file, length, block = await calls.run(partial(self._open, open_file), calls.short)
         if not self._left:
             await exchange.begin(self._reply, length)
             await exchange.write(block)
@@ -78,10 +80,9 @@ class Download:
                 raise
         await self._exchange.write(block)
 
-    def _open(self, find: Callable[[], Snapshot], path: str | None) -> tuple[BinaryIO, int, bytes]:
-        snapshot = find()
-        file = snapshot.open(path)
-        size, self._reply.etag = file.seek(0, os.SEEK_END), snapshot.id
+    def _open(self, open_file: Opener) -> tuple[BinaryIO, int, bytes]:
+        self._reply.etag, file = open_file()
+        size = file.seek(0, os.SEEK_END)
         start, stop = self._range(size)
         file.seek(start)
         self._left = 0 if self._exchange.request.method == "HEAD" else stop - start
@@ -95,7 +96,7 @@ class Download:
             start, stop, _ = request.http_range.indices(size)
         except ValueError:  # HTTP has a server ignore a range that it does not understand.
             return 0, size
-        if start >= stop:
+        if start >= stop or request.headers["Range"] == "bytes=-0":  # Which aiohttp takes for "0-".
             message = f"the range lies past the end of the file, which has {size:,} bytes"
             raise RequestError(416, message, {"Content-Range": f"bytes */{size}"})
         self._reply.set_status(206)
@@ -128,5 +129,7 @@ class _Upload(io.RawIOBase):
 
 async def body_as_file(exchange: Exchange) -> BinaryIO:
     """Give a body for a call to read. A small one has come whole, and is seekable."""
+    if "Content-Range" in exchange.request.headers:
+        raise UsageError("a PUT takes a whole file, so it must not have a Content-Range")
     first = await exchange.read(_FIRST_BLOCK + 1)
     return io.BytesIO(first) if len(first) <= _FIRST_BLOCK else cast(BinaryIO, _Upload(exchange, first))

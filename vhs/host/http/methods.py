@@ -11,7 +11,7 @@ from vhs.host.http.calls import Calls, Lane
 from vhs.host.http.credentials import Credentials
 from vhs.host.http.events import NDJSON, Events
 from vhs.host.http.exchange import Exchange
-from vhs.host.http.fields import Given, check_fields, parse_object, parse_query, shown
+from vhs.host.http.fields import Given, check_fields, naming_fields, parse_object, parse_query, shown
 from vhs.host.http.operations import Operation
 from vhs.host.http.peers import Peer
 from vhs.host.http.repositories import Repositories
@@ -67,9 +67,8 @@ class MethodCall:
                 given.get("repo"), self._credentials, given.get("encrypt", False), given.get("key_file")
             )
         else:
-            with self._repositories.using(
-                given.get("repo"), self._credentials, operation.creates
-            ) as repository:
+            using = self._repositories.using(given.get("repo"), self._credentials, operation.creates)
+            with naming_fields(self._given), using as repository:
                 self._result = operation.call(repository, given)
                 if operation.name == "mount":
                     _check_shown(repository, self._result, peer)

@@ -16,7 +16,7 @@ from vhs.catalog.names.settings import KeepLast
 from vhs.errors import UsageError
 from vhs.host.http.fields import Field, Given, strings_in
 from vhs.host.http.peers import Peer
-from vhs.host.http.schemas import REF_OR_PATH, Schema, argument_schema
+from vhs.host.http.schemas import REF_OR_PATH, Schema, any_of, argument_schema
 from vhs.repository import Repository
 from vhs.results import SavedSnapshot
 from vhs.results.printed import Broken, Initialised, Released
@@ -71,7 +71,7 @@ class Operation:
 
     def call(self, repository: Repository, given: Given) -> Any:
         """Call the method with checked fields, and perhaps callbacks."""
-        arguments = {name: value for name, value in given.items() if name != "repo"}
+        arguments = {name: value for name, value in given.items() if name in self.parameters}
         for name, value in arguments.items():
             # A REF that does not exist would be taken for a path from the gateway's working directory.
             if name in self.fields and REF_OR_PATH in self.fields[name].formats and not value.startswith("/"):
@@ -87,7 +87,7 @@ def _field(parameter: inspect.Parameter, annotation: Any) -> Field | None:
     if parameter.kind is parameter.VAR_POSITIONAL:
         item: Schema = argument_schema(annotation) or {}
         single = [choice for choice in item.get("anyOf", [item]) if choice["type"] != "array"]
-        return Field({"type": "array", "items": single[0] if len(single) == 1 else {"anyOf": single}}, True)
+        return Field({"type": "array", "items": any_of(single), "minItems": 1}, is_required=True)
     if not (schema := argument_schema(annotation)):
         return None
     is_required = parameter.default is parameter.empty

@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cached_property, partial
+from typing import BinaryIO
 
 from aiohttp import web
 
@@ -16,15 +17,15 @@ from vhs.host.http.calls import Calls
 from vhs.host.http.credentials import Credentials
 from vhs.host.http.exchange import Exchange, GoneError
 from vhs.host.http.failures import RequestError, explained, failure_reply, status_of
-from vhs.host.http.fields import Given, check_fields, parse_query, shown
+from vhs.host.http.fields import Given, check_fields, naming_fields, parse_query, shown
 from vhs.host.http.files import Download, body_as_file, download_fields, upload_fields
 from vhs.host.http.methods import MethodCall, fields_in_body
 from vhs.host.http.metrics import TEXT, Metrics
 from vhs.host.http.operations import Operation, operations_of
 from vhs.host.http.repositories import Repositories
 from vhs.mount.service.orders import Defaults
-from vhs.results import Snapshot
 from vhs.results.mounts import MountStatus
+from vhs.runtime.messages import warn
 
 Handler = Callable[[Exchange], Awaitable[None]]
 
@@ -66,6 +67,7 @@ class Routes:
                 if exchange.reply is None:
                     await exchange.send(failure_reply(failure))
                 elif not exchange.has_ended:
+                    warn(f"a reply to {name} was broken off: {failure}")
                     exchange.cut_off()
         except GoneError:
             raise asyncio.CancelledError from None
@@ -94,17 +96,18 @@ class Routes:
         await self._download(exchange, self._own.with_headers(exchange.request.headers), given)
 
     async def _download(self, exchange: Exchange, credentials: Credentials, given: Given) -> None:
-        def find() -> Snapshot:
+        def open_file() -> tuple[str, BinaryIO]:
             self._operations["cat"].check_paths(given, exchange.peer)
-            with self._repositories.using(given.get("repo"), credentials) as repository:
-                return repository.show(given["ref"])
+            with naming_fields(given), self._repositories.using(given.get("repo"), credentials) as repository:
+                snapshot = repository.show(given["ref"])
+                return snapshot.id, snapshot.open(given.get("path"))
 
-        await Download(exchange, self.calls).send(find, given.get("path"))
+        await Download(exchange, self.calls).send(open_file)
 
     async def _put_file(self, exchange: Exchange) -> None:
         credentials = self._own.with_headers(exchange.request.headers)
         given = check_fields(self._uploads, parse_query(exchange.request.rel_url.raw_query_string))
-        path, body = given.pop("path"), await body_as_file(exchange)
+        path, body = given["path"], await body_as_file(exchange)
         call = MethodCall(
             self._repositories, credentials, self._operations["edit"], given | {"put": {path: body}}
         )

@@ -24,11 +24,11 @@ _LARGEST = (1 << 53) - 1  # That every JSON library holds exactly.
 _REF = "A name, a snapshot ID or a unique prefix of one"
 
 
-def members_of(annotation: Any) -> tuple[Any, ...]:
+def _members_of(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
 
 
-def _any_of(choices: list[Schema]) -> Schema:
+def any_of(choices: list[Schema]) -> Schema:
     return choices[0] if len(choices) == 1 else {"anyOf": choices}
 
 
@@ -38,11 +38,11 @@ def _enum(values: tuple[Any, ...]) -> Schema:
 
 def argument_schema(annotation: Any) -> Schema | None:
     """Describe those of an annotation's values that JSON can hold, if there are any."""
-    members = members_of(annotation)
+    members = _members_of(annotation)
     choices = [_text_schema(members) if each is str else _argument_choice(each) for each in members]
     if not (found := [choice for choice in choices if choice]) or found == [{"type": "null"}]:
         return None
-    return _any_of(found)
+    return any_of(found)
 
 
 def _text_schema(beside: tuple[Any, ...]) -> Schema:
@@ -88,7 +88,12 @@ def in_words(schema: Schema) -> str:
     if "pattern" in schema:
         return f"a{schema['description'][1:-1]}"
     if schema["type"] == "array":
-        return f"a list{' of 3' * ('maxItems' in schema)}, each {in_words(schema['items'])}"
+        count = (
+            f" of {schema['minItems']}{'' if 'maxItems' in schema else ' or more'}"
+            if "minItems" in schema
+            else ""
+        )
+        return f"a list{count}, each {in_words(schema['items'])}"
     if schema["type"] == "object":
         return f"an object, each value {in_words(schema['additionalProperties'])}"
     words = {"integer": "a whole number below 2^53", "boolean": "true or false", "null": "null"}
@@ -107,7 +112,7 @@ class Results:
         if isinstance(annotation, TypeVar):
             return self.schema(item)
         if origin in (Union, UnionType):
-            return _any_of([self.schema(each, item) for each in inner])
+            return any_of([self.schema(each, item) for each in inner])
         if annotation is bytes:
             return {"type": "string", "contentEncoding": "base16"}
         if annotation in _SIMPLE:

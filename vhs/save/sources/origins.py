@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from vhs import _core
 from vhs.arguments.host_paths import host_path
 from vhs.cache.stats import Origin, trust_of
-from vhs.errors import NotFoundError, SourceError, UsageError
+from vhs.errors import NotFoundError, SourceError, UsageError, wrong_value
 from vhs.format.paths import AnyPath, is_valid_name
 from vhs.runtime.messages import printable
 from vhs.value import Value
@@ -43,7 +43,7 @@ def all_parts(
     """Give the host path of each part and sparse diff, by name."""
     for name in sparse_diffs or ():
         if name in (parts or ()):
-            raise UsageError(f"'{printable(name)}' names both a part and a sparse diff; give it once")
+            raise wrong_value(name, f"'{printable(name)}' names both a part and a sparse diff; give it once")
     return {name: host_path(path) for name, path in {**(parts or {}), **(sparse_diffs or {})}.items()}
 
 
@@ -72,7 +72,9 @@ def open_sources(source: AnyPath | None, parts: Mapping[str, AnyPath] | None) ->
 def _part_paths(parts: Mapping[str, AnyPath]) -> dict[bytes, bytes]:
     for name in parts:
         if not is_valid_name(os.fsencode(name)):
-            raise UsageError(f"'{printable(name)}' cannot name a part: use one file name, with no slash")
+            raise wrong_value(
+                name, f"'{printable(name)}' cannot name a part: use one file name, with no slash"
+            )
     return {os.fsencode(name): os.fsencode(path) for name, path in parts.items()}
 
 
