@@ -10,8 +10,9 @@ from contextlib import ExitStack
 import pytest
 
 import vhs
-from tests.examples.blocks import all_blocks
+from tests.examples.blocks import TOP, all_blocks
 from tests.examples.scene import Scene
+from tests.support.gateways import run_service
 from tests.support.mounts import Mounts, mounts_under
 from tests.support.needs import need, need_program, need_root
 from tests.support.trees import write_tree
@@ -27,21 +28,25 @@ NOT_RUN = {
     r"(\w+=\S+ )*(make |\.ci/|\S*pytest |\S*python -m (pytest|benchmarks))": "it tests or measures vhs",
 }
 NOT_CODE = ("text", "json")
+PROGRAMS = ("python", "ts")
+TYPESCRIPT = TOP / ".tools/typescript/node_modules"
 
 BLOCKS = [block for block in all_blocks() if block.language not in NOT_CODE]
-SHELL_COMMANDS = [command for block in BLOCKS if block.language != "python" for command in block.commands()]
+SHELL_COMMANDS = [
+    command for block in BLOCKS if block.language not in PROGRAMS for command in block.commands()
+]
 
 
 def code_to_run(block):
-    if block.language == "python":
+    if block.language in PROGRAMS:
         return block.text
     return "\n".join(line for line in block.commands() if not any(re.match(key, line) for key in NOT_RUN))
 
 
 @pytest.fixture
-def scene(block, repo, tmp_path, monkeypatch):
+def scene(block, repo, cli, tmp_path, monkeypatch):
     code = code_to_run(block)
-    if mounting := re.search(r"vhs mount|\.mount\(|mount -|--freeze|overlay", code):
+    if mounting := re.search(r"(vhs |call |call\(\")mount|\.mount\(|mount -|--freeze|overlay", code):
         need_root()
         need(os.path.exists("/dev/fuse"), "FUSE")
     program = write_tree(tmp_path / "bin", {"vhs": f'#!/bin/sh\nexec "{sys.executable}" -m vhs "$@"'}) / "vhs"
@@ -54,6 +59,10 @@ def scene(block, repo, tmp_path, monkeypatch):
     with ExitStack() as cleanup:
         if mounting:
             cleanup.enter_context(Mounts(repo, tmp_path))
+        if "host.sock" in code:
+            need_program("curl")
+            run_service(cleanup, cli)
+            monkeypatch.setenv("VHS_STATE_DIR", "/proc/self/cwd/state")  # Short enough for an address.
         yield Scene(repo, code, cleanup)
         for point, kind in mounts_under(home / "mnt"):
             if kind == "ext4" and not point.endswith("rootfs"):
@@ -66,13 +75,25 @@ def without_ids_and_times(text):
     return re.sub(r"[0-9a-f]{12}  [\d-]+ [\d:]+", "", text)
 
 
+def run_typescript(code, folder):
+    need((TYPESCRIPT / ".bin/tsc").exists(), "TypeScript, from .ci/install-servers --typescript")
+    (folder / "example.mts").write_text(code)
+    options = ["--strict", "--skipLibCheck", "--module", "nodenext", "--lib", "es2022", "--types", "node"]
+    compiler = [TYPESCRIPT / ".bin/tsc", *options, "--typeRoots", TYPESCRIPT / "@types", "example.mts"]
+    for command in (compiler, ["node", "example.mjs"]):
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("block", list(filter(code_to_run, BLOCKS)), ids=lambda block: block.place)
 def test_an_example_runs(block, scene, request):
-    assert block.language in ("python", "sh", "console"), "give the block its language, or `text`"
+    assert block.language in (*PROGRAMS, "sh", "console"), "give the block its language, or `text`"
     code = scene.localised(request.getfixturevalue("s3_url") if "s3://" in code_to_run(block) else None)
     if block.language == "python":
         given = {"vhs": vhs, "repo": scene.repo, "base": scene.base}
         exec(code, given | {"key_from_your_kms": os.urandom(32), "resume_the_vm": lambda: None})
+    elif block.language == "ts":
+        run_typescript(code, scene.top)
     else:
         need_program("bash")
         # `set -e` alone would pass over a failure before `&&`.

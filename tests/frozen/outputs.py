@@ -6,12 +6,15 @@ import os
 import shlex
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
+from prometheus_client.parser import text_string_to_metric_families
+
 import vhs
 from tests.support.archives import member, symlink, tar_of
+from tests.support.gateways import Api
 from tests.support.mounts import comes_true
 from tests.support.trees import noise, write_tree
 from vhs.cli.main import main
@@ -93,6 +96,7 @@ def _saving(run):
     run("list --limit 1")
     run("ls imported")
     assert run("cat work file") == b"two"
+    run("edit work --put added=source/file --name edited --tag turn=3 --expires 1d")
     run("restore imported target")
     run("restore work target --overwrite --dry-run")
     run(f"diff {second['parent']} work")
@@ -197,11 +201,27 @@ def _foreground_service(run, watch):
         try:
             watch(comes_true(lambda: _aside("host status").get("pid")))
             run("host run", "when one runs already")
+            run.facts += _metrics()
+            run("host status")
             run("host stop")
             assert not service.communicate(timeout=60)[0]
         finally:
             service.kill()
     run.facts.append(("output vhs host run", f"exit status {service.returncode}"))
+
+
+def _metrics():
+    with closing(Api()) as api:
+        api.exchange("GET", "/healthz")
+        text = api.exchange("GET", "/metrics").body.decode()
+    return [
+        (
+            "output vhs host run, at /metrics",
+            f"{family.name}: {family.type} {sorted(family.samples[0].labels)}",
+        )
+        for family in text_string_to_metric_families(text)
+        if family.name.startswith("vhs_") and not family.name.endswith("_created")
+    ]
 
 
 def _checks():

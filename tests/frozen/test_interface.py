@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.frozen import outputs, surface
+from tests.frozen import outputs, routes, surface
 from tests.support.mounts import Mounts
 from tests.support.needs import need, need_root
 
@@ -44,6 +44,10 @@ def test_the_library():
 
 def test_the_flags():
     check(surface.commands(), lambda subject: subject.startswith("command"))
+
+
+def test_the_routes():
+    check(routes.facts(), lambda subject: subject.startswith(("route", "schema")))
 
 
 def test_json_fields_and_exit_statuses(tmp_path, monkeypatch):

@@ -9,8 +9,9 @@ from tests.support.trees import write_tree
 
 
 @pytest.fixture
-def serve(cli, repo, tmp_path):
+def serve(cli, repo, tmp_path, monkeypatch):
     """Starts a service on `repo`. `changes` maps files of the package to code to add to them."""
+    monkeypatch.setenv("VHS_STATE_DIR", str(tmp_path / "state"))
     with ExitStack() as stack:
 
         def start(*words, changes=None, **settings):
