@@ -123,14 +123,16 @@ def test_from_nothing_and_into_a_snapshot_of_one_file(repo, source):
     ("paths", "message"),
     [
         (["../x"], "'..' is not allowed"),
-        (["/"], "top directory"),
+        (["."], "names a directory"),
+        (["new/"], "names a directory"),
+        (["x" * 256], "a name has up to 255 bytes"),
         (["folder"], "cannot put folder: it is a directory"),
         (["folder/file/x"], "folder/file is a file"),
         (["link/x"], "link is a symlink"),
         (["link"], "it is a symlink; give the path that it leads to"),
         (["new", "new/x"], "new is a file"),
         (["new", "./new"], "new is given twice"),
-        (["x/" * 5000], "up to 4,096 bytes"),
+        (["x/" * 5000 + "x"], "up to 4,096 bytes"),
         ([], "at least one"),
     ],
 )

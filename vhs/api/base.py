@@ -16,7 +16,7 @@ from vhs.catalog.refs import check_ref
 from vhs.context import Call, Host, Repo
 from vhs.errors import NoSpaceError, UsageError, VhsError
 from vhs.results import Snapshot
-from vhs.runtime.cancellation import cancel_scope
+from vhs.runtime.cancellation import cancel_scope, held
 from vhs.runtime.job import OnProgress, ambient_cancel
 from vhs.runtime.messages import note, printable
 from vhs.runtime.spill import spilling_into
@@ -156,7 +156,7 @@ class RepositoryBase:
 
     @contextmanager
     def _counted(self) -> Iterator[Repo]:
-        with self._state:
+        with self._state if self._repo else held(self._state):
             if self._closed:
                 raise UsageError(f"the repository {printable(self.location)} has been closed")
             if self._repo is None:

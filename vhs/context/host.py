@@ -60,6 +60,12 @@ class Host:
         other.cpu, other._users = self.cpu, self._users
         return other
 
+    def beside(self) -> Host:
+        """Give a host with the same caches, for a store whose stalls must hold up no other's calls."""
+        other = Host(self.cache, self.cpu.size)
+        other.frames, other.interiors, other.manifests = self.frames, self.interiors, self.manifests
+        return other
+
     def join(self, user: object) -> None:
         self._users.add(id(user))
 

@@ -24,9 +24,8 @@ def split_path(path: AnyPath) -> list[bytes]:
     """Split a user's path into names. It counts from the snapshot's top, with or without a slash."""
     names = [name for name in os.fsencode(path).split(b"/") if name not in (b"", b".")]
     if not all(map(is_valid_name, names)):
-        raise wrong_value(
-            path, f"'{printable(os.fsencode(path))}' is not a path in a snapshot; '..' is not allowed"
-        )
+        rule = "'..' is not allowed" if b".." in names else f"a name has up to {MAX_NAME} bytes, and no NUL"
+        raise wrong_value(path, f"'{printable(os.fsencode(path))}' is not a path in a snapshot; {rule}")
     return names
 
 

@@ -76,9 +76,9 @@ def open_puts(given: Mapping[str, AnyPath | BinaryIO]) -> Iterator[Puts]:
     with ExitStack() as stack:
         files: dict[bytes, NewFile] = {}
         for path, source in given.items():
-            if not (key := key_of(split_path(path))):
+            if not (key := key_of(split_path(path))) or path.endswith("/"):
                 raise wrong_value(
-                    path, f"'{printable(path)}' is the snapshot's top directory; name a file in it"
+                    path, f"'{printable(path)}' names a directory; add the name of a file in it"
                 )
             if len(key) > _MAX_PATH + 1:
                 raise wrong_value(path, f"a path that is put may have up to {_MAX_PATH:,} bytes")

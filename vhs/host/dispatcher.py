@@ -111,6 +111,8 @@ class Dispatcher:
             self._log.write(f"vhs {gateway.version} answers HTTP as process {gateway.pid}")
         elif message.get("do") == "closed":
             self._open[gateway] -= message.get("connections", 0)
+        elif message.get("do") == "exit" and gateway is self._current:
+            self.upgrade(self._command)
         self._flush(gateway)
 
     def _bury(self, gateway: Child) -> None:

@@ -6,6 +6,7 @@ It is apart from the server, so that no call delays a mount's read or waits for 
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import gc
 import importlib
 import logging
@@ -27,6 +28,8 @@ from vhs.runtime import counters
 
 _SWITCH_SECONDS = 0.001  # So that busy calls soon give way to the event loop.
 _TICK_SECONDS = 0.05
+_STOP_SECONDS = 10.0  # For cancelled calls to end, after SIGTERM.
+_TRIM_SECONDS = 5.0
 # The last two bring heavy libraries, which only some services need.
 _NOT_PRELOADED = ("vhs.__main__", "vhs.cli", "vhs.host", "vhs.format.encryption", "vhs.store.s3")
 
@@ -68,11 +71,19 @@ class _Gateway:
         wire.send(self._keeper, {"do": "ready", "version": vhs.__version__})
         self._keeper.setblocking(False)
         loop.add_reader(self._keeper, self._hear_keeper)
+        self._trim()
         await self._retired.wait()
         # To close an idle connection could lose a request that is on its way, so only the end does that.
         self._connections.keep_alive = False
         while self._routes.calls.running or self._connections.count(only_busy=self._is_ending):
             await asyncio.sleep(_TICK_SECONDS)
+
+    def _trim(self) -> None:
+        """Give back the memory of past calls, which glibc would keep in the arenas of their threads."""
+        asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._trim)
+        if not self._routes.calls.running and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            gc.collect()
+            trim(0)
 
     def _hear_keeper(self) -> None:
         try:
@@ -96,7 +107,10 @@ class _Gateway:
         self._retired.set()
 
     def _cancel_calls(self) -> None:
+        with suppress(OSError):
+            wire.send(self._keeper, {"do": "exit"})
         self._routes.calls.stop()
+        asyncio.get_running_loop().call_later(_STOP_SECONDS, os._exit, 0)
         self._end()
 
     def _note_closed(self) -> None:

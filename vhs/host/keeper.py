@@ -26,6 +26,7 @@ from vhs.mount.service.wire import Message
 
 IDLE_SECONDS = 5.0
 _TICK_SECONDS = 0.25
+_SILENT_SECONDS = 120.0  # A library caller that is hung up on connects again.
 _HANDOVER_SECONDS = 2.0  # For a server to finish its requests, before it is killed.
 _STEADY_SECONDS = 0.25  # A server that has had all mounts for so long is not one of a run of failures.
 _PAUSE_STEP, _LONGEST_PAUSE = 0.02, 2.0
@@ -101,6 +102,7 @@ class _Keeper:
         shared = [self._counters, settings["defaults"]]
         self._http = Dispatcher(self._events, self._log, self._release.gateway, shared)
         self._callers: set[socket.socket] = set()
+        self._silent: dict[socket.socket, float] = {}  # When to hang up on each that has yet to speak.
         self._entries: dict[str, _Entry] = {}
         self._new: dict[str, socket.socket] = {}  # The callers of entries that no server has taken yet.
         self._deaths: Counter[str] = Counter()  # That each of those has seen.
@@ -151,6 +153,10 @@ class _Keeper:
                 self._bury(child)
         self._http.tend()
         reap()
+        while (oldest := next(iter(self._silent), None)) and now > self._silent[oldest]:
+            del self._silent[oldest]
+            self._let_go(oldest)
+            oldest.close()
         on_trial = self._server if self._server and self._server.restarter else None
         if now > self._deadline and (late := self._next or on_trial):
             late = self._server if self._server and late.version else late
@@ -177,12 +183,14 @@ class _Keeper:
         caller.setblocking(False)
         if wire.is_own_user(caller):
             self._callers.add(caller)
+            self._silent[caller] = time.monotonic() + _SILENT_SECONDS
             self._events.register(caller, selectors.EVENT_READ, partial(self._greet, caller))
         else:
             self._http.refuse_stranger(caller)
 
     def _greet(self, caller: socket.socket) -> None:
         """Tell HTTP, which starts with a method's name, from a message."""
+        del self._silent[caller]
         with suppress(OSError):
             if caller.recv(1, socket.MSG_PEEK).isupper():
                 self._let_go(caller)

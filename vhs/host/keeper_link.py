@@ -6,6 +6,7 @@ import os
 import socket
 
 from vhs.errors import VhsError
+from vhs.mount.service import launch
 from vhs.mount.state.version import check_version
 from vhs.runtime import messages
 
@@ -13,6 +14,7 @@ from vhs.runtime import messages
 def join_keeper(folder: str) -> socket.socket:
     """Take up the service's state folder and its log, and return the channel to the keeper."""
     os.environ["VHS_STATE_DIR"] = folder
+    launch.is_in_service = True
     messages.before_first_message = _log_to_keeper
     try:
         check_version()

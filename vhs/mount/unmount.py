@@ -18,6 +18,7 @@ from vhs.mount.state.places import mounts_folder
 from vhs.mount.state.record import MountRecord
 from vhs.mount.unsaved import settle
 from vhs.results.mounts import Mount
+from vhs.runtime.cancellation import uncancelled
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, some_of, warn
 
@@ -37,7 +38,12 @@ def describe(state: MountState, record: MountRecord) -> Mount:
 
 
 def release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
-    """Drop all that a mount held, once it is off its directory."""
+    """Drop all that a mount held, once it is off its directory. Cancelled, this would leave its pin."""
+    with uncancelled():
+        _release(state, record, reopen)
+
+
+def _release(state: MountState, record: MountRecord, reopen: Reopen) -> None:
     if record.lease or record.save_every_ns:
         client.drop(drive_key(state))  # First, so that no failure below leaves the lease being renewed.
     if record.base:

@@ -86,6 +86,17 @@ def check_grace() -> None:
             raise CancelledError("the call was cancelled")
 
 
+@contextmanager
+def held(lock: threading.Lock | threading.Condition) -> Iterator[None]:
+    """Hold a lock whose last holder may be waiting for a store."""
+    while not lock.acquire(timeout=_POLL_SECONDS):
+        check_grace()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def abandonable(request: Callable[[], Result]) -> Result:
     """Run `request` on a thread that can be left behind. It must borrow nothing that could be closed."""
     if _scope.get() is None:
@@ -115,13 +126,21 @@ def shielded(publish: Callable[[], Result]) -> Result:
 
     A cancellation no longer counts. After Ctrl-C they are completed if the store answers in time.
     """
+    with uncancelled():
+        try:
+            return publish()
+        except KeyboardInterrupt as interrupt:
+            note_error(interrupt)
+            with suppress(VhsError):
+                publish()
+            raise
+
+
+@contextmanager
+def uncancelled() -> Iterator[None]:
+    """Run a block whose requests to a store only Ctrl-C gives up on."""
     token = _is_shielded.set(True)
     try:
-        return publish()
-    except KeyboardInterrupt as interrupt:
-        note_error(interrupt)
-        with suppress(VhsError):
-            publish()
-        raise
+        yield
     finally:
         _is_shielded.reset(token)

@@ -61,6 +61,8 @@ def steered(field, value):
     if not isinstance(value, str):
         return value
     draw = zlib.crc32(value.encode(errors="backslashreplace"))
+    if field == "path" and draw % 4:
+        return "file"
     if value.startswith("/") or value.lower().startswith("s3://"):
         path = "repo" if field == "repo" and draw % 4 else _PATHS[draw % len(_PATHS)]
         return f"{Path.cwd()}/work/{path}{value.replace('/', '_') * (path == 'new')}"

@@ -63,8 +63,9 @@ def reply_on(channel):
 
 
 def test_a_wrong_field_or_body_is_named(api, repo, base, tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    for method, fields, message in [*WRONG_FIELDS, ("import", {"archive": tmp_path / "pipe"}, "is a stream")]:
+    os.mkfifo(pipe := tmp_path / "pipe")
+    pipes = [("import", {"archive": pipe}, "is a stream"), ("init", {"key_file": pipe}, "is a stream")]
+    for method, fields, message in [*WRONG_FIELDS, *pipes]:
         failure = api.refused(400, method, fields)
         assert message in failure["error"] and (failure["error_type"], failure["exit_status"]) == (
             "UsageError",
@@ -85,6 +86,8 @@ def test_a_wrong_route_method_query_or_header(api, base):
         ("POST", "/v1/gc?dry_run=true", {}, 400, "give the field 'dry_run' in the JSON body"),
         ("GET", "/v1/file?path=file", {}, 400, "the field 'ref' is missing"),
         ("GET", "/v1/file?ref=base&ref=base", {}, 400, "'ref' is given twice"),
+        ("PUT", file_target(path="a"), {}, 400, "the field 'name' is missing"),
+        ("PUT", file_target(name="base", path="a/"), {}, 400, "the field 'path' is wrong"),
         ("PUT", file_target(name="base"), {}, 400, "the field 'path' is missing"),
         ("PUT", file_target(name="base", path="a", nam="b"), {}, 400, "there is no field 'nam'"),
         ("PUT", file_target(name="base", path="a"), {"Content-Encoding": "gzip"}, 400, "Content-Encoding"),

@@ -1,12 +1,12 @@
 """Clients that hang up, stall or crowd in."""
 
-import json
 import os
 import subprocess
 
 import pytest
 
 from benchmarks.sandbox_loop import LOG, SandboxLoop
+from testbed.faults import Fault, in_turn
 from tests.support.file_systems import ext4, is_frozen
 from tests.support.gateways import NDJSON, file_target, head
 from tests.support.mounts import mounts_under, need_mounts
@@ -98,14 +98,17 @@ def run_capture(call, *rest):
 
 def test_a_client_that_stalls_is_cut_off(serve, repo, source):
     repo.pack(write_tree(source, {"large": noise(8 * MIB)}), name="base")
-    api = serve(changes={LIMITS: "STALL_SECONDS, IDLE_SECONDS = 0.5, 1"})
+    api = serve(
+        changes={LIMITS: "STALL_SECONDS, IDLE_SECONDS = 0.5, 1", "host/keeper.py": "_SILENT_SECONDS = 1"}
+    )
+    silent = api.send_raw(b"")
     put = head("PUT", file_target(name="base", path="new"), Content_Length=9 * MIB)
     download = api.send_raw(head("GET", file_target(ref="base", path="large")))
     for start in (head("POST", "/v1/show", Content_Length=9) + b"{", put + b"x", put + bytes(2 * MIB)):
         assert api.send_raw(start).recv(4096).startswith(b"HTTP/1.1 408 ")
     chunk = head("PUT", file_target(name="base", path="new"), Transfer_Encoding="chunked") + b"200000\r\n"
     assert api.send_raw(chunk + bytes(2 * MIB) + b"\r\nno size\r\n\r\n").recv(4096).startswith(b"HTTP/1.1 40")
-    assert api.send_raw(b"POST /v1/sh").recv(4096) == b""
+    assert api.send_raw(b"POST /v1/sh").recv(4096) == silent.recv(1) == b""
     api.await_metric("vhs_requests_total get_file 499", 1)
     api.await_metric("vhs_transfers_in_flight", 0)
     assert len(download.makefile("rb").read()) < 8 * MIB and len(repo.list()) == 1
@@ -126,29 +129,53 @@ def test_too_many_calls_get_503_and_stalled_clients_do_not_count(serve, repo, so
     assert api.exchange("GET", file_target(ref="base", path="small")).body == b"x"
     download.close()
 
-    with repo.lease("base"):
+    with repo.lease("base") as lease:
         waiting = [api.begin("lease_acquire", {"name": "base", "wait": "1h"}) for _ in range(2)]
         api.await_metric("vhs_calls_in_flight", 2)
         busy = api.post("show", {"ref": "base"})
         assert (busy.status, busy.headers["Retry-After"], busy.json()["exit_status"]) == (503, "1", 5)
         assert api.exchange("GET", "/healthz").status == 200
+        api.call("lease_renew", name="base", token=lease.token)
         waiting[0].close()
         eventually(lambda: api.post("show", {"ref": "base"}).status == 200)
         waiting[1].close()
     assert 503 in [api.another().exchange("GET", "/healthz").status for _ in range(30)]
 
 
-def test_a_stalled_bucket_holds_up_no_other_call(serve, relay, s3_url, base):
-    api = serve()
-    api.call("init", repo=s3_url)
+def test_a_stalled_bucket_holds_up_no_other_call(serve, relay, s3_url, base, source, tmp_path):
+    api = serve(changes={"context/host.py": "_UPLOAD_BYTES = 1", "packs/writer.py": "PACK_SIZE = 1"})
+    api.call("pack", repo=s3_url, source=source)
+    relay.rule = lambda request: (
+        Fault.STRAGGLE if "/packs/" in request.key or "/new/" in request.key else None
+    )
+    relay.straggle = 600
     relay.clear()
-    relay.delay = 600
-    stalled = [api.begin("list", {"repo": s3_url}) for _ in range(3)]
-    eventually(lambda: relay.requests)
-    assert api.call("show", ref="base")["id"] == base.id
-    for client in stalled:
-        client.close()
+    stalled = [
+        api.begin(
+            "pack", {"repo": s3_url, "source": write_tree(tmp_path / "large", {"file": noise(20 * MIB)})}
+        )
+    ]
+    eventually(lambda: any(request.fault for request in relay.requests))
+    opening = [api.begin("list", {"repo": f"{s3_url}/new"}) for _ in range(4)]
+    api.await_metric("vhs_calls_in_flight", 5)
+    assert api.exchange("PUT", file_target(name="base", path="new"), noise(2 * MIB)).status == 200
+    for left, clients in (2, opening[1:]), (0, [*stalled, opening[0]]):
+        for client in clients:
+            client.close()
+        api.await_metric("vhs_calls_in_flight", left)
+
+
+def test_an_unmount_that_was_given_up_on_still_releases_all(serve, relay, s3_url, source, tmp_path):
+    need_mounts()
+    api = serve("--repo", s3_url)
+    api.call("pack", source=write_tree(source, {"file": ""}), name="base")
+    api.call("mount", ref="base", directory=(place := tmp_path / "place"), writable=True, exclusive=True)
+    relay.rule, relay.straggle = in_turn(Fault.STRAGGLE, key_part="/names/"), 1
+    client = api.begin("unmount", {"directory": place})
+    eventually(lambda: any(request.fault for request in relay.requests))
+    client.close()
     api.await_metric("vhs_calls_in_flight", 0)
+    assert not api.call("pin_list")["items"] and api.call("lease_acquire", name="base")
 
 
 def test_many_clients_lose_nothing_beside_gc(api, repo, base, tmp_path):
@@ -163,4 +190,4 @@ def test_many_clients_lose_nothing_beside_gc(api, repo, base, tmp_path):
     repo.verify(read_data=True)
     assert not repo.pin_list() and not any(name.leased_until_ns for name in repo.name_list())
     eventually(lambda: len(os.listdir(descriptors)) <= before)
-    assert "Traceback" not in api.log() and not json.loads(api.post("mounts", {}).body)["items"]
+    assert "Traceback" not in api.log() and not api.call("mounts")["items"]

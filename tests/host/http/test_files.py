@@ -90,6 +90,14 @@ def test_a_put_makes_a_snapshot(api, repo, base):
     assert repo.cat("base", "file") == b"x"
 
 
+def test_puts_to_one_name_take_turns(api, repo, base):
+    clients = [api.another() for _ in range(8)]
+    for number, client in enumerate(clients):
+        client.request("PUT", file_target(name="base", path=f"new/{number}"), b"data")
+    assert [client.getresponse().status for client in clients] == [200] * 8
+    assert len(repo.ls("base", "new")) == 8
+
+
 @pytest.mark.parametrize("sent", [10, 3 * MIB])
 def test_a_body_that_is_cut_short_saves_nothing(api, repo, base, sent):
     target = file_target(name="base", path="new")

@@ -88,6 +88,35 @@ def test_a_stop_lets_calls_finish_and_sigterm_cancels_them(api, repo, base, how)
     eventually(lambda: has_ended(gateway))
 
 
+def test_a_gateway_that_is_told_to_end_is_replaced_even_if_a_call_hangs(serve):
+    hanging = {"history/log.py": "import time; list_snapshots = lambda *_: time.sleep(600)"}
+    api = serve(changes=hanging | {"host/gateway.py": "_STOP_SECONDS = 2"})
+    gateway = api.call("host_status")["gateway_pid"]
+    api.begin("list", {})
+    api.await_metric("vhs_calls_in_flight", 1)
+    os.kill(gateway, signal.SIGTERM)
+    eventually(lambda: ask("status")["gateway_pid"] is None)
+    assert api.another().call("host_status")["gateway_pid"] != gateway
+    eventually(lambda: has_ended(gateway))
+
+
+def test_a_mount_that_outlasts_a_stop_starts_no_other_service(api, repo, base, tmp_path):
+    need_mounts()
+    fields = {
+        "ref": "base",
+        "directory": tmp_path / "place",
+        "writable": True,
+        "exclusive": True,
+        "wait": "1h",
+    }
+    with repo.lease("base"):
+        waiting = api.begin("mount", fields)
+        api.await_metric("vhs_calls_in_flight", 1)
+        api.call("host_stop")
+    assert waiting.getresponse().status == 503
+    assert not (api.path.exists() or repo.pin_list() or repo.name_list()[0].leased_until_ns)
+
+
 def test_a_service_that_a_mount_started_lasts_while_it_has_a_client(mounts, repo, base):
     shown, keeper = mounts("base"), repo.host_status().keeper_pid
     assert repo.host_status().gateway_pid is None

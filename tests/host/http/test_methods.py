@@ -115,6 +115,9 @@ def test_events_come_before_the_result(api, repo, source):
     assert events.index(read) < events.index({"event": "source_read"})
     assert any(".netrc" in event.get("message", "") for event in events)
 
+    other = write_tree(source / "other", {".netrc": "another"})
+    assert ".netrc" in json.loads(api.post("pack", {"source": other}).headers["Vhs-Warning"])
+
     assert api.post("show", {"ref": "work"}, NDJSON).lines() == [api.call("show", ref="work")]
     api.refused(404, "pack", {"source": source / "missing"}, NDJSON)
     late = api.post("pack", {"source": source, "name": "work", "if_current": "f" * 64}, NDJSON)

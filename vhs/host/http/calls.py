@@ -59,9 +59,10 @@ class Calls:
 
     def __init__(self) -> None:
         self.short = Lane(limits.MOST_CALLS, "calls")
+        self.freeing = Lane(limits.MOST_CALLS, "calls that end or renew a lease")
         self.transfers = Lane(limits.MOST_TRANSFERS, "transfers of large files")
         self.running: set[Running[Any]] = set()
-        self._threads = Pool(limits.MOST_CALLS + 2 * limits.MOST_TRANSFERS, "vhs-call")
+        self._threads = Pool(2 * (limits.MOST_CALLS + limits.MOST_TRANSFERS), "vhs-call")
         self._is_stopping = False
 
     def start(self, work: Callable[[], Result], lane: Lane | None = None) -> Running[Result]:

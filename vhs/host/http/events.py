@@ -1,8 +1,9 @@
-"""What a call reports before its result, as lines of JSON."""
+"""What a call reports before its result, as lines of JSON. Any client gets its warnings."""
 
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 import time
 from contextvars import ContextVar
@@ -12,14 +13,16 @@ from aiohttp import web
 from vhs.errors import VhsError
 from vhs.host.http.calls import Running
 from vhs.host.http.exchange import Exchange
-from vhs.host.http.failures import failure_line
+from vhs.host.http.failures import JSON, failure_line
 from vhs.results.printed import json_line
 from vhs.runtime.job import Progress
 
 NDJSON = "application/x-ndjson"
+WARNING = "Vhs-Warning"
 
 _PROGRESS_SECONDS = 0.1
 _MOST_PENDING = 1000
+_MOST_HEADERS, _HEADER_CHARACTERS = 4, 500
 
 _listener: ContextVar[Events | None] = ContextVar("vhs_events", default=None)
 
@@ -27,15 +30,17 @@ _listener: ContextVar[Events | None] = ContextVar("vhs_events", default=None)
 class Events:
     """The events of one call. Its thread never waits for the client: a slow one misses some progress."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_streamed: bool) -> None:
+        self._is_streamed = is_streamed
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._pending: list[dict[str, object]] = []
         self._phase, self._reported_at = "", 0.0
 
-    def listen(self) -> None:
-        """Take the warnings of this thread's call too."""
+    def listen(self) -> dict[str, object]:
+        """Take the warnings of this thread's call, and give the callbacks for the other events."""
         _listener.set(self)
+        return {"progress": self.progress, "on_source_read": self.source_read} if self._is_streamed else {}
 
     def progress(self, progress: Progress) -> None:
         now = time.monotonic()
@@ -59,6 +64,12 @@ class Events:
 
     async def send(self, exchange: Exchange, call: Running[bytes]) -> None:
         """Send events until the call ends, and then its outcome. A failure is raised, even if it was sent."""
+        if not self._is_streamed:
+            reply = web.Response(body=await call.outcome, content_type=JSON)
+            for event in self._pending[:_MOST_HEADERS]:
+                reply.headers.add(WARNING, json.dumps(str(event["message"])[:_HEADER_CHARACTERS]))
+            await exchange.send(reply)
+            return
         call.outcome.add_done_callback(lambda _: self._changed.set())
         while self._pending or not call.outcome.done():
             await self._changed.wait()

@@ -34,34 +34,34 @@ async def fields_in_body(exchange: Exchange, operation: Operation) -> Given:
 
 
 class MethodCall:
-    """One call for one client."""
+    """One call for one client. `more` has arguments that are no fields of its request."""
 
     def __init__(
-        self, repositories: Repositories, credentials: Credentials, operation: Operation, given: Given
+        self,
+        repositories: Repositories,
+        credentials: Credentials,
+        operation: Operation,
+        given: Given,
+        more: Given | None = None,
     ) -> None:
         self._repositories, self._credentials = repositories, credentials
-        self._operation, self._given = operation, given
+        self._operation, self._given, self._more = operation, given, more or {}
         self._result: Any = None
 
     async def answer(self, exchange: Exchange, calls: Calls, lane: Lane | None) -> None:
-        events = Events() if NDJSON in exchange.request.headers.get("Accept", "").lower() else None
+        events = Events(is_streamed=NDJSON in exchange.request.headers.get("Accept", "").lower())
         call = calls.start(lambda: self._run(exchange.peer, events), lane)
         try:
-            if events:
-                await events.send(exchange, call)
-            else:
-                await exchange.send_json(await call.outcome)
+            await events.send(exchange, call)
         except BaseException:
             calls.abandon(call, self._undo if self._operation.name in _UNDO else None)
             raise
 
-    def _run(self, peer: Peer, events: Events | None) -> bytes:
-        operation, given = self._operation, self._given
-        operation.check_paths(given, peer)
-        if events:
-            events.listen()
-            callbacks = {"progress": events.progress, "on_source_read": events.source_read}
-            given = given | {name: each for name, each in callbacks.items() if name in operation.parameters}
+    def _run(self, peer: Peer, events: Events) -> bytes:
+        operation = self._operation
+        operation.check_paths(self._given, peer)
+        callbacks = {name: each for name, each in events.listen().items() if name in operation.parameters}
+        given = self._given | self._more | callbacks
         if operation.name == "init":
             self._result = self._repositories.init(
                 given.get("repo"), self._credentials, given.get("encrypt", False), given.get("key_file")

@@ -92,7 +92,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("vhs_build", "The gateway's release.", {"version": vhs.__version__})
-        yield GaugeMetricFamily("vhs_calls_in_flight", "Calls that are running.", self._calls.short.taken)
+        running = self._calls.short.taken + self._calls.freeing.taken
+        yield GaugeMetricFamily("vhs_calls_in_flight", "Calls that are running.", running)
         yield GaugeMetricFamily(
             "vhs_transfers_in_flight", "Large files on their way up or down.", self._calls.transfers.taken
         )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import vhs
 from vhs import errors
 from vhs.host.http.credentials import ENVIRONMENT, KEY
-from vhs.host.http.events import NDJSON
+from vhs.host.http.events import NDJSON, WARNING
 from vhs.host.http.failures import JSON, STATUSES
 from vhs.host.http.fields import Field
 from vhs.host.http.files import BYTES, download_fields, upload_fields
@@ -21,6 +21,7 @@ _HEADERS = {
     ENVIRONMENT: "A JSON object of the variables that reach a bucket, in place of the service's.",
     KEY: "The repository's key in hexadecimal, or `none`, in place of the service's.",
 }
+_WARNINGS = {WARNING: {"description": "Each of the first warnings, as a JSON string.", "schema": _TEXT}}
 _CREDENTIALS = [{"$ref": f"#/components/parameters/{name}"} for name in _HEADERS]
 _FAILURES = {str(status): {"$ref": f"#/components/responses/{status}"} for status in STATUSES}
 _FAILURE: Schema = {JSON: {"schema": {"$ref": "#/components/schemas/Error"}}}
@@ -87,7 +88,11 @@ def _replies(operation: Operation, results: Results) -> Schema:
     line = {"anyOf": [{"$ref": "#/components/schemas/Event"}, result, _FAILURE[JSON]["schema"]]}
     text = f"The result. With `Accept: {NDJSON}`, a line for each event, and then the result or the error."
     return {
-        "200": {"description": text, "content": {JSON: {"schema": result}, NDJSON: {"schema": line}}}
+        "200": {
+            "description": text,
+            "headers": _WARNINGS,
+            "content": {JSON: {"schema": result}, NDJSON: {"schema": line}},
+        }
     } | _FAILURES
 
 

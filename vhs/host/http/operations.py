@@ -92,7 +92,9 @@ def _field(parameter: inspect.Parameter, annotation: Any) -> Field | None:
         return None
     is_required = parameter.default is parameter.empty
     default = {} if is_required or parameter.default is None else {"default": parameter.default}
-    return Field(schema | default, is_required, BinaryIO in _types_in([annotation]))
+    return Field(
+        schema | default, is_required, BinaryIO in _types_in([annotation]) or parameter.name == "key_file"
+    )
 
 
 def _types_in(annotations: Iterable[Any]) -> Iterator[Any]:

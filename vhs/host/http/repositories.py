@@ -17,6 +17,7 @@ from vhs.format.config import Config
 from vhs.host.http.credentials import KEY, Credentials
 from vhs.mount.service.orders import Defaults
 from vhs.repository import Repository
+from vhs.runtime.cancellation import held
 from vhs.store.environment import environment_to_borrow, seeing
 
 _MOST_OPEN = 64
@@ -32,7 +33,7 @@ class _Kept:
 
 
 class Repositories:
-    """Repositories by location and credentials, for any thread. They share one host.
+    """Repositories by location and credentials, for any thread. They share only their caches.
 
     One that is dropped is not closed, since calls may still use it. Its threads end when they are idle.
     """
@@ -40,7 +41,6 @@ class Repositories:
     def __init__(self, defaults: Defaults) -> None:
         self._default = defaults.location
         self._host = Host(CacheFolder(defaults.cache, defaults.cache_limit), defaults.threads)
-        self._host.join(self)
         self._lock = threading.Lock()
         self._kept: Recent[Hashable, _Kept] = Recent(_MOST_OPEN, lambda _: 1)
 
@@ -56,7 +56,7 @@ class Repositories:
             if not (kept := self._kept.get(name)):
                 self._kept.add(name, kept := _Kept(credentials))
         with seeing(kept.environment):
-            with kept.turn:
+            with held(kept.turn):
                 if not (repository := kept.repository):
                     repository = kept.repository = self._unopened(location, credentials, create)
                     kept.checked_at = time.monotonic()
@@ -84,7 +84,9 @@ class Repositories:
         return made
 
     def _unopened(self, location: str, credentials: Credentials, create: bool) -> Repository:
-        return Repository._unopened(location, create, self._host, credentials.key, credentials.key_file)
+        return Repository._unopened(
+            location, create, self._host.beside(), credentials.key, credentials.key_file
+        )
 
 
 def _config_file(location: str) -> tuple[int, int] | None:

@@ -8,10 +8,11 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cached_property, partial
 from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 from aiohttp import web
 
-from vhs.errors import NotFoundError
+from vhs.errors import NotFoundError, UsageError
 from vhs.host.http import openapi
 from vhs.host.http.calls import Calls
 from vhs.host.http.credentials import Credentials
@@ -30,6 +31,8 @@ from vhs.runtime.messages import warn
 Handler = Callable[[Exchange], Awaitable[None]]
 
 _HUNG_UP = 499  # As nginx counts it.
+# Calls that wait for a lease must not keep out those that its holder makes.
+_FREEING = ("lease_renew", "lease_release", "lease_break", "unmount")
 
 
 class Routes:
@@ -40,6 +43,7 @@ class Routes:
         self._repositories, self._own = Repositories(defaults), Credentials.of_service(defaults)
         self._operations = operations = operations_of()
         self._downloads, self._uploads = download_fields(operations), upload_fields(operations)
+        self._putting: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._metrics = Metrics(self.calls, self._list_mounts)
         # By path and method: the operation's name in the metrics, and its handler.
         self._table: dict[str, dict[str, tuple[str, Handler]]] = {
@@ -89,7 +93,9 @@ class Routes:
             await self._download(exchange, credentials, given)
         else:
             call = MethodCall(self._repositories, credentials, operation, given)
-            await call.answer(exchange, self.calls, self.calls.short)
+            await call.answer(
+                exchange, self.calls, self.calls.freeing if operation.name in _FREEING else self.calls.short
+            )
 
     async def _get_file(self, exchange: Exchange) -> None:
         given = check_fields(self._downloads, parse_query(exchange.request.rel_url.raw_query_string))
@@ -107,11 +113,16 @@ class Routes:
     async def _put_file(self, exchange: Exchange) -> None:
         credentials = self._own.with_headers(exchange.request.headers)
         given = check_fields(self._uploads, parse_query(exchange.request.rel_url.raw_query_string))
-        path, body = given["path"], await body_as_file(exchange)
-        call = MethodCall(
-            self._repositories, credentials, self._operations["edit"], given | {"put": {path: body}}
-        )
-        await call.answer(exchange, self.calls, self.calls.short if body.seekable() else self.calls.transfers)
+        if not given.keys() & {"name", "ref"}:
+            raise UsageError("the field 'name' is missing; without it, give 'ref'")
+        body, edit = await body_as_file(exchange), self._operations["edit"]
+        call = MethodCall(self._repositories, credentials, edit, given, {"put": {given["path"]: body}})
+        # Files that are sent to a name together would otherwise conflict with each other.
+        name = (given.get("repo"), given["name"]) if "ref" not in given else object()
+        async with self._putting.setdefault(name, asyncio.Lock()):
+            await call.answer(
+                exchange, self.calls, self.calls.short if body.seekable() else self.calls.transfers
+            )
 
     @cached_property
     def _document(self) -> bytes:

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import vhs
 from vhs.arguments.host_paths import state_folder
-from vhs.errors import ConflictError, TargetError
+from vhs.errors import CancelledError, ConflictError, TargetError
 from vhs.mount.service.orders import Defaults
 from vhs.mount.service.wire import SOCKET
 from vhs.mount.state import reserve
@@ -35,6 +35,8 @@ _BACKLOG = 1024
 _SECRET = re.compile(
     r"^[^=]*(AUTH|COOKIE|CRED|DSN|KEY|PASS|PRIVATE|SECRET|SESSION|TOKEN)|://[^/]*@", re.IGNORECASE
 )
+
+is_in_service = False  # Set in a process that a keeper started. It must not start the next service.
 
 
 def command(module: str, argument: str) -> list[str]:
@@ -176,6 +178,8 @@ def start_in_background(folder: str, defaults: Defaults) -> None:
     """Start a service that ends when it is idle, unless one is running or starting."""
     import subprocess
 
+    if is_in_service:
+        raise CancelledError("the host service has been stopped")
     with keeper_command(folder, stays=False, defaults=defaults) as start:
         if start:
             quiet = subprocess.DEVNULL
