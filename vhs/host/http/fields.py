@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import operator
 import os
@@ -46,7 +47,7 @@ _decoder = json.JSONDecoder(object_pairs_hook=_each_once, parse_constant=_refuse
 def parse_object(data: bytes, what: str) -> Given:
     """Parse a JSON object. No data at all stands for an empty one."""
     try:
-        found = _decoder.decode(data.decode("utf-8-sig")) if data else {}
+        found = _decoder.decode(data.removeprefix(codecs.BOM_UTF8).decode()) if data else {}
     except UsageError:
         raise
     except json.JSONDecodeError as error:

@@ -61,7 +61,7 @@ class MethodCall:
         operation = self._operation
         operation.check_paths(self._given, peer)
         callbacks = {name: each for name, each in events.listen().items() if name in operation.parameters}
-        given = self._given | self._more | callbacks
+        given: Given = self._given | self._more | callbacks
         if operation.name == "init":
             self._result = self._repositories.init(
                 given.get("repo"), self._credentials, given.get("encrypt", False), given.get("key_file")
