@@ -52,7 +52,8 @@ class Table:
     def extent_count(self) -> int: ...
     def key(self, index: int, /) -> bytes: ...
     def entry(self, index: int, /) -> _Entry: ...
-    def extents(self, index: int, /) -> list[_Extent]: ...
+    def extents(self, index: int, start: int = ..., stop: int = ..., /) -> list[_Extent]:
+        """List an entry's extents, or those that overlap a range."""
     def lower_bound(self, key: bytes, /) -> int: ...
     def files_ending_with(self, keys: list[bytes], /) -> list[int]:
         """The entries that have extents, and whose paths end with the names in any of `keys`."""
@@ -126,6 +127,10 @@ class Capture:
     """A reader of what a finished walk found changed, into the empty table `edits`."""
 
     def __new__(cls, walk: Walk, edits: Table, hasher: Hasher, gear: bytes, /) -> Capture: ...
+    def spare(self, index: int, size: int, /) -> bool:
+        """Flag a file of `size` as having known data, unless it changes after the walk. Say if it was."""
+    def confine(self, index: int, ranges: bytes, /) -> bool:
+        """Have only some ranges of a file read. Say whether it was to be read at all."""
     def fill(self, batch: Batch, /) -> bool:
         """Read some of it into `batch`. False means that this round has nothing left."""
     def claim(
@@ -156,6 +161,20 @@ class Intake:
         """Give extents to the last entry of `edits`, once every batch is claimed and every frame placed."""
     def finish(self) -> int:
         """Return the oldest stamp, as `Capture.finish` does."""
+
+@final
+class Gather:
+    """The chunks of some leaves on their way to new frames, in the steps of cext/save/gather.h."""
+
+    def add(self, leaf: Table, /) -> None: ...
+    def frames(self) -> list[tuple[_Frame, int, bool]]:
+        """List the frames, once. Each has the bytes that are used of it, and whether it is an image's."""
+    def take(self, frame: int, plain: _Buffer, hasher: Hasher, /) -> tuple[bytes, list[_Extent]]:
+        """Give the chunks that are used whole and are intact, and the extents of all others."""
+    def place(self, frame: int, to: _Frame, start: int, left_at: bytes, /) -> None:
+        """Say where those chunks now start, and where each of those extents' chunk does, as a `u32`."""
+    def placement(self, leaf: int, /) -> tuple[bytes, bytes]:
+        """Encode a leaf's placement and usage."""
 
 @final
 class Target:
@@ -227,6 +246,9 @@ class Objects:
 def write_erofs(table: Table, hasher: Hasher, image_id: bytes, /) -> tuple[bytes, int, int, bytes, bytes]:
     """Write an image. Return the fields of `struct erofs`, in cext/mount/erofs.h."""
 
+def object_names(table: Table, hasher: Hasher, /) -> bytes:
+    """Join the names that the entries' contents have in a data layer."""
+
 def first_hidden(table: Table, /) -> int | None:
     """Find an entry that overlayfs would take for a whiteout."""
 
@@ -251,6 +273,12 @@ def judge_entries(
 def linked_entries(table: Table, /) -> list[int]: ...
 def data_ranges(fd: int, /) -> bytes:
     """The parts of a file that are not holes, as cext/save/patch.h lays ranges out."""
+
+def private_pages(pagemap: int, address: int, start: int, stop: int, /) -> bytes:
+    """Give a range for each page that a mapping of [start, stop) of a file has a copy of."""
+
+def copy_ranges(source: int, shift: int, target: int, ranges: bytes, /) -> None:
+    """Copy ranges to `target` from `shift` bytes further on in `source`."""
 
 def is_preallocated(fd: int, size: int, /) -> bool: ...
 def take_extents(

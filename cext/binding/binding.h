@@ -48,7 +48,7 @@ typedef struct {
 } ClaimantObject;
 
 extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType,
-    ObjectsType;
+    ObjectsType, GatherType;
 extern PyObject *FailureError;
 extern PyMethodDef layer_functions[], erofs_functions[], mount_functions[];
 

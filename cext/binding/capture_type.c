@@ -1,11 +1,12 @@
 #include "binding.h"
 
 #include "../save/capture.h"
+#include "../save/patch.h"
 
 typedef struct {
     ClaimantObject claimant;
     struct capture capture;
-    PyObject *walk, *edits;
+    PyObject *walk, *edits, *ranges; /* The last is a list of what `confine` has lent. */
 } CaptureObject;
 
 static void capture_dealloc(CaptureObject *self) {
@@ -13,6 +14,7 @@ static void capture_dealloc(CaptureObject *self) {
     dedup_free(&self->claimant.dedup);
     Py_XDECREF(self->walk);
     Py_XDECREF(self->edits);
+    Py_XDECREF(self->ranges);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -35,6 +37,27 @@ static PyObject *capture_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (done) return (PyObject *)self;
     Py_DECREF(self);
     return failure.code ? none_or_raise(&failure) : NULL;
+}
+
+static PyObject *spare(CaptureObject *self, PyObject *arguments) {
+    unsigned edit;
+    unsigned long long size;
+    if (!PyArg_ParseTuple(arguments, "IK", &edit, &size)) return NULL;
+    if (edit >= table_count(self->capture.edits)) return PyErr_Format(PyExc_IndexError, "no such edit");
+    return PyBool_FromLong(capture_spare(&self->capture, edit, size));
+}
+
+static PyObject *confine(CaptureObject *self, PyObject *arguments) {
+    unsigned edit;
+    PyObject *given;
+    struct bytes ranges;
+    if (!PyArg_ParseTuple(arguments, "IS", &edit, &given) || !as_bytes(given, &ranges)) return NULL;
+    if (edit >= table_count(self->capture.edits)) return PyErr_Format(PyExc_IndexError, "no such edit");
+    if (!ranges_are_valid(ranges)) return PyErr_Format(PyExc_ValueError, "the ranges are out of order");
+    if (!self->ranges && !(self->ranges = PyList_New(0))) return NULL;
+    return PyList_Append(self->ranges, given)
+               ? NULL
+               : PyBool_FromLong(capture_confine(&self->capture, edit, ranges));
 }
 
 static PyObject *fill(CaptureObject *self, PyObject *arguments) {
@@ -68,6 +91,8 @@ static PyObject *counts(CaptureObject *self, NO_ARGUMENTS) {
 }
 
 static PyMethodDef methods[] = {
+    METHOD("spare", spare),
+    METHOD("confine", confine),
     METHOD("fill", fill),
     METHOD("claim", claimant_claim),
     METHOD("place_frame", claimant_place_frame),

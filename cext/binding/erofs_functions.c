@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include "../mount/erofs.h"
+#include "../mount/object_name.h"
 
 static PyObject *write_erofs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     TableObject *table;
@@ -19,6 +20,18 @@ static PyObject *write_erofs(PyObject *Py_UNUSED(module), PyObject *arguments) {
                                            (unsigned long long)image.gap, from_array(&image.names),
                                            from_array(&image.spellings));
     erofs_free(&image);
+    return result;
+}
+
+static PyObject *list_object_names(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    TableObject *table;
+    HasherObject *hasher;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &TableType, &table, &HasherType, &hasher)) return NULL;
+    struct array names = {0};
+    bool done;
+    WITHOUT_GIL(done = object_names(&table->table, &hasher->hasher, &names));
+    PyObject *result = done ? from_array(&names) : PyErr_NoMemory();
+    array_free(&names);
     return result;
 }
 
@@ -79,6 +92,7 @@ static PyObject *changed_entries(PyObject *Py_UNUSED(module), PyObject *argument
 
 PyMethodDef erofs_functions[] = {
     METHOD("write_erofs", write_erofs),
+    METHOD("object_names", list_object_names),
     METHOD("first_hidden", first_hidden),
     METHOD("changed_entries", changed_entries),
     {NULL},

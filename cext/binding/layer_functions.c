@@ -1,19 +1,45 @@
 /* Functions for saving a layer over a stored snapshot: a patch to a file, or an overlay's upper directory. */
 #include "binding.h"
 
-#include "../save/patch.h"
+#include "../save/stage.h"
+
+static PyObject *raise_errno(int error) {
+    errno = error;
+    return error == ENOMEM ? PyErr_NoMemory() : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+/* Frees `ranges`. */
+static PyObject *ranges_or_raise(int error, struct array *ranges) {
+    PyObject *result = error ? raise_errno(error) : from_array(ranges);
+    array_free(ranges);
+    return result;
+}
 
 static PyObject *data_ranges(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int fd, error;
     if (!PyArg_ParseTuple(arguments, "i", &fd)) return NULL;
     struct array ranges = {0};
     WITHOUT_GIL(error = ranges_of_data(fd, &ranges));
-    errno = error;
-    PyObject *result = error == ENOMEM ? PyErr_NoMemory()
-                       : error         ? PyErr_SetFromErrno(PyExc_OSError)
-                                       : from_array(&ranges);
-    array_free(&ranges);
-    return result;
+    return ranges_or_raise(error, &ranges);
+}
+
+static PyObject *private_pages(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int pagemap, error;
+    unsigned long long address, start, end;
+    if (!PyArg_ParseTuple(arguments, "iKKK", &pagemap, &address, &start, &end)) return NULL;
+    struct array ranges = {0};
+    WITHOUT_GIL(error = stage_private_pages(pagemap, address, (struct range){start, end}, &ranges));
+    return ranges_or_raise(error, &ranges);
+}
+
+static PyObject *copy_ranges(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int from, to, error;
+    unsigned long long shift;
+    struct bytes ranges;
+    if (!PyArg_ParseTuple(arguments, "iKiO&", &from, &shift, &to, as_bytes, &ranges)) return NULL;
+    if (!ranges_are_valid(ranges)) return PyErr_Format(PyExc_ValueError, "the ranges are out of order");
+    WITHOUT_GIL(error = stage_copy(from, shift, to, ranges));
+    return error ? raise_errno(error) : Py_NewRef(Py_None);
 }
 
 static PyObject *is_preallocated(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -101,5 +127,6 @@ static PyObject *judge_entries(PyObject *Py_UNUSED(module), PyObject *arguments)
 PyMethodDef layer_functions[] = {
     METHOD("data_ranges", data_ranges),     METHOD("is_preallocated", is_preallocated),
     METHOD("take_extents", take_extents),   METHOD("linked_entries", linked_entries),
-    METHOD("judge_entries", judge_entries), {NULL},
+    METHOD("judge_entries", judge_entries), METHOD("private_pages", private_pages),
+    METHOD("copy_ranges", copy_ranges),     {NULL},
 };

@@ -234,8 +234,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         CONSTANT(MAX_IGNORE_BYTES),
         CONSTANT(IGNORE_FILE_OVERHEAD),
     };
-    PyTypeObject *types[] = {&TableType, &BatchType,   &HasherType, &IntakeType, &ViewType,
-                             &WalkType,  &CaptureType, &TargetType, &ObjectsType};
+    PyTypeObject *types[] = {&TableType, &BatchType,   &HasherType, &IntakeType,  &ViewType,
+                             &WalkType,  &CaptureType, &TargetType, &ObjectsType, &GatherType};
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);

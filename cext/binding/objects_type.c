@@ -72,7 +72,8 @@ static bool copy_object(struct objects *objects, uint64_t node, uint64_t start, 
     if (entry) {
         entry->size = object->size;
         uint32_t end = object->first_extent + object->extent_count;
-        for (uint32_t index = objects_seek(objects, object, start); done && index < end && most--; index++) {
+        for (uint32_t index = table_seek(&objects->table, object, start); done && index < end && most--;
+             index++) {
             struct extent extent = *table_extent(table, index);
             if (start >= stop || extent.offset >= stop) break;
             extent.frame = table_add_frame(copy, table_frame(table, extent.frame));

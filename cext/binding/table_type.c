@@ -51,10 +51,16 @@ PyObject *from_extent(const struct table *table, const struct extent *extent) {
 
 static PyObject *extents(TableObject *self, PyObject *arguments) {
     Py_ssize_t index;
-    const struct entry *entry = PyArg_ParseTuple(arguments, "n", &index) ? entry_at(self, index) : NULL;
+    unsigned long long start = 0, stop = UINT64_MAX;
+    const struct entry *entry =
+        PyArg_ParseTuple(arguments, "n|KK", &index, &start, &stop) ? entry_at(self, index) : NULL;
     PyObject *list = entry ? PyList_New(0) : NULL;
-    for (uint32_t at = 0; list && at < entry->extent_count; at++) {
-        const struct extent *extent = table_extent(&self->table, entry->first_extent + at);
+    if (!list) return NULL;
+    uint32_t end = entry->first_extent + entry->extent_count;
+    for (uint32_t at = start ? table_seek(&self->table, entry, start) : entry->first_extent; list && at < end;
+         at++) {
+        const struct extent *extent = table_extent(&self->table, at);
+        if (extent->offset >= stop) break;
         if (!append_new(list, from_extent(&self->table, extent))) Py_CLEAR(list);
     }
     return list;

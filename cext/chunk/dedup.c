@@ -47,7 +47,8 @@ static bool make_room(struct dedup *dedup, size_t extra) {
 static bool place_new(struct table *table, const struct span *span, struct extent *extent,
                       struct array *frames) {
     struct new_frame *frame = frames->size ? (struct new_frame *)(frames->data + frames->size) - 1 : NULL;
-    if (!frame || frame->length >= FRAME_TARGET) {
+    bool is_image = table_count(table) && table_entry(table, extent->entry)->flags & ENTRY_ALIGNED;
+    if (!frame || frame->length >= (is_image ? IMAGE_FRAME_TARGET : FRAME_TARGET)) {
         struct frame unwritten = {0};
         struct new_frame next = {table_add_frame(table, &unwritten), span->start, 0};
         if (next.index == NO_INDEX || !(frame = array_append(frames, &next, sizeof next))) return false;

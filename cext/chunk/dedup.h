@@ -7,8 +7,9 @@
 #include "batch.h"
 #include "segment.h"
 
-/* A frame ends with the chunk that takes it to this size. */
-enum { FRAME_TARGET = 512 << 10 };
+/* A frame ends with the chunk that takes it to this size. A guest reads an image a page here and a page
+ * there, and each such read decodes a frame. */
+enum { FRAME_TARGET = 512 << 10, IMAGE_FRAME_TARGET = 64 << 10 };
 
 /* Which stored chunks a save may point to. Everything is borrowed. */
 struct reuse {

@@ -41,6 +41,8 @@ struct page {
 bool key_starts_page(struct bytes key);
 /* Encodes the page that starts at `position` into a zeroed `page`, and moves `position` past it. */
 bool page_encode(const struct table *table, struct page_position *position, struct page *page);
+/* Encodes only the placement and usage of a page that has the extents of `entry`, and no others. */
+bool page_place(const struct table *table, const struct entry *entry, struct page *page);
 void page_free(struct page *page);
 
 /* Appends an untrusted page, which its parent lists under (`first_key`, `first_offset`), to `table`.

@@ -177,16 +177,28 @@ static void put_placement(struct encoder *encoder) {
     array_append(out, encoder->locations.data, encoder->locations.size);
 }
 
+static bool finish(struct encoder *encoder) {
+    const struct page *page = encoder->page;
+    put_placement(encoder);
+    bool failed = encoder->frames.failed || encoder->locations.failed || encoder->extents.failed ||
+                  page->content.failed || page->placement.failed || page->usage.failed;
+    array_free(&encoder->frames);
+    array_free(&encoder->locations);
+    array_free(&encoder->extents);
+    return !failed;
+}
+
 bool page_encode(const struct table *table, struct page_position *position, struct page *page) {
     struct encoder encoder = {.table = table, .page = page};
     put_records(&encoder, position);
-    put_placement(&encoder);
-    bool failed = encoder.frames.failed || encoder.locations.failed || encoder.extents.failed ||
-                  page->content.failed || page->placement.failed || page->usage.failed;
-    array_free(&encoder.frames);
-    array_free(&encoder.locations);
-    array_free(&encoder.extents);
-    return !failed;
+    return finish(&encoder);
+}
+
+bool page_place(const struct table *table, const struct entry *entry, struct page *page) {
+    struct encoder encoder = {.table = table, .page = page};
+    for (uint32_t index = 0; index < entry->extent_count; index++)
+        put_location(&encoder, table_extent(table, entry->first_extent + index));
+    return finish(&encoder);
 }
 
 void page_free(struct page *page) {

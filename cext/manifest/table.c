@@ -72,6 +72,19 @@ uint32_t table_find_frame(const struct table *table, const struct frame *frame) 
     return table->frame_slots.size ? *frame_slot(table, frame) - 1 : NO_INDEX;
 }
 
+uint32_t table_seek(const struct table *table, const struct entry *entry, uint64_t offset) {
+    uint32_t low = entry->first_extent, high = low + entry->extent_count;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        const struct extent *extent = table_extent(table, middle);
+        if (extent->offset + extent->length <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 uint32_t table_lower_bound(const struct table *table, struct bytes key) {
     uint32_t low = 0, high = table_count(table);
     while (low < high) {

@@ -94,6 +94,8 @@ uint32_t table_find_frame(const struct table *table, const struct frame *frame);
 
 /* The index of the first entry whose key is not less than `key`. */
 uint32_t table_lower_bound(const struct table *table, struct bytes key);
+/* The index of an entry's first extent that ends after `offset`, or of its last + 1. */
+uint32_t table_seek(const struct table *table, const struct entry *entry, uint64_t offset);
 uint32_t table_find(const struct table *table, struct bytes key);
 
 /* Whether two entries have the same type and the same bytes, link target or device number. */

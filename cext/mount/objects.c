@@ -200,19 +200,6 @@ uint32_t objects_ahead(struct objects *objects, const struct frame *frame, uint3
     return streak;
 }
 
-uint32_t objects_seek(const struct objects *objects, const struct entry *object, uint64_t offset) {
-    uint32_t low = object->first_extent, high = low + object->extent_count;
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        const struct extent *extent = table_extent(&objects->table, middle);
-        if (extent->offset + extent->length <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 /* Gives an extent's chunk, if that is at hand and intact. Each copy of it is hashed once. */
 static const uint8_t *checked_chunk(struct objects *objects, uint32_t index) {
     const struct extent *extent = table_extent(&objects->table, index);
@@ -233,7 +220,7 @@ bool objects_read(struct objects *objects, const struct entry *object, uint64_t 
                   uint8_t *out) {
     uint64_t filled = start;
     uint32_t end = object->first_extent + object->extent_count;
-    for (uint32_t index = objects_seek(objects, object, start); index < end && filled < stop; index++) {
+    for (uint32_t index = table_seek(&objects->table, object, start); index < end && filled < stop; index++) {
         const struct extent *extent = table_extent(&objects->table, index);
         if (extent->offset >= stop) break;
         const uint8_t *chunk = checked_chunk(objects, index);

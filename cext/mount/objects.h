@@ -63,8 +63,6 @@ uint32_t objects_ahead(struct objects *objects, const struct frame *frame, uint3
 /* The rest need the lock, for reading. */
 
 const struct entry *objects_find(const struct objects *objects, uint64_t node);
-/* The index, in the table, of an object's first extent that ends after `offset`, or of its last + 1. */
-uint32_t objects_seek(const struct objects *objects, const struct entry *object, uint64_t offset);
 /* Copies [start, stop) of an object to `out`. False means that a frame is not at hand, or that a chunk does
  * not match its ID. */
 bool objects_read(struct objects *objects, const struct entry *object, uint64_t start, uint64_t stop,

@@ -85,7 +85,7 @@ static int seek(const struct objects *objects, const struct entry *object, struc
     found->offset = wanted.offset;
     if (wanted.offset >= object->size) return ENXIO;
     uint32_t end = object->first_extent + object->extent_count;
-    for (uint32_t index = objects_seek(objects, object, wanted.offset); index < end; index++) {
+    for (uint32_t index = table_seek(&objects->table, object, wanted.offset); index < end; index++) {
         const struct extent *extent = table_extent(&objects->table, index);
         bool is_in_hole = extent->offset > found->offset;
         if (wanted.whence == SEEK_DATA && is_in_hole) found->offset = extent->offset;

@@ -6,7 +6,12 @@ enum { ENTRIES_A_BATCH = 2048 };
 struct job {
     uint32_t node;
     uint32_t leader; /* The edit that reads this inode for it, or NO_INDEX. */
-    bool settled;
+    bool settled, is_confined;
+};
+
+struct confinement {
+    uint32_t edit;
+    struct bytes ranges;
 };
 
 static struct job *job_of(const struct capture *capture, uint32_t edit) {
@@ -57,7 +62,7 @@ bool capture_start(struct capture *capture, struct failure *failure) {
     uint32_t count = table_count(capture->edits);
     for (uint32_t edit = 0; done && edit < count; edit++) {
         uint32_t node = ARRAY_ITEMS(nodes, uint32_t)[edit];
-        struct job job = {node, NO_INDEX, node == NO_INDEX};
+        struct job job = {node, NO_INDEX, node == NO_INDEX, false};
         done = array_append(&capture->jobs, &job, sizeof job);
     }
     array_free(&nodes);
@@ -68,6 +73,27 @@ bool capture_start(struct capture *capture, struct failure *failure) {
     capture->read_after = file_clock_pass(capture->walk->newest_ctime);
     source_expect_reads(&capture->walk->source, capture->files_to_read);
     return true;
+}
+
+bool capture_spare(struct capture *capture, uint32_t edit, uint64_t size) {
+    if (!needs_data(capture, edit) || capture_node(capture, edit)->size != size) return false;
+    table_entry(capture->edits, edit)->flags |= ENTRY_SAME_DATA;
+    capture->bytes_to_read -= size;
+    return true;
+}
+
+bool capture_confine(struct capture *capture, uint32_t edit, struct bytes ranges) {
+    struct confinement confinement = {edit, ranges};
+    return job_of(capture, edit)->is_confined =
+               needs_data(capture, edit) &&
+               array_append(&capture->confined, &confinement, sizeof confinement);
+}
+
+struct bytes capture_confinement(const struct capture *capture, uint32_t edit) {
+    if (!job_of(capture, edit)->is_confined) return (struct bytes){0};
+    const struct confinement *each = ARRAY_ITEMS(capture->confined, struct confinement);
+    while (each->edit != edit) each++;
+    return each->ranges;
 }
 
 /* Takes as many edits as should fill a batch. The caller holds the lock. */
@@ -228,4 +254,5 @@ void capture_free(struct capture *capture) {
     array_free(&capture->streams);
     array_free(&capture->deferred);
     array_free(&capture->jobs);
+    array_free(&capture->confined);
 }

@@ -14,7 +14,8 @@ struct capture {
     struct walk *walk;   /* Borrowed, and finished. */
     struct table *edits; /* Borrowed. Its entries and keys do not move while threads are at work. */
     struct chunker chunker;
-    struct array jobs;  /* One for each edit. */
+    struct array jobs; /* One for each edit. */
+    struct array confined;
     int64_t read_after; /* On the file clock: nothing was read before this. */
     uint64_t files_to_read, bytes_to_read;
     _Atomic uint64_t bytes_read, bytes_passed; /* The latter counts holes too. */
@@ -30,6 +31,12 @@ struct capture {
 
 /* `capture` is zeroed but for its first three fields, and `edits` is empty. */
 bool capture_start(struct capture *capture, struct failure *failure);
+/* These two come before the first fill, and return false if the edit is no file that was to be read.
+ *
+ * A spared file, which must be of `size`, gets ENTRY_SAME_DATA instead, unless it changes after the walk. Of
+ * a confined one only some ranges are read, which are borrowed. Few files may be confined. */
+bool capture_spare(struct capture *capture, uint32_t edit, uint64_t size);
+bool capture_confine(struct capture *capture, uint32_t edit, struct bytes ranges);
 /* Each span's `item` is the index of its extent, which still lacks its ID and frame. A batch may be empty
  * although more is to come. */
 bool capture_fill(struct capture *capture, struct batch *batch, bool *more, struct failure *failure);

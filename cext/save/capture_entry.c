@@ -185,7 +185,7 @@ bool stream_open(struct capture *capture, uint32_t edit, struct batch *batch, st
     *stream = (struct stream){.edit = edit, .fd = -1, .borrowed = node->flags & NODE_IMAGE};
     const struct origin *origin;
     int parent = open_parent(capture, edit, batch, &origin);
-    stream->written = origin->written;
+    stream->written = origin->written.data ? origin->written : capture_confinement(capture, edit);
     if (parent >= 0)
         stream->fd = stream->borrowed ? origin->fd : open_file(parent, batch->cursor.name, node->uid);
     if (stream->fd < 0 && !is_gone(errno) && errno != ENXIO) return fail_on(capture, edit, errno, failure);
@@ -323,7 +323,8 @@ bool capture_entry(struct capture *capture, uint32_t edit, struct batch *batch, 
     const struct node *node = capture_node(capture, edit);
     bool is_file = S_ISREG(node->mode) || node->flags & NODE_IMAGE, steady = false;
     if (!is_file && !capture_other(capture, edit, batch, &is_file, failure)) return false;
-    *too_large = is_file && (node->flags & NODE_IMAGE || node->size > WHOLE_FILE_LIMIT);
+    *too_large = is_file && (node->flags & NODE_IMAGE || node->size > WHOLE_FILE_LIMIT ||
+                             capture_confinement(capture, edit).data);
     if (!is_file || *too_large) return true;
 
     /* A file that changes under the read may well hold still the next time. */

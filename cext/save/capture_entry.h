@@ -17,6 +17,8 @@ struct stream {
     struct bytes written;        /* What is left of the origin's. */
 };
 
+/* The only ranges to read of a file, or NULL. */
+struct bytes capture_confinement(const struct capture *capture, uint32_t edit);
 struct node *capture_node(const struct capture *capture, uint32_t edit);
 
 /* Reads an entry whole, unless it is a file that does not fit the batch: then it sets `*too_large`. */

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
-from vhs.arguments.checks import IdMap, parse_idmap, parse_size
+from vhs.arguments.checks import IdMap, one_or_many, parse_idmap, parse_size
 from vhs.arguments.durations import Duration, parse_duration
 from vhs.arguments.host_paths import host_path
 from vhs.context import Call
@@ -44,6 +44,7 @@ class MountMethods(RepositoryBase):
         suid: bool = False,
         idmap: str | IdMap | None = None,
         outage_wait: Duration | None = None,
+        read_only: str | Iterable[str] | None = None,
         cancel: threading.Event | None = None,
     ) -> Mount:
         """Show a snapshot at `directory`, which must be missing or empty, fetching only what is read.
@@ -55,6 +56,7 @@ class MountMethods(RepositoryBase):
         `exclusive` holds the name's lease until `unmount`, after waiting up to `wait` for another's to end.
         `create` starts a missing name as an empty tree. `save_every` saves any changes to the name.
         A read waits `outage_wait` for an unreachable store: by default 10 minutes, for images only.
+        The `read_only` parts of a writable mount are in pages that all mounts of the same bytes share.
         """
         from vhs.mount.options import MountOptions
         from vhs.mount.service.client import Service
@@ -74,6 +76,7 @@ class MountMethods(RepositoryBase):
             suid=suid,
             idmap=parse_idmap(idmap),
             outage_wait_ns=None if outage_wait is None else parse_duration(outage_wait, "--outage-wait"),
+            read_only=sorted(set(map(os.fsdecode, one_or_many(read_only)))),
         ).checked()
         start = Defaults.at(self.location, self._host)
         with Service(Job(cancel=cancel).check, start) as service, self._call(cancel=cancel) as call:

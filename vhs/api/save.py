@@ -18,11 +18,12 @@ from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.paths import AnyPath
 from vhs.results import SavedSnapshot, Snapshot
-from vhs.runtime.job import Job, OnProgress
+from vhs.runtime.job import Job, OnProgress, once
 
 if TYPE_CHECKING:
+    from vhs.context import Call
     from vhs.save.options import SaveOptions
-    from vhs.save.producer import Producer
+    from vhs.save.sources.origins import Parts
     from vhs.save.sources.scan import Scan
 
 
@@ -60,6 +61,7 @@ class SaveMethods(RepositoryBase):
         *,
         parts: Mapping[str, AnyPath] | None = None,
         sparse_diffs: Mapping[str, AnyPath] | None = None,
+        mapped_by: Mapping[str, int] | None = None,
         overlay: bool = False,
         freeze: AnyPath | None = None,
         name: str | None = None,
@@ -90,32 +92,42 @@ class SaveMethods(RepositoryBase):
         Of a writable mount, only what was written since its last save is read.
 
         `sparse_diffs` are parts too, each laid over the parent's file of that name: a hole means unchanged.
+        `mapped_by` has the ID of a process for each part that is to be saved as that sees it, through a
+        private mapping. With it, `on_source_read` is called even if the save fails. Parts that are given
+        beside a mount of images replace or join its own.
         With `overlay`, the source is an overlayfs upper directory, and `parent` is its lower layer.
         `freeze` is a mount point whose file system is held still until the source has been read.
         """
         from vhs.mount.state.places import mounts_around
-        from vhs.save.save import save
         from vhs.save.sources.origins import all_parts, open_sources
         from vhs.save.sources.scan import Scan
 
-        options = save_options(name, parent, base, tags, expires, if_current, lease, level, on_source_read)
-        source = None if source is None else host_path(source)
-        named = all_parts(parts, sparse_diffs)
-        excludes, ranges = join_patterns(exclude, {"": source} if source else named), parse_idmap(idmap)
-        if overlay and (parent is None or source is None):
-            raise UsageError("--overlay needs an upper directory, and its lower layer's snapshot as --parent")
         with ExitStack() as stack:
-            if not overlay and (mounts := mounts_around(named.values() if source is None else [source])):
+            if on_source_read and mapped_by:
+                stack.callback(on_source_read := once(on_source_read))
+            options = save_options(
+                name, parent, base, tags, expires, if_current, lease, level, on_source_read
+            )
+            source = None if source is None else host_path(source)
+            named = all_parts(parts, sparse_diffs, mapped_by)
+            excludes = join_patterns(exclude, {"": source} if source else named.paths)
+            ranges = parse_idmap(idmap)
+            if overlay and (parent is None or source is None):
+                raise UsageError(
+                    "--overlay needs an upper directory, and its lower layer's snapshot as --parent"
+                )
+            if not overlay and (mounts := mounts_around([source or "", *named.paths.values()])):
                 from vhs.mount.sources import open_mounted_sources
 
-                sources, mounted = stack.enter_context(
-                    open_mounted_sources(source, named, mounts, Job(cancel=cancel))
-                )
+                opening = open_mounted_sources(source, named, mounts, Job(cancel=cancel))
+                sources, beside, mounted = stack.enter_context(opening)
             else:
-                sources, mounted = stack.enter_context(open_sources(source, named)), None
+                sources, beside, mounted = stack.enter_context(open_sources(source, named.paths)), None, None
             call = stack.enter_context(self._call(progress, cancel))
             if own_mount := mounted if mounted and mounted.belongs_to(call.repo) else None:
                 own_mount.offer_credentials(call, self._key)
+            elif mounted and named:
+                raise mounted.refuse_other_repository()
             still_device = None
             if freeze is not None:
                 from vhs.save.freeze import frozen
@@ -133,19 +145,32 @@ class SaveMethods(RepositoryBase):
                 strict=strict,
             )
             if own_mount:
-                return own_mount.save(call, options, scan, still_device)
-            if mounted:
-                scan = mounted.checked(scan)
-            return save(call, options, _producer(scan, overlay, sparse_diffs))
+                return own_mount.save(call, options, scan, still_device, named, beside)
+            return _save(call, options, mounted.checked(scan) if mounted else scan, named, overlay)
 
 
-def _producer(scan: Scan, overlay: bool, diffs: Mapping[str, AnyPath] | None) -> Producer:
+def _save(call: Call, options: SaveOptions, scan: Scan, parts: Parts, overlay: bool) -> SavedSnapshot:
+    """Save anything but a mount of this repository, with the lightest producer that can."""
+    from vhs.mount.state.places import place_in_mount
+    from vhs.save.save import save
+
+    parts.check_mapped(scan.sources.paths)
     if overlay:
         from vhs.save.sources.overlay import Overlay
 
-        return Overlay(scan=scan)
-    if diffs:
-        from vhs.save.sources.patches import sparse_diffs
+        return save(call, options, Overlay(scan=scan))
+    in_mounts = any(place_in_mount(file) for _, file, _ in scan.sources.origins)
+    if not (in_mounts or parts.sparse_diffs or parts.mapped_by):
+        return save(call, options, scan)
+    from vhs.save.sources.mappings import Mapper
+    from vhs.save.sources.patches import Patches, sparse_diffs
+    from vhs.save.sources.stage import staged
 
-        return sparse_diffs(scan, diffs)
-    return scan
+    patches = Patches(scan=scan, patches=sparse_diffs(scan.sources, parts.sparse_diffs))
+    if in_mounts:
+        from vhs.mount.parts import with_mounted_parts
+
+        patches = with_mounted_parts(call, patches)
+    mappers = {name: Mapper(pid, scan.sources.paths[name]) for name, pid in parts.mapped_by.items()}
+    with staged(call, options, patches, mappers) as (options, patches):
+        return save(call, options, patches)

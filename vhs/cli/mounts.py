@@ -15,6 +15,7 @@ def configure_mount(parser: Parser) -> None:
     parser.add_argument("ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one")
     parser.add_argument("directory", metavar="DIRECTORY", help="missing or empty; one file appears inside it")
     parser.add_switch("--writable", "keep writes on this host until `vhs pack DIRECTORY` saves them")
+    parser.add_repeated("--read-only", "NAME", "keep this part read-only, in pages that mounts share")
     parser.add_switch("--allow-other", "let other users in, as far as the files' permissions do")
     parser.add_switch("--no-pin", "write nothing to the repository; gc may then delete the mounted data")
     parser.add_argument("--quota", metavar="SIZE", help="writes past it get ENOSPC, in this mount alone")
@@ -34,6 +35,7 @@ def configure_mount(parser: Parser) -> None:
         "vhs mount agent-1 /srv/agent-1 --writable     then: vhs pack /srv/agent-1 --name agent-1",
         "vhs mount home-1 /srv/home --writable --exclusive --create --quota 10G --save-every 1m",
         "vhs mount vm-1 /srv/vm-1 --writable           then: mount -o loop /srv/vm-1/rootfs.ext4 /mnt/root",
+        "vhs mount vm-2 /srv/vm-2 --writable --read-only memory",
     )
 
 
@@ -53,6 +55,7 @@ def run_mount(arguments: Namespace, console: Console) -> None:
             suid=arguments.suid,
             idmap=arguments.idmap,
             outage_wait=arguments.outage_wait,
+            read_only=arguments.read_only,
         )
     console.result(mount)
     access = "writable" if mount.writable else "read-only"

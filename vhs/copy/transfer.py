@@ -12,7 +12,7 @@ from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame
 from vhs.format.redaction import Ranges
 from vhs.format.snapshots import SnapshotRecord
-from vhs.manifest.graph import PageGraph
+from vhs.manifest.graph import PageGraph, placed_by
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
 from vhs.packs.chunk_sets import Chunk, Holdings, Needs, stored_share, without_duplicates
@@ -90,7 +90,7 @@ class Transfer:
             writer.add(checked)
         writer.flush()
 
-        now = self._source.rewrite(pages, self._locate, self._known_as, self._writer)
+        now = self._source.rewrite(pages, placed_by(self._locate), self._known_as, self._writer)
         return snapshot.replace(manifest=now.get(snapshot.manifest) or self._known_as(snapshot.manifest))
 
     def _is_new(self, ref: PageRef) -> bool:

@@ -11,6 +11,10 @@ from vhs.errors import DamagedError
 DEFAULT_LEVEL = 1
 MAX_LEVEL = 19
 
+# A frame ends with the chunk that takes it to this size, as in cext/chunk/dedup.h.
+FRAME_SIZE, IMAGE_FRAME_SIZE = 512 << 10, 64 << 10
+
+_SMALL = 2 * IMAGE_FRAME_SIZE
 _TRIED_LEVELS = (DEFAULT_LEVEL, 3, 6, 9, 12, 16)
 _NEAR_ENOUGH = 1.01  # Releases of zstd differ a little.
 
@@ -19,18 +23,18 @@ class _Contexts(threading.local):
     """One thread's zstd contexts, which are costly to make and cannot be shared."""
 
     level = 0
-    compressor: zstandard.ZstdCompressor
+    compressors: dict[bool, zstandard.ZstdCompressor]  # By whether the frame is small.
     decompressor: zstandard.ZstdDecompressor | None = None
 
 
 _contexts = _Contexts()
 
 
-def _compressor(level: int) -> zstandard.ZstdCompressor:
-    if level != DEFAULT_LEVEL:
+def _compressor(level: int, is_small: bool) -> zstandard.ZstdCompressor:
+    if level != DEFAULT_LEVEL or is_small:
         return zstandard.ZstdCompressor(level=level)
     # With a window under 512 KiB zstd searches without branches: a twelfth faster, for under 1% in size.
-    settings = zstandard.ZstdCompressionParameters.from_level(level, source_size=512 << 10, window_log=18)
+    settings = zstandard.ZstdCompressionParameters.from_level(level, source_size=FRAME_SIZE, window_log=18)
     return zstandard.ZstdCompressor(compression_params=settings)
 
 
@@ -38,8 +42,10 @@ def compress(plain: bytes | memoryview, level: int) -> bytes:
     """Return a zstd frame if that is shorter, and otherwise, as at level 0, the plain bytes."""
     if level:
         if _contexts.level != level:
-            _contexts.compressor, _contexts.level = _compressor(level), level
-        compressed = _contexts.compressor.compress(plain)
+            _contexts.compressors, _contexts.level = {}, level
+        if (is_small := len(plain) <= _SMALL) not in _contexts.compressors:
+            _contexts.compressors[is_small] = _compressor(level, is_small)
+        compressed = _contexts.compressors[is_small].compress(plain)
         if len(compressed) < len(plain):
             return compressed
     return bytes(plain)

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from vhs import _core
+
 
 class Frame(NamedTuple):
     """Where a frame lies in its pack, and its length there and decoded. This is also its identity."""
@@ -45,3 +47,12 @@ class Record(NamedTuple):
 def inode_of(record: Record, extents: Iterable[Extent]) -> Hashable:
     """What hard links have in common. Their group alone does not make entries one file."""
     return record._replace(key=b"", flags=0), tuple(extent[:5] for extent in extents)
+
+
+def shifted(record: Record, idmap: list[tuple[int, int, int]]) -> Record:
+    """Give an entry with its IDs shifted, those in its ACLs and capabilities too."""
+    if not idmap:
+        return record
+    (table := _core.Table()).append(record, [])
+    table.shift_ids(idmap)
+    return Record(*table.entry(0))

@@ -81,7 +81,7 @@ class _Gateway:
     def _trim(self) -> None:
         """Give back the memory of past calls, which glibc would keep in the arenas of their threads."""
         asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._trim)
-        if not self._routes.calls.running and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             gc.collect()
             trim(0)
 

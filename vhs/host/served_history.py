@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from vhs.context import Repo
+from vhs.context import Call, Repo
 from vhs.errors import VhsError
 from vhs.mount.service.orders import View
 from vhs.mount.state.folder import MountState
-from vhs.mount.views.prefetch import RESUME_SECONDS, ReadHistory, Reads, prefetch
+from vhs.mount.views.prefetch import RESUME_SECONDS, Part, ReadHistory, Reads, prefetch
 from vhs.mount.views.read_ahead import MountFetcher
 from vhs.snapshot.reader import Reader
 
@@ -44,8 +45,30 @@ class ServedHistory:
 
     def _store(self, frames: MountFetcher) -> None:
         if self._stores:
-            cursor = Reader(frames.call, self._orders.located(self._repo), kept_leaves=None).cursor
-            self._history.store_soon(part for part in self._reads.parts() if cursor.find(part[0]))
+            self._history.store_soon(self._parts_read(frames.call))
+
+    def hand_down(self, root: str) -> None:
+        if self._orders.may_write_to_store:
+            self._history.hand_down(root, self._parts_read(Call(self._repo, detached=True)))
+
+    def _parts_read(self, call: Call) -> Iterator[Part]:
+        cursor = Reader(call, self._orders.located(self._repo), kept_leaves=None).cursor
+        return (part for part in self._reads.parts() if cursor.find(part[0]))
+
+    def release(self) -> None:
+        pass
+
+
+class Bequest:
+    """The storing of a mount's prefetch list for a snapshot that was saved from it."""
+
+    def __init__(self, hand_down: Callable[[str], None] | None, root: str) -> None:
+        self._hand_down, self._root = hand_down, root
+
+    def run(self, dropped: threading.Event) -> None:
+        if self._hand_down:
+            with suppress(VhsError):
+                self._hand_down(self._root)
 
     def release(self) -> None:
         pass

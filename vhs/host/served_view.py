@@ -14,12 +14,13 @@ from vhs.mount.blocks.held_blocks import HeldBlocks
 from vhs.mount.erofs import bases
 from vhs.mount.fuse import protocol
 from vhs.mount.fuse.connection import Connection
+from vhs.mount.overlay import lower
 from vhs.mount.service.orders import View
 from vhs.mount.state.folder import MountState
 from vhs.mount.views.handles import PathOpener
 from vhs.mount.views.image_view import ImageView
 from vhs.mount.views.outages import OutageWait
-from vhs.mount.views.prefetch import RESUME_SECONDS, ReadHistory, Reads, prefetch
+from vhs.mount.views.prefetch import RESUME_SECONDS, Part, ReadHistory, Reads, prefetch
 from vhs.mount.views.snapshot_view import SnapshotView
 from vhs.runtime.messages import printable, warn
 from vhs.snapshot.reader import Reader
@@ -32,8 +33,10 @@ _LULL_SECONDS = 0.5
 class ServedView:
     """A view on its FUSE descriptor. A `resumed` one asks nothing of its store until the kernel does."""
 
-    def __init__(self, repo: Repo, orders: View, files: Mapping[str, int], resumed: bool) -> None:
-        self._repo, self._orders = repo, orders
+    def __init__(
+        self, repo: Repo, orders: View, files: Mapping[str, int], resumed: bool, shared_reads: Reads
+    ) -> None:
+        self._repo, self._orders, self._shared_reads = repo, orders, shared_reads
         self._state = MountState(orders.directory, orders.folder)
         # After a kill, what is read is no longer what a resume reads first.
         self._history = ReadHistory(repo, [] if resumed else orders.resumed_from)
@@ -42,6 +45,8 @@ class ServedView:
         self._images: dict[int, HeldBlocks] = {}
         try:
             self._view = view = self._open_view(files)
+            if orders.backing or orders.has_read_only:
+                view.answer_opens(dict(orders.backing))
             # Even a new mount may have been answered for by a server that was killed before it could say so.
             view.nodes.expect_unknown_links()
             if not resumed:
@@ -89,11 +94,21 @@ class ServedView:
         for seconds in (resumed_by - time.monotonic(), None):
             self._connection.ended.wait(seconds)
             if self._orders.may_write_to_store:
-                self._history.store_soon(self._reads.parts())
+                self._history.store_soon(self._parts_read())
         with suppress(OSError, VhsError):
             self._view.finish()
         self._view.nodes.close()
         self._close_images()
+
+    def _parts_read(self) -> list[Part]:
+        """List what any mount has read of the images that this one shares, and what it has read itself."""
+        keys = {bytes.fromhex(alias): bytes.fromhex(key) for alias, key in self._orders.aliases}
+        shared = [(keys[alias], part) for alias, part in self._shared_reads.parts() if alias in keys]
+        return shared + self._reads.parts()
+
+    def hand_down(self, root: str) -> None:
+        if self._orders.may_write_to_store:
+            self._history.hand_down(root, self._parts_read())
 
     def _close_images(self) -> None:
         while self._images:
@@ -103,7 +118,10 @@ class ServedView:
         """Release a read-only mount after a plain `umount`. After `vhs unmount` its folder is gone."""
         if not (self._orders.images or self._orders.under_overlay):
             with suppress(VhsError, OSError), self._state.locked(lambda: None) as exists:
-                if exists:
-                    if (record := self._state.read()) and record.pin:
+                record = self._state.read() if exists else None
+                if exists and not (record and record.writable):
+                    if record and record.shared:
+                        lower.leave(self._state, record)
+                    if record and record.pin:
                         unpin(self._repo, record.pin)
                     self._state.remove()

@@ -21,7 +21,7 @@ from vhs.host.drives import RunningDrive
 from vhs.host.keeper_link import join_keeper
 from vhs.host.repositories import Offer, Repositories
 from vhs.host.served_data import ServedData
-from vhs.host.served_history import ServedHistory
+from vhs.host.served_history import Bequest, ServedHistory
 from vhs.host.served_view import ServedView
 from vhs.mount import system
 from vhs.mount.fuse.connection import await_quiet
@@ -62,6 +62,8 @@ class _Server:
         self._keeper = keeper
         self._repositories = Repositories()
         self._reads: WeakValueDictionary[str, Reads] = WeakValueDictionary()  # Of data layers, by scope.
+        # What keeps the prefetch list of each mount, by its folder.
+        self._listers: WeakValueDictionary[str, ServedView | ServedHistory] = WeakValueDictionary()
         self._running: dict[str, threading.Event] = {}  # Set when a caller drops it.
 
     def run(self) -> None:
@@ -132,12 +134,18 @@ class _Server:
             _check_places(orders)
         if view := orders.view:
             repo = self._repositories.open(orders.access)
-            if view.role == "view":
-                return ServedView(repo, view, named, resumed)
             reads = self._reads.setdefault(repo.scope, Reads(shared=True))
             if view.role == "data":
                 return ServedData(repo, view, named["device"], reads)
-            return ServedHistory(repo, view, reads, resumed)
+            self._listers[view.folder] = task = (
+                ServedView(repo, view, named, resumed, reads)
+                if view.role == "view"
+                else ServedHistory(repo, view, reads, resumed)
+            )
+            return task
+        if heir := orders.heir:
+            lister = self._listers.get(heir.folder)
+            return Bequest(lister.hand_down if lister else None, heir.root)
         if orders.drive:
             return RunningDrive(self._repositories, orders, orders.drive)
         return Offer(self._repositories, orders, resumed)

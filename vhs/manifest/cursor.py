@@ -105,6 +105,10 @@ class Cursor:
         index = (table := self.table(leaf)).lower_bound(key)
         return first + max(0, index - bool(leaf.first_offset)), table, index
 
+    def table_at(self, wanted: Position) -> _core.Table:
+        """Give the leaf that has a position, decoded."""
+        return self.table(self._leaf_at(wanted)[0])
+
     def starting_at(self, place: int) -> Iterator[tuple[_core.Table, int]]:
         """Yield each entry from a place on, as its first leaf's table and its index there."""
         while place < self.top.entries:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Set
 from typing import NamedTuple
 
 from vhs.errors import DamagedError
 from vhs.format.leaf_placement import Spot, encode_placement
-from vhs.format.pages import Draft, PageRef, draft_interior
+from vhs.format.pages import Draft, PageRef, draft_interior, pack_usage
 from vhs.format.records import Extent
-from vhs.manifest.pages import PageReader
+from vhs.manifest.pages import Leaf, PageReader
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_sets import Needs, add_needs
 
@@ -19,6 +19,19 @@ class Pages(NamedTuple):
 
     leaves: list[PageRef]
     interior: list[PageRef]
+
+    def touching(self, packs: Set[bytes]) -> Pages:
+        return Pages(*([ref for ref in refs if touches(ref, packs)] for refs in self))
+
+
+def touches(ref: PageRef, packs: Set[bytes]) -> bool:
+    """Say whether a page, or anything under it, lies in one of some packs."""
+    return not packs.isdisjoint(pack_usage([ref]))
+
+
+def placed_by(locate: Callable[[Extent], Spot]) -> Callable[[Leaf], tuple[bytes, bytes]]:
+    """Make the `place` of a rewrite, from a function that says where a chunk is now."""
+    return lambda leaf: encode_placement((extent, locate(extent)) for extent in leaf.extents())
 
 
 class PageGraph(PageReader):
@@ -58,18 +71,18 @@ class PageGraph(PageReader):
     def rewrite(
         self,
         pages: Pages,
-        locate: Callable[[Extent], Spot],
+        place: Callable[[Leaf], tuple[bytes, bytes]],
         outside: Callable[[PageRef], PageRef],
         writer: ManifestWriter,
     ) -> dict[PageRef, PageRef]:
         """Store `pages` again with the same content, and return what each has become.
 
-        `locate` says where a chunk is now, and `outside` where a page is that is not among `pages`.
+        `place` gives a leaf's placement and usage, and `outside` where a page is that is not among `pages`.
         """
 
         def leaf_drafts() -> Iterator[Draft]:
             for leaf in self.leaves(pages.leaves):
-                placement, usage = encode_placement((extent, locate(extent)) for extent in leaf.extents())
+                placement, usage = place(leaf)
                 ref = leaf.ref
                 yield Draft(leaf.content, placement, usage, *ref[:2], ref.entries, ref.file_bytes, level=0)
 

@@ -10,7 +10,7 @@ from vhs.errors import DamagedError, VhsError
 from vhs.format.leaf_placement import Spot
 from vhs.format.pages import PageRef, pack_usage
 from vhs.format.records import Extent, Frame
-from vhs.manifest.graph import PageGraph, Pages
+from vhs.manifest.graph import PageGraph, placed_by, touches
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.chunk_mover import ChunkReader, ChunkWriter
 from vhs.packs.chunk_sets import Holdings, Needs, without_duplicates
@@ -30,7 +30,7 @@ class Occupancy:
         self._graph = PageGraph(Fetcher(call), (DamagedError,))
         self._tops = list(dict.fromkeys(tops))
         rank = {pack: number for number, pack in enumerate(packs)}
-        self._pages = self._graph.walk(self._tops, lambda ref: _touches(ref, rank.keys()))
+        self._pages = self._graph.walk(self._tops, lambda ref: touches(ref, rank.keys()))
         needs = self._graph.needs(self._pages.leaves, rank)
         self.needs = {frame: needs[frame] for frame in sorted(needs, key=lambda f: (rank[f.pack], f))}
         self.pages = [ref for refs in self._pages for ref in refs if ref.frame.pack in rank]
@@ -51,7 +51,7 @@ class Occupancy:
         """Count, by pack, the stored bytes of the pages that stay in use if the packs `leaving` go."""
         used: Counter[bytes] = Counter()
         staying = {
-            (ref.frame, ref.frame_offset, ref.length) for ref in self.pages if not _touches(ref, leaving)
+            (ref.frame, ref.frame_offset, ref.length) for ref in self.pages if not touches(ref, leaving)
         }
         for frame, _, length in staying:
             used[frame.pack] += -(-length * frame.stored // frame.plain)
@@ -59,7 +59,7 @@ class Occupancy:
 
     def packs_with_pages_over(self, leaving: Set[bytes]) -> set[bytes]:
         """Find the packs that hold a page which has to be rewritten if the packs `leaving` go."""
-        return {ref.frame.pack for ref in self.pages if _touches(ref, leaving)}
+        return {ref.frame.pack for ref in self.pages if touches(ref, leaving)}
 
     def evacuate(
         self, leaving: Set[bytes], packs: PackWriter, redact: bool = False
@@ -80,8 +80,10 @@ class Occupancy:
             moved = holdings.locate(extent) if extent.frame[0] in leaving else None
             return moved or (Frame(*extent.frame), extent.frame_offset)
 
-        stale = Pages(*([ref for ref in refs if _touches(ref, leaving)] for refs in self._pages))
-        return self._graph.rewrite(stale, locate, lambda ref: ref, ManifestWriter(self._call, packs))
+        stale = self._pages.touching(leaving)
+        return self._graph.rewrite(
+            stale, placed_by(locate), lambda ref: ref, ManifestWriter(self._call, packs)
+        )
 
     def _copies_that_stay(self, source: Fetcher, moving: Needs) -> Holdings:
         """Find other copies of the `moving` chunks. Each is checked, as it will be the only one."""
@@ -98,7 +100,3 @@ class Occupancy:
             holdings.update({checked.frame: copies[checked.frame]})
         self.damaged |= bad
         return holdings
-
-
-def _touches(ref: PageRef, packs: Set[bytes]) -> bool:
-    return not packs.isdisjoint(pack_usage([ref]))

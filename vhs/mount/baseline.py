@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from vhs.arguments.host_paths import names_below
@@ -17,13 +18,18 @@ from vhs.mount.state.record import MountRecord
 from vhs.restore.baseline import Baseline
 
 
-def baseline_of(call: Call, directory: str, path: str) -> Baseline | None:
-    """Ask the mount on a directory, for the real `path` of that or of a child. None means to read it all."""
+def baseline_of(
+    call: Call, directory: str, path: str, check: Callable[[], None] | None = None
+) -> Baseline | None:
+    """Ask the mount on a directory, for the real `path` of that or of a child. None means to read it all.
+
+    `check` is called while another has the mount locked, and gives up by raising `SourceError`.
+    """
     with suppress(OSError, DamagedError, NotFoundError, SourceError, UnsupportedError):
         if state := state_at(directory):
-            with state.locked(call.check) as exists:
+            with state.locked(check or call.check) as exists:
                 record = state.read() if exists else None
-                is_known = record and (path == directory or record.images or record.only_image)
+                is_known = record and (path == directory or record.kind == "images" or record.only_image)
                 if record and is_known and _can_tell(call, state, record):
                     if record.quota:
                         quota.check_nothing_lost(state.folder, directory)

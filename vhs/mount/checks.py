@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from contextlib import suppress
 from vhs.arguments.host_paths import state_folder
 from vhs.errors import VhsError
 from vhs.mount import system
+from vhs.mount.data.shared import sharing_problem
 from vhs.mount.overlay.kernel import try_erofs, try_overlay
 from vhs.mount.state import quota
 from vhs.mount.state.version import check_version
@@ -37,6 +37,7 @@ _REMEDIES = {
         "XFS or Btrfs"
     ),
     "erofs": "run as root on Linux 6.7 or later, and load the erofs module, and before 6.12 the loop module",
+    "passthrough": "run as root on Linux 6.9 or later; until then each fork has its own copy",
     "redirect_max": (
         f"write {_LONGEST_PATH} to {_REDIRECT_MAX}; to keep that, boot with "
         f"overlay.redirect_max={_LONGEST_PATH}"
@@ -55,11 +56,16 @@ def check_host() -> Iterator[Check]:
         yield _check("state-folder", "any mount", problem)
         yield _check("fuse", "any mount", fuse := _fuse_problem(folder))
         yield _apparmor(can_mount=not fuse)
-        yield _check("kernel", "any mount", _too_old(5, 1))
-        yield _check("resend", "a kill that no reader notices", _too_old(6, 9), is_optional=True)
+        yield _check("kernel", "any mount", system.kernel_older_than(5, 1))
+        yield _check(
+            "resend", "a kill that no reader notices", system.kernel_older_than(6, 9), is_optional=True
+        )
         yield _check("overlayfs", "writable trees", _overlay_problem(folder), is_optional=True)
         erofs = try_erofs(f"{folder}/erofs") if folder else _NO_FOLDER
         yield _check("erofs", "trees at the speed of a disk", erofs, is_optional=True)
+        yield _check(
+            "passthrough", "one copy of the memory that forks share", sharing_problem(), is_optional=True
+        )
         yield _check("redirect_max", "moving and linking deep paths", _redirect_problem(), is_optional=True)
         yield _check("quota", "--quota", _quota_problem(folder), is_optional=True)
     finally:
@@ -103,12 +109,6 @@ def _read(path: str) -> str:
 def _cause(error: OSError | VhsError) -> str:
     """Give an error's message without its advice, since a check has its own."""
     return str(error.strerror) if isinstance(error, OSError) else str(error).rsplit("; ", 1)[0]
-
-
-def _too_old(major: int, minor: int) -> str | None:
-    release = os.uname().release
-    is_older = tuple(map(int, re.findall(r"\d+", release)[:2])) < (major, minor)
-    return f"Linux {release} is older than {major}.{minor}" if is_older else None
 
 
 def _fuse_problem(folder: str | None) -> str | None:

@@ -28,6 +28,7 @@ class MountOptions(Value):
     suid: bool
     idmap: list[tuple[int, int, int]]
     outage_wait_ns: int | None
+    read_only: list[str]  # The names of parts, sorted.
 
     @property
     def name(self) -> str | None:

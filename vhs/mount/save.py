@@ -11,7 +11,7 @@ from vhs.catalog.refs import Located, find_by_id, resolve
 from vhs.catalog.roots import key_of_name, read_root
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
-from vhs.errors import DamagedError, VhsError
+from vhs.errors import DamagedError, UsageError, VhsError
 from vhs.format import layout
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount.state import quota
@@ -23,6 +23,7 @@ from vhs.save.attempt import Attempt
 from vhs.save.options import SaveOptions
 from vhs.save.producer import Content, Producer
 from vhs.save.save import save
+from vhs.save.sources.origins import Parts, Sources
 from vhs.save.sources.scan import Scan
 from vhs.snapshot.reader import Reader
 
@@ -45,10 +46,34 @@ def caught_up(repo: Repo, state: MountState, record: MountRecord) -> MountRecord
     return record
 
 
+def refuse_parts_beside(directory: str) -> UsageError:
+    where = printable(directory)
+    return UsageError(
+        f"{where} is a mount of a tree, and only one of images has parts to replace or join; "
+        f"save it as a part too, with --part NAME={where}"
+    )
+
+
+def hand_down_prefetch_list(call: Call, state: MountState, record: MountRecord, heir: SnapshotRecord) -> None:
+    """Have the service give a mount's list to a snapshot of it, while that is being committed."""
+    if call.repo.store.remote:
+        from vhs.mount.overlay.lower import lower_of
+        from vhs.mount.service import client
+        from vhs.mount.service.orders import Access, Heir
+
+        is_on_view = record.kind == "tree" and not record.base
+        task = Heir(
+            folder=(lower_of(record) if is_on_view else state).folder, root=layout.snapshot_key(heir.id)
+        )
+        access = Access.to(call.repo, None)
+        client.briefly(call.check, lambda service: service.hold(f"heir-{heir.id}", access, {}, task))
+
+
 class MountSave:
     """One save of a mount, whose own history decides what the changes apply to, whatever the parent.
 
     `scan` is that of the path that the user gave. `frozen_device` is the one that `--freeze` holds still.
+    The `parts` that were given with it are open as `beside`.
     """
 
     def __init__(
@@ -59,7 +84,10 @@ class MountSave:
         options: SaveOptions,
         scan: Scan,
         frozen_device: bytes | None,
+        parts: Parts | None = None,
+        beside: Sources | None = None,
     ) -> None:
+        self.parts, self.beside = parts or Parts(), beside
         self.call, self.state, self.record = call, state, record
         self.options, self.scan, self.frozen_device = options, scan, frozen_device
 
@@ -87,7 +115,7 @@ class MountSave:
         """Save with the producer that `choose` gives for each attempt, and show `inspect` what that made."""
         self._choose, self._inspect = choose, inspect
         pin = self.record.pin and layout.PINS + self.record.pin
-        saved = save(self.call, self.options.replace(pin=pin, before_commit=self._note_pending), self)
+        saved = save(self.call, self.options.replace(pin=pin, before_commit=self._before_commit), self)
         if name := self.options.publication.name:
             self._keep_name(name, saved.id, self._attempt)
         return saved
@@ -100,7 +128,8 @@ class MountSave:
             quota.check_nothing_lost(self.state.folder, self.state.directory, self.scan.rehash)
         return content
 
-    def _note_pending(self, snapshot: SnapshotRecord) -> None:
+    def _before_commit(self, snapshot: SnapshotRecord) -> None:
+        hand_down_prefetch_list(self.call, self.state, self.record, snapshot)
         if self.record.name and self.options.publication.name == self.record.name:
             # Without it, the worst is a needless conflict.
             with suppress(OSError), open(f"{self.state.folder}/{_PENDING}", "w") as file:

@@ -18,7 +18,7 @@ from vhs.format.roots import TOKEN_SIZE
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import drive, system
 from vhs.mount.backends import BACKENDS
-from vhs.mount.backends.images import images_in
+from vhs.mount.blocks.images import images_in, name_of
 from vhs.mount.options import MountOptions
 from vhs.mount.repositories import Reopen, is_mount_of
 from vhs.mount.service import client
@@ -30,7 +30,7 @@ from vhs.mount.state.record import Kind, MountRecord
 from vhs.mount.state.version import VERSION, check_version
 from vhs.mount.unmount import describe, release, warn_of_excluded
 from vhs.results.mounts import Mount
-from vhs.runtime.messages import note, printable
+from vhs.runtime.messages import note, printable, some_of
 from vhs.snapshot.reader import Reader
 
 _EXIT_SECONDS = 2.0
@@ -138,6 +138,7 @@ class MountSession:
             reader = Reader(self._call, resolve(repo, options.ref))
             backend = next(each for each in BACKENDS.values() if each.suits(reader, options.writable))
             new = self._with_options(self._new_record(reader.snapshot, backend.kind), reader)
+            new = new.replace(read_only=self._read_only_parts(reader))
             made = self._make_directory()
             if options.quota:
                 quota.create(state.folder, options.quota)
@@ -157,6 +158,20 @@ class MountSession:
                 if made:
                     os.rmdir(state.directory)
             raise
+
+    def _read_only_parts(self, reader: Reader) -> list[str] | None:
+        if not (wanted := self._options.read_only):
+            return None
+        if not (names := [name_of(file) for file in reader.read(images_in).values()]):
+            raise UsageError(
+                f"--read-only is for a part of a snapshot of images, and {self._options.ref} is a tree"
+            )
+        for name in wanted:
+            if name not in names:
+                raise NotFoundError(
+                    f"{self._options.ref} has no part '{printable(name)}'; it has {some_of(names)}"
+                )
+        return wanted
 
     def _take_lease(self, state: MountState, record: MountRecord) -> MountRecord:
         """Take the lease whose token a record has. That is written first, so a crash never hides a lease."""
@@ -208,7 +223,8 @@ class MountSession:
         if record.name and is_mount_of(repo, record):
             record = caught_up(repo, state, record)
         left_at = (record.names or {}).get(record.name or "")
-        if not self._asks_for(record, record.snapshot, record.saved, left_at):
+        saves = () if record.overridden else (record.saved, left_at)  # Or they differ from what it showed.
+        if not self._asks_for(record, record.snapshot, *saves):
             flags = record.flags_to_recover
             raise ConflictError(
                 f"{self._where} has unsaved writes from an earlier mount; get them back with `vhs mount "
@@ -267,11 +283,12 @@ class MountSession:
         return record
 
     def _refuse_other_options(self, record: MountRecord) -> None:
-        """Refuse to recover writes with another quota or other IDs than those that they were made under."""
+        """Refuse to recover writes under other options than those that they were made under."""
         idmap = list(map(list, self._options.idmap))
         for flag, wanted, had in (
             ("--quota", self._options.quota, record.quota),
             ("--idmap", idmap, record.idmap),
+            ("--read-only", self._options.read_only, record.read_only),
         ):
             if wanted and wanted != had:
                 raise ConflictError(

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from vhs.catalog.roots import key_of_name, read_root
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
-from vhs.errors import ConflictError, SourceError, UsageError, VhsError
+from vhs.errors import ConflictError, SourceError, UsageError
 from vhs.mount import drive
 from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import is_mount_of
-from vhs.mount.save import MountSave, caught_up
+from vhs.mount.save import MountSave, caught_up, refuse_parts_beside
 from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.places import is_bare
@@ -24,10 +23,8 @@ from vhs.results import SavedSnapshot
 from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 from vhs.save.options import SaveOptions
-from vhs.save.sources.origins import Sources, open_sources
+from vhs.save.sources.origins import Parts, Sources, open_sources
 from vhs.save.sources.scan import Scan
-
-_OFFER_SECONDS = 5.0
 
 
 class WritableMount(NamedTuple):
@@ -39,22 +36,20 @@ class WritableMount(NamedTuple):
     def belongs_to(self, repo: Repo) -> bool:
         return is_mount_of(repo, self.record)
 
+    def refuse_other_repository(self) -> UsageError:
+        return UsageError(
+            f"{printable(self.state.directory)} was mounted from {printable(self.record.repository)}; "
+            "save it there with its parts, and then use `vhs copy`"
+        )
+
     def offer_credentials(self, call: Call, key: bytes | None) -> None:
         """Bring the caller's credentials to the service, for mounts whose own have expired."""
         if not call.repo.store.remote:
             return
-        from vhs.mount.service.client import Service
+        from vhs.mount.service import client
         from vhs.mount.service.orders import Access
 
-        deadline = time.monotonic() + _OFFER_SECONDS
-
-        def check() -> None:
-            call.check()
-            if time.monotonic() > deadline:
-                raise VhsError("a save need not wait for the service")
-
-        with suppress(VhsError, OSError), Service(check) as service:
-            service.offer(Access.to(call.repo, key))
+        client.briefly(call.check, lambda service: service.offer(Access.to(call.repo, key)))
 
     def checked(self, scan: Scan) -> Scan:
         """Give a scan that undoes the mount's --idmap. Raise if its quota's disk has lost writes."""
@@ -72,10 +67,14 @@ class WritableMount(NamedTuple):
         options: SaveOptions,
         scan: Scan,
         frozen_device: bytes | None,
+        parts: Parts | None = None,
+        beside: Sources | None = None,
         only_if_unmoved: bool = False,
     ) -> SavedSnapshot:
         """Save the mount. With `only_if_unmoved`, its name must be where the mount found or left it."""
         state, record = self
+        if parts and record.kind not in ("images", "read-only"):
+            raise refuse_parts_beside(state.directory)
         scan = self.checked(scan)
         wanted = options.publication
         is_drive = bool(record.name) and wanted.name == record.name
@@ -90,7 +89,7 @@ class WritableMount(NamedTuple):
                 if record.conflict and wanted.if_current and not wanted.token:
                     record = _with_lease_again(call, state, record, wanted.if_current)
                 options = _as_one_writer(options, record, only_if_unmoved)
-            saving = MountSave(call, state, record, options, scan, frozen_device)
+            saving = MountSave(call, state, record, options, scan, frozen_device, parts, beside)
             return BACKENDS[record.kind].save(saving)
         except ConflictError as conflict:
             if not (is_on_own_terms and conflict.snapshot_id):
@@ -128,19 +127,26 @@ def _as_one_writer(options: SaveOptions, record: MountRecord, only_if_unmoved: b
 
 @contextmanager
 def open_mounted_sources(
-    source: str | None, parts: Mapping[str, str], mounts: list[tuple[str, str]], job: Job
-) -> Iterator[tuple[Sources, WritableMount | None]]:
-    """Open a save's sources, given what `mounts_around` found. A writable `source` mount stays locked."""
-    with ExitStack() as locks:
-        for directory, path in mounts:
-            try:
-                mounted = _lock(locks, directory, path, job)
-            except OSError as error:
-                raise SourceError(f"cannot save {printable(directory)}: {error.strerror}") from error
-        with open_sources(source, parts) as sources:
-            if source is None or not mounted:
-                locks.close()  # What is open cannot be unmounted.
-            yield sources, None if source is None else mounted
+    source: str | None, parts: Parts, mounts: list[tuple[str, str]], job: Job
+) -> Iterator[tuple[Sources, Sources | None, WritableMount | None]]:
+    """Open a save's sources, and any parts beside a `source` that is one of the `mounts` around them.
+
+    That stays locked, if it is writable or has parts.
+    """
+    real_source, mounted = source and os.path.realpath(source), None
+    with ExitStack() as stack:
+        with ExitStack() as passing:  # What is open cannot be unmounted.
+            for directory, path in mounts:
+                try:
+                    found = _lock(lock := passing.enter_context(ExitStack()), directory, path, job)
+                except OSError as error:
+                    raise SourceError(f"cannot save {printable(directory)}: {error.strerror}") from error
+                if found and path == real_source and (found.record.writable or parts):
+                    mounted = found
+                    stack.enter_context(lock.pop_all())
+            sources = stack.enter_context(open_sources(source, None if mounted else parts.paths))
+            beside = stack.enter_context(open_sources(None, parts.paths)) if mounted and parts.paths else None
+        yield sources, beside, mounted
 
 
 def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMount | None:
@@ -157,7 +163,7 @@ def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMoun
     is_whole = path == directory or os.path.basename(path) == os.path.basename(record.only_image or "")
     if is_whole and (state.is_visible() or is_bare(directory)):
         require_running(state, record)
-        return WritableMount(state, record) if record.writable else None
+        return WritableMount(state, record)
     return None
 
 

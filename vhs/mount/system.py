@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +23,7 @@ _TIME_NOW, _TIME_OMIT = (1 << 30) - 1, (1 << 30) - 2
 _LONGEST_PATH = 4095 - 256  # Which leaves room for one more name.
 _LIFTED_DEPTH = 100
 _BUSY_SECONDS = 0.2
+_DIRTY_PERCENT = 50  # The rest is for the disk that the server writes them to.
 _NEW_MOUNT_NAMESPACE = 0x20000
 _OWN_FILE_SYSTEM_CONTEXT = 0x200  # CLONE_FS
 _DEVICE = "/dev/fuse"
@@ -64,6 +66,21 @@ def mount_fuse(source: str, directory: str, options: list[str], read_only: bool,
         access = "ro" if read_only else "rw"  # Not noatime, which some AppArmor profiles deny the helper.
         return _mount_through_helper(directory, [access, "subtype=vhs", f"fsname={source}", *options])
     return device
+
+
+def allow_dirty_pages(directory: str) -> None:
+    """Let a FUSE mount hold dirty pages as a disk does, if this user may. At first it gets 1% of those."""
+    if mount := visible_mount(os.fsencode(directory)):
+        for setting, value in (("strict_limit", 0), ("max_ratio", _DIRTY_PERCENT)):
+            with suppress(OSError), open(f"/sys/class/bdi/{mount.device.decode()}/{setting}", "w") as file:
+                file.write(str(value))
+
+
+def kernel_older_than(major: int, minor: int) -> str | None:
+    """Say so, if it is."""
+    release = os.uname().release
+    is_older = tuple(map(int, re.findall(r"\d+", release)[:2])) < (major, minor)
+    return f"Linux {release} is older than {major}.{minor}" if is_older else None
 
 
 def _mount_through_helper(directory: str, options: list[str]) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -24,8 +24,9 @@ Item = TypeVar("Item")
 _REQUEST_BYTES = 2 << 20
 _FETCHED_BYTES = 24 << 20  # Two such windows are in memory at once.
 _DECODED_BYTES = 24 << 20
-_FRAME_SIZE = 512 << 10
 _OWN_FRAME = 192 << 10  # What is left of a frame joins others if it is smaller than this.
+_OWN_IMAGE_FRAME = 48 << 10
+_PAGE = 4096
 
 
 class Piece(NamedTuple):
@@ -65,19 +66,19 @@ class ChunkReader:
 
         def check(item: tuple[Frame, bytes | memoryview]) -> CheckedFrame | None:
             frame, stored = item
-            return self._unless_damaged(frame, partial(self._check, frame, stored, needs[frame], compress))
+            return self.unless_damaged(frame, partial(self._check, frame, stored, needs[frame], compress))
 
-        for fetched in self._fetch(sorted(needs)):
-            for group in _windows(fetched.items(), lambda item: item[0].plain, _DECODED_BYTES):
+        for fetched in self.fetch(sorted(needs)):
+            for group in windows(fetched.items(), lambda item: item[0].plain, _DECODED_BYTES):
                 for checked in filter(None, self._call.map(self._call.host.cpu, check, group)):
                     self.bytes_done += checked.frame.stored
                     yield checked
 
-    def _fetch(self, wanted: list[Frame]) -> Iterator[Stored]:
+    def fetch(self, wanted: list[Frame]) -> Iterator[Stored]:
         """Yield windows of stored frames, fetching each while the one before it is worked on."""
         runs = ranges(wanted, _REQUEST_BYTES)
         ready: Stored = {}
-        for window in _windows(runs, lambda run: sum(frame.stored for frame in run), _FETCHED_BYTES):
+        for window in windows(runs, lambda run: sum(frame.stored for frame in run), _FETCHED_BYTES):
             with Tasks(self._call) as tasks:
                 fetches = [tasks.start(self._call.repo.io, partial(self._fetch_run, run)) for run in window]
                 yield ready
@@ -85,9 +86,9 @@ class ChunkReader:
         yield ready
 
     def _fetch_run(self, run: list[Frame]) -> Stored:
-        return self._unless_damaged(run[0], partial(self._source.fetch, run)) or {}
+        return self.unless_damaged(run[0], partial(self._source.fetch, run)) or {}
 
-    def _unless_damaged(self, frame: Frame, work: Callable[[], Item]) -> Item | None:
+    def unless_damaged(self, frame: Frame, work: Callable[[], Item]) -> Item | None:
         try:
             return work()
         except DamagedError as error:
@@ -100,13 +101,14 @@ class ChunkReader:
         self, frame: Frame, stored: bytes | memoryview, chunks: dict[Chunk, Ranges], compress: bool
     ) -> CheckedFrame:
         plain = memoryview(self._source.decode(frame, stored))
-        pieces = [self._piece(frame, plain, chunk, used) for chunk, used in sorted(chunks.items())]
+        pieces = [self.piece(frame, plain, chunk, used) for chunk, used in sorted(chunks.items())]
         ends = [0, *(piece.chunk.at + len(piece.data) for piece in pieces)]
         unchanged = ends == [*(piece.chunk.at for piece in pieces), frame.plain] and all(
             isinstance(piece.data, memoryview) for piece in pieces
         )
         length = frame.stored - self._protection.overhead
-        own_frame = compress and sum(len(piece.data) for piece in pieces) >= _OWN_FRAME
+        least = _OWN_IMAGE_FRAME if _are_pages(pieces) else _OWN_FRAME
+        own_frame = compress and sum(len(piece.data) for piece in pieces) >= least
         compressed, level = None, frames.DEFAULT_LEVEL
         if own_frame and unchanged and length < frame.plain:
             compressed = bytes(self._protection.unseal(stored, pack_key(frame.pack), frame.offset))
@@ -116,7 +118,7 @@ class ChunkReader:
                 compressed = frames.compress(b"".join(piece.data for piece in pieces), level)
         return CheckedFrame(frame, pieces, unchanged, compressed, level)
 
-    def _piece(self, frame: Frame, plain: memoryview, chunk: Chunk, used: Ranges) -> Piece:
+    def piece(self, frame: Frame, plain: memoryview, chunk: Chunk, used: Ranges) -> Piece:
         """Check a chunk. The piece's data is a view of the frame, unless it has just been redacted."""
         readable = redaction.readable_ranges(self._protection, plain, *chunk)
         if not all(redaction.covers(readable, *item) for item in used):
@@ -142,8 +144,9 @@ class ChunkWriter:
         self._packs = packs
         self._holdings = holdings
         self._on_frame = on_frame
-        self._gathered: dict[int, list[Piece]] = defaultdict(list)  # By level, as are their sizes.
-        self._sizes: Counter[int] = Counter()
+        # By level and by the size of the frames that they are for.
+        self._gathered: dict[tuple[int, int], list[Piece]] = defaultdict(list)
+        self._sizes: Counter[tuple[int, int]] = Counter()
 
     def add(self, checked: CheckedFrame) -> None:
         if checked.compressed is None:
@@ -152,21 +155,22 @@ class ChunkWriter:
             length = sum(len(piece.data) for piece in checked.pieces)
             self._placed(self._packs.add_compressed(checked.compressed, length, DATA), checked.pieces)
 
-    def gather(self, pieces: Iterable[Piece], level: int = frames.DEFAULT_LEVEL) -> None:
+    def gather(self, pieces: Sequence[Piece], level: int = frames.DEFAULT_LEVEL) -> None:
+        kind = level, frames.IMAGE_FRAME_SIZE if _are_pages(pieces) else frames.FRAME_SIZE
         for piece in pieces:
             copied = piece._replace(data=bytes(piece.data))  # A view would keep its frame.
-            self._gathered[level].append(copied)
-            self._sizes[level] += len(piece.data)
-            if self._sizes[level] >= _FRAME_SIZE:
-                self._end_frame(level)
+            self._gathered[kind].append(copied)
+            self._sizes[kind] += len(piece.data)
+            if self._sizes[kind] >= kind[1]:
+                self._end_frame(kind)
 
     def flush(self) -> None:
-        for level in list(self._gathered):
-            self._end_frame(level)
+        for kind in list(self._gathered):
+            self._end_frame(kind)
 
-    def _end_frame(self, level: int) -> None:
-        pieces, length = self._gathered.pop(level), self._sizes.pop(level)
-        compressed = frames.compress(b"".join(piece.data for piece in pieces), level)
+    def _end_frame(self, kind: tuple[int, int]) -> None:
+        pieces, length = self._gathered.pop(kind), self._sizes.pop(kind)
+        compressed = frames.compress(b"".join(piece.data for piece in pieces), kind[0])
         self._placed(self._packs.add_compressed(compressed, length, DATA), pieces)
 
     def _placed(self, frame: Frame, pieces: list[Piece]) -> None:
@@ -179,7 +183,12 @@ class ChunkWriter:
             self._on_frame(frame, chunks)
 
 
-def _windows(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
+def _are_pages(pieces: Iterable[Piece]) -> bool:
+    """Say whether some chunks are likely an image's, which no frame records."""
+    return not any(piece.chunk.length % _PAGE for piece in pieces)
+
+
+def windows(items: Iterable[Item], size_of: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
     window: list[Item] = []
     size = 0
     for item in items:

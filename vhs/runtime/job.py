@@ -206,3 +206,14 @@ class Tasks:
         self._error = self._error or error
         with self._changed:
             self._changed.wait_for(lambda: not self._unfinished)
+
+
+def once(function: Callable[[], object]) -> Callable[[], None]:
+    """Make a function that calls another the first time, even if that raises, and then does nothing."""
+    left = [function]
+
+    def call() -> None:
+        if left:
+            left.pop()()
+
+    return call

@@ -32,15 +32,21 @@ class Edits:
         self.stamps: list[int] = []
 
     def capture(
-        self, walk: _core.Walk, skipped: int | None = None, prepare: Callable[[int], None] | None = None
+        self,
+        walk: _core.Walk,
+        skipped: int | None = None,
+        prepare: Callable[[int], None] | None = None,
+        spare: Callable[[_core.Capture], None] | None = None,
     ) -> None:
         """Take all that a walk found changed, which every thread reads, deduplicates and compresses.
 
         A save whose cost must not follow its parent's size gives the bytes that its patches have `skipped`.
-        `prepare` is told how much there is to read, once `table` has the keys.
+        Once `table` has the keys, `spare` may take files off the work, and `prepare` is told what is left.
         """
         call, reuse = self._attempt.call, self._attempt.reuse
         capture = _core.Capture(walk, self.table, call.repo.protection.hasher, call.repo.protection.gear)
+        if spare:
+            spare(capture)
         bytes_to_read = capture.counts()[2] - (skipped or 0)
         if prepare:
             prepare(bytes_to_read)
@@ -67,8 +73,8 @@ class Edits:
 
     def restart(self, base: Located | None) -> _core.Table:
         """Return the entries so far, and begin again on `base`. Their data stays stored, to be put back."""
-        self.base, self.table = base, _core.Table()
-        return self.newly_read
+        so_far, self.base, self.table = self.table, base, _core.Table()
+        return so_far
 
     def put(self, record: Record, data: Data | None = None) -> None:
         """Add or replace an entry. A file's `data` is in an admitted snapshot, or has been captured."""

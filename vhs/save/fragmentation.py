@@ -37,6 +37,14 @@ def slack_after(
     return earlier.slack + sum(max(0, before[pack] - now[pack]) for pack in shared) if shared else 0
 
 
+def slack_to_leave(used: int, stored: int) -> int:
+    """Give the slack down to which a save gathers, after it has `stored` some bytes of a snapshot's `used`.
+
+    That makes room for about one more such save, so that gathering costs in proportion to saving.
+    """
+    return max(used // 8, used // 2 - max(stored, _FREE_SLACK))
+
+
 def is_scattered(snapshot: SnapshotRecord) -> bool:
     usage = snapshot.packs()
     too_slack = snapshot.slack > max(_FREE_SLACK, sum(usage.values()) // 2)

@@ -168,6 +168,6 @@ class _Writer:
         from vhs.save.defragment import defragment
 
         try:
-            return defragment(self._call, snapshot, [root.key for root in roots])
+            return defragment(self._call, snapshot, [root.key for root in roots], self._packs.bytes_stored)
         except VhsError:  # The save has succeeded whatever happens here, and the next one tries again.
             return 0

@@ -5,16 +5,15 @@ from __future__ import annotations
 import io
 import os
 import stat
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
+from vhs import _core
 from vhs.catalog.refs import Located
 from vhs.context import Call, Repo
 from vhs.errors import DamagedError, UsageError
 from vhs.format import paths
 from vhs.format.layout import pack_key
-from vhs.format.pages import PageRef
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import covers, readable_ranges
 from vhs.manifest.cursor import Cursor, index_of
@@ -28,7 +27,6 @@ from vhs.snapshot.reader import Reader
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_KEPT_LEAVES = 8
 _BUFFER_SIZE = 64 << 10
 
 
@@ -74,36 +72,27 @@ class FileReader:
         self._reader = reader
         self._key = record.key
         self.size = record.size
-        self._extents_by_leaf: dict[PageRef, list[Extent]] = {}
+        self.is_image = bool(record.flags & _core.ENTRY_ALIGNED)
 
     def extents(self, start: int, stop: int) -> Iterator[Extent]:
-        if start >= stop:
-            return
-        for leaf in self._reader.cursor.leaves((self._key, start), (self._key, stop)):
-            extents = self._extents_in(leaf)
-            first = max(0, bisect_right(extents, start, key=lambda extent: extent.offset) - 1)
-            for index in range(first, len(extents)):
-                extent = extents[index]
-                if extent.offset >= stop:
-                    return
-                if extent.offset + extent.length > start:
-                    yield extent
+        cursor = self._reader.cursor
+        for leaf in cursor.leaves((self._key, start), (self._key, stop)) if start < stop else ():
+            if (index := index_of(table := cursor.table(leaf), self._key)) is not None:
+                yield from map(Extent._make, table.extents(index, start, stop))
+
+    def sole_extent(self, start: int, stop: int) -> Extent | None:
+        """Give the extent that has all of a range, if one does."""
+        table = self._reader.cursor.table_at((self._key, start))
+        found = (
+            () if (index := index_of(table, self._key)) is None else table.extents(index, start, start + 1)
+        )
+        return Extent._make(found[0]) if found and stop <= found[0][0] + found[0][1] else None
 
     def read_into(self, buffer: memoryview, start: int) -> int:
         """Fill `buffer` from `start`, and return the count, which is short only at the end of the file."""
         stop = max(start, min(start + len(buffer), self.size))
         read_extents(self._reader.frames, self.extents(start, stop), buffer[: stop - start], start)
         return stop - start
-
-    def _extents_in(self, leaf: PageRef) -> list[Extent]:
-        extents = self._extents_by_leaf.get(leaf)
-        if extents is None:
-            index = index_of(table := self._reader.cursor.table(leaf), self._key)
-            extents = [] if index is None else [Extent(*extent) for extent in table.extents(index)]
-            if len(self._extents_by_leaf) >= _KEPT_LEAVES:
-                self._extents_by_leaf = {}
-            self._extents_by_leaf[leaf] = extents
-        return extents
 
 
 class _SnapshotFile(io.RawIOBase):

@@ -13,7 +13,7 @@ from vhs.catalog.refs import resolve
 from vhs.context import Call
 from vhs.format.records import Extent, Record
 from vhs.manifest import writer
-from vhs.mount.backends.images import images_in
+from vhs.mount.blocks.images import images_in
 from vhs.mount.views import nodes
 from vhs.snapshot.reader import Reader
 

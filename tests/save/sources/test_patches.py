@@ -150,7 +150,7 @@ def test_explicit_ranges(repo, memory, tmp_path, length):
         )
         scan = Scan(sources=sources, excludes=b"", idmap=[], rehash=False, strict=True)
         saved = save(
-            call, SaveOptions.check(), Patches(scan=scan, patches={b"memory": patch}, keeps_rest=True)
+            call, SaveOptions.check(), Patches(scan=scan, patches={b"memory": patch}, top=patch.under)
         )
     assert saved.bytes_read < 200_000  # Holes in a range are zeros, unread.
     repo.restore(saved, tmp_path / "out")

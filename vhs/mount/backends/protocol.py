@@ -11,13 +11,20 @@ from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
     from vhs.context import Call
+    from vhs.mount.data.shared import SharedImage
     from vhs.mount.save import MountSave
     from vhs.restore.baseline import Baseline
     from vhs.results import SavedSnapshot
 
 
 class Serve(Protocol):
-    def __call__(self, state: MountState, images: Sequence[int] = (), under_overlay: bool = False) -> None:
+    def __call__(
+        self,
+        state: MountState,
+        images: Sequence[int] = (),
+        under_overlay: bool = False,
+        shared: Sequence[SharedImage] = (),
+    ) -> None:
         """Mount the snapshot through FUSE on the directory of `state`. Only `images` can change."""
 
 

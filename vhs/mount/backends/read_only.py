@@ -1,10 +1,15 @@
-"""A plain FUSE mount, one that nothing can change."""
+"""A plain FUSE mount, one that nothing can change. It is saved like any directory, unless with parts."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from vhs.mount.backends.protocol import Backend, Serve
+from vhs.mount.blocks.images import images_in
+from vhs.mount.data.shared import shareable, shared_images
+from vhs.mount.erofs.bases import is_huge
+from vhs.mount.overlay import lower
 from vhs.mount.repositories import mounted_snapshot
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import Kind, MountRecord
@@ -25,10 +30,13 @@ class ReadOnly(Backend):
         return not writable
 
     def create(self, state: MountState, record: MountRecord, reader: Reader) -> MountRecord:
-        return record
+        # To share an image, all of its manifest is read.
+        is_wanted = record.read_only or not is_huge(reader.cursor)
+        return record.replace(shared=shareable(record, list(reader.read(images_in)) if is_wanted else []))
 
     def attach(self, state: MountState, record: MountRecord, reader: Reader, serve: Serve) -> MountRecord:
-        serve(state, record.images or ())
+        with shared_images(state, record, reader, partial(serve, under_overlay=True)) as shared:
+            serve(state, record.images or (), shared=shared)
         return record
 
     def is_served(self, state: MountState, record: MountRecord) -> bool:
@@ -52,7 +60,10 @@ class ReadOnly(Backend):
         return 0
 
     def save(self, saving: MountSave) -> SavedSnapshot:
-        raise AssertionError("a read-only mount is saved like any directory")
+        from vhs.mount.image_save import save_images
+
+        return save_images(saving)
 
     def release(self, state: MountState, record: MountRecord) -> None:
-        pass
+        if record.shared:
+            lower.leave(state, record)

@@ -6,8 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from vhs.mount import system
-from vhs.mount.backends.images import images_in
 from vhs.mount.backends.protocol import Backend, Serve
+from vhs.mount.blocks.images import images_in
 from vhs.mount.erofs.layers import Layers
 from vhs.mount.overlay import lower, originals, upper
 from vhs.mount.overlay.choice import choose, wanted_backend

@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 
@@ -64,6 +64,9 @@ class HeldBlocks(WrittenBlocks):
         with self._storing_edges(size, old_size := max(size, self.size()), read_saved):
             super().resize(size, read_saved)
             self._forget(size, old_size + BLOCK - 1)
+
+    def is_untouched(self, offset: int, length: int) -> bool:
+        return not self._held and super().is_untouched(offset, length)
 
     def read_into(self, buffer: memoryview, offset: int, read_saved: ReadSaved) -> int:
         if not self._held:
@@ -141,3 +144,22 @@ def ranges_in(report: bytes) -> list[tuple[int, int]]:
     """Parse a `HeldBlocks.report` into half-open ranges of bytes."""
     bounds = [int(word, 16) * BLOCK for word in report.split()[1:]]
     return list(zip(bounds[::2], bounds[1::2], strict=True))
+
+
+def fingerprint(reports: Iterable[bytes]) -> str | None:
+    """Sum up what a server holds, in a text that changes with each write that it fails to store."""
+    return " ".join(sorted(report.split()[0].decode() for report in reports if report)) or None
+
+
+def flush(image: int) -> bytes:
+    """Send the server what was written through a mapping. Return its report of what it could not store."""
+    try:
+        os.fsync(image)
+    except OSError:
+        with suppress(OSError):
+            os.fsync(image)  # The first may only have told of an earlier failure.
+            return read_report(image)
+        if not (report := read_report(image)):
+            raise
+        return report
+    return read_report(image)

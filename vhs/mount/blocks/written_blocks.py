@@ -100,6 +100,10 @@ class WrittenBlocks:
             "copy what you need out of the mount, then run `vhs unmount --discard`"
         )
 
+    def is_untouched(self, offset: int, length: int) -> bool:
+        """Say whether a range is as in the snapshot's file, as far as that goes. What was cut off is not."""
+        return not self._states(*_blocks(offset, length)).strip(UNTOUCHED)
+
     def read_into(self, buffer: memoryview, offset: int, read_saved: ReadSaved) -> int:
         """Read into a buffer of zeros, which stay where the image has outgrown the snapshot's file."""
         length = max(0, min(len(buffer), self.size() - offset))

@@ -1,14 +1,18 @@
-"""What a tree leaves in its data layer's folder, so that this server and any later one can find its data."""
+"""What a mount leaves in its data layer's folder, so that this server and any later one can find its data."""
 
 from __future__ import annotations
+
+import os
 
 from vhs import _core
 from vhs.catalog.refs import Located
 from vhs.catalog.roots import StoredRoot
-from vhs.format import wire
+from vhs.context import Repo
+from vhs.format import layout, wire
 from vhs.format.protection import Protection
 from vhs.format.snapshots import SnapshotRecord
 from vhs.manifest.pages import malformed
+from vhs.mount.state.record import MountRecord
 from vhs.value import Value
 
 _MAGIC = b"VHSU"
@@ -46,3 +50,11 @@ class User(Value):
         except _core.Failure as failure:
             raise malformed(failure, _WHAT) from None
         return User(located=located, base=base, changed=changed)
+
+
+def write_note(path: str, repo: Repo, record: MountRecord, located: Located, changed: _core.Table) -> None:
+    if record.pin:
+        located = located.replace(holder=StoredRoot(key=layout.PINS + record.pin))
+    user = User(located=located, base=record.base or "", changed=changed)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(user.encode(repo.protection))

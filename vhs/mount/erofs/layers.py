@@ -14,13 +14,11 @@ from functools import partial
 from vhs import _core
 from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located
-from vhs.catalog.roots import StoredRoot
 from vhs.context import Repo
 from vhs.errors import DamagedError
-from vhs.format import layout
 from vhs.manifest.cursor import Cursor
 from vhs.mount import system
-from vhs.mount.data.users import User
+from vhs.mount.data.users import write_note
 from vhs.mount.erofs import bases, image, kernel
 from vhs.mount.erofs.delta import Base, delta_from
 from vhs.mount.erofs.image import Header, Names, StoredImage
@@ -89,11 +87,7 @@ class Layers:
 
     def write_note(self, repo: Repo, record: MountRecord, located: Located) -> None:
         """Write what the data layer is to know of the tree. It is written anew whenever that is mounted."""
-        if record.pin:
-            located = located.replace(holder=StoredRoot(key=layout.PINS + record.pin))
-        user = User(located=located, base=record.base or "", changed=self._changed)
-        with open(os.open(self.note, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(user.encode(repo.protection))
+        write_note(self.note, repo, record, located, self._changed)
 
     def _take_base(self, repo: Repo, name: str) -> bool:
         try:

@@ -34,7 +34,8 @@ def choose(state: MountState, record: MountRecord, reader: Reader) -> MountRecor
     wanted, repo = wanted_backend(), reader.call.repo
     if wanted != "fuse":
         layers = Layers(state, data := lower.data_layer_of(record))
-        problem = None if data.has_server() else try_erofs(layers.scratch_point, repo.protection.encrypted)
+        has_worked = data.has_server() and (first := data.read()) and first.base
+        problem = None if has_worked else try_erofs(layers.scratch_point, repo.protection.encrypted)
         try:
             if not problem:
                 made = reader.read(lambda cursor: layers.make(repo, record, cursor, may_be_slow=bool(wanted)))

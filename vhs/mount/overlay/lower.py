@@ -20,7 +20,7 @@ _EXIT_SECONDS = 5.0
 
 def lower_of(record: MountRecord) -> MountState:
     """Give the state of a tree's FUSE mount. Trees share one only with the same version and namespace."""
-    if record.base:
+    if record.on_data_layer:
         return data_layer_of(record)
     sharers = f"-{record.version}-{record.namespace}" if record.version > 1 else ""
     if record.idmap or record.outage_wait_ns:
@@ -87,7 +87,7 @@ def joined(
             with suppress(FileExistsError):
                 os.mkdir(lower.directory)
             serve(lower)
-            own = dict.fromkeys(("pin", "saved", "clean", "lease", "quota"))
+            own = dict.fromkeys(("pin", "saved", "clean", "lease", "quota", "images", "shared"))
             shared = record.replace(
                 directory=lower.directory, kind="lower", lower_id=os.urandom(8).hex(), **own
             )

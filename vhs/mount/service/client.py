@@ -14,13 +14,14 @@ from vhs import errors
 from vhs.arguments.host_paths import state_folder
 from vhs.errors import AccessDeniedError, NotFoundError, VhsError
 from vhs.mount.service import launch, wire
-from vhs.mount.service.orders import Access, Defaults, Drive, Orders, View
+from vhs.mount.service.orders import Access, Defaults, Drive, Heir, Orders, View
 from vhs.mount.service.wire import Message
 from vhs.runtime.messages import printable
 
 _POLL_MILLISECONDS = 50
 _STARTS = 3
 _CONNECT_SECONDS = 10.0
+_BRIEF_SECONDS = 5.0
 _MOST_ACCEPTED = 256
 
 _accepted: dict[object, int] = {}  # The server that took each of this process's offers of a local repository.
@@ -52,7 +53,7 @@ class Service:
         key: str,
         access: Access,
         files: Mapping[str, int],
-        task: View | Drive | None = None,
+        task: View | Drive | Heir | None = None,
         paths: Sequence[str] = (),
     ) -> int:
         """Have the service keep orders and descriptors, and act on them. Return the server's process ID.
@@ -146,6 +147,19 @@ class Service:
 
     def _named(self) -> str:
         return f"the host service of {printable(self.folder)}"
+
+
+def briefly(check: Callable[[], None], request: Callable[[Service], object]) -> None:
+    """Make a request that a save can do without, if a service runs and answers soon."""
+    deadline = time.monotonic() + _BRIEF_SECONDS
+
+    def check_time() -> None:
+        check()
+        if time.monotonic() > deadline:
+            raise VhsError("a save need not wait for the service")
+
+    with suppress(VhsError, OSError), Service(check_time) as service:
+        request(service)
 
 
 def drop(key: str) -> None:

@@ -12,6 +12,7 @@ from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.mount import system
+from vhs.mount.data.shared import SharedImage, warn_of_no_sharing
 from vhs.mount.fuse import handshake, protocol
 from vhs.mount.options import MountOptions
 from vhs.mount.service.client import Service, drop
@@ -38,6 +39,17 @@ def end_history(state: MountState) -> None:
         state.await_server_exit(_HISTORY_SECONDS)
 
 
+def _passed_through(view: View, device: int, shared: Sequence[SharedImage], was_asked: bool) -> View:
+    """Give a view that shows some images from the data layer. If the kernel refuses, it serves them."""
+    try:
+        backing = [(image.node, handshake.register_backing(device, image.file)) for image in shared]
+    except OSError as error:
+        if was_asked:
+            warn_of_no_sharing(f"this kernel does not pass FUSE files through ({error.strerror})")
+        return view
+    return view.replace(backing=backing, aliases=[(image.alias.hex(), image.key.hex()) for image in shared])
+
+
 class Handover:
     """The requests that one call of `mount` makes of the service."""
 
@@ -56,13 +68,16 @@ class Handover:
         state: MountState,
         images: Sequence[int] = (),
         under_overlay: bool = False,
+        shared: Sequence[SharedImage] = (),
     ) -> None:
         """Mount a view or a data layer on the directory of `state`, and have the service answer for it."""
-        options, is_view = self._options, not record.base
+        options, is_view = self._options, not (under_overlay and record.on_data_layer)
         allow_other = options.allow_other and not under_overlay
         # A user's private mount shows all of the snapshot, as a restore by that user would.
         enforce = is_view and (allow_other or os.geteuid() == 0)
-        view = self._view(record, located, state).replace(under_overlay=under_overlay, images=list(images))
+        view = self._view(record, located, state).replace(
+            under_overlay=under_overlay, images=list(images), role="view" if is_view else "data"
+        )
         files: dict[str, int] = {}
         with ExitStack() as opened:
 
@@ -82,7 +97,10 @@ class Handover:
                 features = protocol.POSIX_ACL * enforce | protocol.EXPORT_SUPPORT * (
                     under_overlay and is_view
                 )
-                handshake.agree(files["device"], features, is_shared=not is_view)
+                handshake.agree(files["device"], features | protocol.PASSTHROUGH * bool(shared), not is_view)
+                if images:
+                    system.allow_dirty_pages(state.directory)
+                view = _passed_through(view, files["device"], shared, bool(record.read_only))
                 self._service.hold(f"view-{os.urandom(8).hex()}", self._access, files, view)
             except BaseException:
                 opened.close()  # First, or the unmount could wait for an answer.
@@ -106,9 +124,9 @@ class Handover:
             images=[],
             idmap=record.idmap or [],
             outage_wait_ns=record.outage_wait_ns,
-            role="data" if record.base else "view",
             salt=int.from_bytes(os.urandom(8)),
             wants_base=record.wants_base and not record.recovered,
+            has_read_only=bool(record.read_only),
         )
 
     def start_history(self, state: MountState, record: MountRecord, located: Located) -> None:

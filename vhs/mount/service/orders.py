@@ -120,6 +120,9 @@ class View(_Fields):
     role: Role = "view"
     salt: int = 0  # Of a data layer's node numbers.
     wants_base: bool = False  # The server is to make the snapshot's EROFS image meanwhile.
+    backing: Sequence[tuple[int, int]] = ()  # Each node that is passed through, and the ID of its file.
+    aliases: Sequence[tuple[str, str]] = ()  # Each one's alias in the data layer and its key, in hexadecimal.
+    has_read_only: bool = False  # Some files of a writable mount are not among `images`.
 
     def located(self, repo: Repo) -> Located:
         identity, placement = map(bytes.fromhex, (self.identity, self.placement))
@@ -138,8 +141,15 @@ class Drive(_Fields):
     save_every_ns: int | None
 
 
+class Heir(_Fields):
+    """A new snapshot, which is to get the prefetch list of the mount that it was saved from."""
+
+    folder: str  # As in the view that keeps that list.
+    root: str
+
+
 class Orders(Value):
-    """A view, a drive, or neither: then they only bring the latest credentials for a repository."""
+    """A view, a drive, an heir, or none: then they only bring the latest credentials for a repository."""
 
     access: Access
     given_ns: int  # On the host's monotonic clock.
@@ -147,11 +157,14 @@ class Orders(Value):
     files: list[str]  # What each of the descriptors that come with them is.
     view: View | None = None
     drive: Drive | None = None
+    heir: Heir | None = None
     umask: int = 0o077  # The caller's, for what is written to a local repository on its behalf.
     counters: int | None = None  # For a saver: the descriptor of the service's, which it inherits.
 
     @staticmethod
-    def now(access: Access, paths: Sequence[str], files: list[str], task: View | Drive | None) -> Orders:
+    def now(
+        access: Access, paths: Sequence[str], files: list[str], task: View | Drive | Heir | None
+    ) -> Orders:
         places = {path: [(status := os.stat(path)).st_dev, status.st_ino] for path in paths}
         return Orders(
             access=access,
@@ -161,6 +174,7 @@ class Orders(Value):
             umask=system.umask(),
             view=task if isinstance(task, View) else None,
             drive=task if isinstance(task, Drive) else None,
+            heir=task if isinstance(task, Heir) else None,
         )
 
     def to_file(self) -> int:
@@ -179,4 +193,5 @@ class Orders(Value):
             counters=fields.get("counters"),
             view=fields["view"] and View.of(fields["view"]),
             drive=fields["drive"] and Drive.of(fields["drive"]),
+            heir=Heir.of(fields["heir"]) if fields.get("heir") else None,
         )

@@ -17,7 +17,7 @@ from vhs.arguments.host_paths import state_folder
 from vhs.errors import SourceError
 from vhs.mount.state.index import FolderIndex
 from vhs.runtime.messages import printable
-from vhs.runtime.mount_table import visible_mount
+from vhs.runtime.mount_table import mount_of, visible_mount
 
 SOURCE_PREFIX = "vhs:"  # The mount table shows this, and then the name of the mount's folder.
 
@@ -110,6 +110,18 @@ def mounts_around(sources: Iterable[str]) -> list[tuple[str, str]]:
                 f"check {printable(state_folder())}"
             ) from error
     return sorted(found.items())
+
+
+def place_in_mount(file: int) -> tuple[str, str] | None:
+    """Give the directory of the mount that an open file lies in, at any depth, and the file's real path."""
+    with suppress(OSError):
+        if os.major((status := os.fstat(file)).st_dev) == 0 and (mount := mount_of(file)):
+            path = os.readlink(f"/proc/self/fd/{file}")
+            if os.fsdecode(mount.source).startswith(SOURCE_PREFIX) and os.path.samestat(
+                os.lstat(path), status
+            ):
+                return os.fsdecode(mount.point), path
+    return None
 
 
 def is_bare(path: str) -> bool:

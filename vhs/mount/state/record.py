@@ -46,7 +46,10 @@ class MountRecord(Value):
     saved: str | None = None  # The snapshot that it was last saved as.
     names: dict[str, str] | None = None  # Where it found or left each name, the latest last.
     recovered: bool = False  # Since the last save.
-    images: list[int] | None = None  # Their node numbers.
+    images: list[int] | None = None  # The node numbers of those that can be written to.
+    read_only: list[str] | None = None  # The names of the parts that were asked to be.
+    shared: list[int] | None = None  # The nodes that are shown from the data layer.
+    overridden: list[str] | None = None  # The parts that its last save does not have as the mount shows them.
     only_image: str | None = None  # Its path, if the snapshot is one file.
     clean: str | None = None  # The fingerprint of what was written, when it last had nothing to save.
     excluded: str | None = None  # Says which written files the last save left out.
@@ -68,6 +71,10 @@ class MountRecord(Value):
     @property
     def writable(self) -> bool:
         return self.kind not in ("read-only", "read-only-tree", "lower")
+
+    @property
+    def on_data_layer(self) -> bool:
+        return bool(self.base or self.shared)
 
     @property
     def id_ranges(self) -> list[tuple[int, int, int]]:
@@ -102,12 +109,20 @@ class MountRecord(Value):
             self.base,
             self.delta,
         )
-        texts = (self.directory, self.repository, self.scope, self.snapshot)
+        texts = (
+            self.directory,
+            self.repository,
+            self.scope,
+            self.snapshot,
+            *(self.read_only or ()),
+            *(self.overridden or ()),
+        )
         numbers = (
             self.version,
             self.namespace,
             self.pid,
             *(self.images or ()),
+            *(self.shared or ()),
             self.outage_wait_ns,
             self.quota or 0,
             self.save_every_ns or 0,

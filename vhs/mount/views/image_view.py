@@ -11,7 +11,7 @@ from functools import partial
 from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located
 from vhs.context import Repo
-from vhs.format.records import Record
+from vhs.format.records import Record, shifted
 from vhs.mount import system
 from vhs.mount.blocks.held_blocks import REPORT, HeldBlocks
 from vhs.mount.blocks.written_blocks import WRITTEN, ReadSaved
@@ -20,7 +20,7 @@ from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.nodes import Node
 from vhs.mount.views.prefetch import Reads
-from vhs.mount.views.snapshot_view import SnapshotView, pack_attributes, shifted
+from vhs.mount.views.snapshot_view import SCATTERED, SnapshotView, pack_attributes
 
 _CHANGES_OF_NAMES = (
     *(protocol.CREATE, protocol.MKNOD, protocol.MKDIR, protocol.SYMLINK, protocol.LINK),
@@ -73,7 +73,7 @@ class ImageView(SnapshotView):
                 image.store_held(self._saved(number))
 
     def size_of(self, number: int) -> int:
-        return self._images[number].size()
+        return self._images[number].size() if number in self._images else super().size_of(number)
 
     def free_bytes(self) -> int:
         status = os.fstatvfs(next(iter(self._images.values())).data)
@@ -81,6 +81,8 @@ class ImageView(SnapshotView):
 
     def find_data(self, number: int, offset: int, stop: int, wanted: bool) -> int:
         """Find data or a hole. A written block is data even if zeros, and so is all from a held one on."""
+        if number not in self._images:
+            return super().find_data(number, offset, stop, wanted)
         held = self._images[number].first_held()
         if held is not None and held <= offset:
             return offset if wanted else stop
@@ -103,10 +105,20 @@ class ImageView(SnapshotView):
     def _saved(self, number: int) -> ReadSaved:
         return partial(self.read_saved, number)
 
+    def _open(self, number: int, request: memoryview) -> Reply:
+        (flags,) = protocol.SIZE.unpack_from(request, BODY)
+        is_refused = flags & os.O_ACCMODE != os.O_RDONLY and number not in self._images
+        return errno.EROFS if is_refused else super()._open(number, request)
+
     def _read(self, number: int, request: memoryview) -> Reply:
+        if not (image := self._images.get(number)):
+            return super()._read(number, request)
         offset, size = protocol.IO_IN.unpack_from(request, BODY)
+        is_scattered = size <= SCATTERED and image.is_untouched(offset, size)
+        if is_scattered and (page := self.read_scattered(number, offset, size)) is not None:
+            return page
         buffer = memoryview(bytearray(size))
-        return buffer[: self._images[number].read_into(buffer, offset, self._saved(number))]
+        return buffer[: image.read_into(buffer, offset, self._saved(number))]
 
     def _write(self, number: int, request: memoryview) -> Reply:
         offset, size = protocol.IO_IN.unpack_from(request, BODY)
@@ -124,8 +136,9 @@ class ImageView(SnapshotView):
         return protocol.SIZE.pack(done)
 
     def _sync(self, number: int, request: memoryview) -> Reply:
-        self._images[number].store_held(self._saved(number))
-        self._images[number].sync()
+        if image := self._images.get(number):
+            image.store_held(self._saved(number))
+            image.sync()
         return b""
 
     def _allocate(self, number: int, request: memoryview) -> Reply:
@@ -142,7 +155,7 @@ class ImageView(SnapshotView):
     def _set_attributes(self, number: int, request: memoryview) -> Reply:
         given, size, mtime, mtime_ns, mode, uid, gid = protocol.SETATTR_IN.unpack_from(request, BODY)
         if (image := self._images.get(number)) is None:
-            return errno.EPERM
+            return errno.EPERM if number == protocol.ROOT else errno.EROFS
         unshift = [(shown, saved, count) for saved, shown, count in self.idmap]
         _, _, uid, gid, *_ = shifted(Record(b"", stat.S_IFREG, uid, gid), unshift)
 

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from vhs.context import Repo
 from vhs.errors import VhsError
@@ -64,11 +64,16 @@ class ReadHistory:
         self._repo = repo
         self._keys = [layout.PREFETCH + root for root in roots]
         self._stored: list[Part] = []
+        self._loaded: list[Part] = []
 
     def store_soon(self, parts: Iterable[Part]) -> None:
         """Replace the lists, unless nothing has changed. An unmount waits for this, so it gives up early."""
         with suppress(VhsError):
             start_thread(partial(self._store, parts), "vhs-history").join(_STORE_SECONDS)
+
+    def hand_down(self, root: str, parts: Iterable[Part]) -> None:
+        """Give a snapshot that was saved from the mount a list: what was read, then what was expected."""
+        ReadHistory(self._repo, [root]).store_soon(dict.fromkeys(chain(parts, self._loaded)))
 
     def _store(self, found: Iterable[Part]) -> None:
         with suppress(VhsError):
@@ -89,7 +94,8 @@ class ReadHistory:
                 if stored := self._repo.store.read(key):
                     reader = wire.unwrap(_MAGIC, bytes(self._repo.protection.unseal(stored.data, key)), key)
                     reader.fixed(_NONCE_SIZE)
-                    return [(reader.string(), reader.number()) for _ in reader.count()][:_MAX_PARTS]
+                    self._loaded = [(reader.string(), reader.number()) for _ in reader.count()][:_MAX_PARTS]
+                    return self._loaded
         return []
 
 

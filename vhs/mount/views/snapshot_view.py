@@ -6,27 +6,30 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
-from vhs import _core
 from vhs.cache.stats import IdRanges
 from vhs.catalog.refs import Located
 from vhs.context import Repo
 from vhs.errors import DamagedError
 from vhs.format import paths
-from vhs.format.records import Record
+from vhs.format.records import Record, shifted
 from vhs.format.xattrs import decode_xattrs
 from vhs.mount.fuse import protocol
 from vhs.mount.fuse.connection import Handler, Reply
 from vhs.mount.fuse.protocol import BODY
 from vhs.mount.views.handles import PathOpener
+from vhs.mount.views.last_chunks import LastChunks
 from vhs.mount.views.nodes import Node, Nodes
 from vhs.mount.views.outages import OutageWait
 from vhs.mount.views.prefetch import Reads
 from vhs.mount.views.read_ahead import MountFetcher, ReadAhead
 from vhs.runtime.messages import printable
+from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
+
+SCATTERED = 16 << 10  # The kernel asks for more of a file that is being read in order.
 
 _FOREVER = 1 << 30  # Seconds.
 _KEPT_LEAVES = 1024
@@ -47,15 +50,6 @@ def _sized(request: memoryview, value: bytes) -> Reply:
     """Reply with a value, or with its size, which a caller asks for first."""
     (room,) = protocol.SIZE.unpack_from(request, BODY)
     return protocol.SIZE.pack(len(value)) if not room else value if len(value) <= room else errno.ERANGE
-
-
-def shifted(record: Record, idmap: IdRanges) -> Record:
-    """Give an entry with its IDs shifted, those in its ACLs and capabilities too."""
-    if not idmap:
-        return record
-    (table := _core.Table()).append(record, [])
-    table.shift_ids(idmap)
-    return Record(*table.entry(0))
 
 
 def pack_attributes(inode: int, record: Record, allocated: int, ctime_ns: int | None = None) -> bytes:
@@ -91,7 +85,9 @@ class SnapshotView:
         self._opener = opener
         self.idmap = idmap or []
         self._outages = OutageWait(0, bool)
+        self._backing: Mapping[int, int] | None = None
         self.frames = MountFetcher(repo)
+        self._chunks = LastChunks(self.frames)
         self._read_ahead = ReadAhead(self.frames) if repo.store.remote else None
         self.drop_cached: Callable[[int, int, int], None]  # The connection's, set before it starts.
         self.nodes = Nodes(Reader(self.frames.call, located, self.frames, _KEPT_LEAVES))
@@ -101,6 +97,10 @@ class SnapshotView:
             operation: partial(self._outages.answer, partial(self._follow, handler))
             for operation, handler in self._operations().items()
         }
+
+    def answer_opens(self, backing: Mapping[int, int]) -> None:
+        """Be asked about each open, so as to pass some nodes through to the files that have these IDs."""
+        self._backing = backing
 
     def wait_out_outages(self, outages: OutageWait) -> None:
         self._outages = outages
@@ -127,7 +127,12 @@ class SnapshotView:
             protocol.LSEEK: self._seek,
             protocol.STATFS: self._statfs,
             protocol.ACCESS: self._access,
+            **({} if self._backing is None else {protocol.OPEN: self._open}),
         }
+
+    def _open(self, number: int, request: memoryview) -> Reply:
+        backing = (self._backing or {}).get(number, 0)
+        return protocol.OPEN_OUT.pack(protocol.PASS_THROUGH if backing else protocol.KEEP_CACHE, backing)
 
     def attributes(self, node: Node) -> bytes:
         inode, allocated = self.nodes.inode_and_allocation(node)
@@ -190,19 +195,37 @@ class SnapshotView:
 
     def _read(self, number: int, request: memoryview) -> Reply:
         offset, size = protocol.IO_IN.unpack_from(request, BODY)
+        if size <= SCATTERED and (page := self.read_scattered(number, offset, size)) is not None:
+            return page
         buffer = memoryview(bytearray(size))
         return buffer[: self.read_saved(number, buffer, offset)]
 
+    def read_scattered(self, number: int, offset: int, size: int) -> memoryview | None:
+        """Read a little of one chunk of an image, the short way. None means to take the usual one."""
+        file = self.nodes.file(number)
+        if not (file.is_image and (extent := file.sole_extent(offset, offset + size))):
+            return None
+        self._note_read(number, file, offset, size)
+        try:
+            chunk = self._chunks.get(extent)
+        except DamagedError:
+            return None
+        start = extent.skip + offset - extent.offset
+        return chunk[start : start + size]
+
     def read_saved(self, number: int, buffer: memoryview, offset: int) -> int:
         file = self.nodes.file(number)
-        if self._read_ahead:
-            self._reads.note(self.nodes.record(number).key, offset, len(buffer))
-            self._read_ahead.note(number, file, offset, len(buffer))
+        self._note_read(number, file, offset, len(buffer))
         try:
             return file.read_into(buffer, offset)
         except DamagedError as error:
             path = paths.path_of(self.nodes.record(number).key)
             raise DamagedError(f"{printable(path)}: {error}") from error
+
+    def _note_read(self, number: int, file: FileReader, offset: int, size: int) -> None:
+        if self._read_ahead:
+            self._reads.note(self.nodes.record(number).key, offset, size)
+            self._read_ahead.note(number, file, offset, size)
 
     def _seek(self, number: int, request: memoryview) -> Reply:
         offset, whence = protocol.LSEEK_IN.unpack_from(request, BODY)

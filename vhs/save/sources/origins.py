@@ -5,16 +5,19 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from vhs import _core
+from vhs.arguments.checks import whole_number
 from vhs.arguments.host_paths import host_path
 from vhs.cache.stats import Origin, trust_of
 from vhs.errors import NotFoundError, SourceError, UsageError, wrong_value
 from vhs.format.paths import AnyPath, is_valid_name
-from vhs.runtime.messages import printable
+from vhs.runtime.messages import printable, some_of
 from vhs.value import Value
+
+_MOST_PID = (1 << 31) - 1
 
 
 class Sources(Value):
@@ -29,6 +32,14 @@ class Sources(Value):
         name, _, rest = (b"", b"", path) if b"" in self.paths else path.partition(b"/")
         return os.path.join(self.paths.get(name, b""), rest) if rest else self.paths.get(name, b".")
 
+    def with_parts(self, others: Sources | None) -> Sources:
+        """Give these parts with some others, which replace those that have their names."""
+        if not others:
+            return self
+        origins = [origin for origin in self.origins if origin[0] not in others.paths]
+        paths = {**self.paths, **others.paths}
+        return Sources(origins=sorted(origins + others.origins), paths=paths, file_name=b"")
+
     def warn_if_mounted(self, frozen_device: bytes | None) -> None:
         for name, file, _ in self.origins:
             if not stat.S_ISDIR((status := os.fstat(file)).st_mode):
@@ -37,20 +48,54 @@ class Sources(Value):
                 warn_if_mounted(status, self.paths[name], frozen_device)
 
 
+class Parts(Value):
+    """What a save was told of its named parts."""
+
+    paths: Mapping[str, str] = {}  # On the host. Those of sparse diffs are among them.
+    sparse_diffs: tuple[str, ...] = ()
+    mapped_by: Mapping[bytes, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.paths or self.mapped_by)
+
+    def check_mapped(self, names: Collection[bytes]) -> None:
+        """Raise unless each part that a process is said to map is among a save's `names`."""
+        for name in self.mapped_by.keys() - names:
+            known = (
+                f"its parts are {some_of(sorted(map(os.fsdecode, names)))}" if any(names) else "it has none"
+            )
+            raise wrong_value(
+                os.fsdecode(name),
+                f"--mapped-by names '{printable(name)}', which is no part of this save; {known}",
+            )
+
+
 def all_parts(
-    parts: Mapping[str, AnyPath] | None, sparse_diffs: Mapping[str, AnyPath] | None
-) -> dict[str, str]:
-    """Give the host path of each part and sparse diff, by name."""
+    parts: Mapping[str, AnyPath] | None,
+    sparse_diffs: Mapping[str, AnyPath] | None,
+    mapped_by: Mapping[str, int] | None,
+) -> Parts:
     for name in sparse_diffs or ():
         if name in (parts or ()):
             raise wrong_value(name, f"'{printable(name)}' names both a part and a sparse diff; give it once")
-    return {name: host_path(path) for name, path in {**(parts or {}), **(sparse_diffs or {})}.items()}
+        if name in (mapped_by or ()):
+            raise wrong_value(name, f"'{printable(name)}' has both a sparse diff and --mapped-by; give one")
+    return Parts(
+        paths={name: host_path(path) for name, path in {**(parts or {}), **(sparse_diffs or {})}.items()},
+        sparse_diffs=tuple(sparse_diffs or ()),
+        mapped_by={
+            os.fsencode(name): whole_number(pid, "a process ID", 1, _MOST_PID)
+            for name, pid in (mapped_by or {}).items()
+        },
+    )
 
 
 @contextmanager
 def open_sources(source: AnyPath | None, parts: Mapping[str, AnyPath] | None) -> Iterator[Sources]:
     if (source is None) == (not parts):
-        raise UsageError("give either a source, or parts and sparse diffs, to save")
+        raise UsageError(
+            "give either a source, or parts and sparse diffs, to save; only a mount of images can have both"
+        )
     paths = {b"": os.fsencode(source)} if source is not None else _part_paths(parts or {})
     with ExitStack() as stack:
         origins = []

@@ -6,20 +6,22 @@ import fcntl
 import os
 import stat
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from vhs import _core
-from vhs.catalog.refs import Located
+from vhs.catalog.refs import Located, relocate
 from vhs.catalog.syntax import short
-from vhs.errors import SourceChangedError, SourceError
-from vhs.format.paths import key_of
+from vhs.errors import NotFoundError, SourceChangedError, SourceError
+from vhs.format.paths import key_of, own_range
 from vhs.format.records import Record
 from vhs.format.redaction import merged
+from vhs.format.snapshots import Exclusions
 from vhs.manifest.cursor import Row
 from vhs.runtime.messages import printable
 from vhs.save.attempt import Attempt
 from vhs.save.edits import Edits
 from vhs.save.producer import Content
+from vhs.save.sources.origins import Sources
 from vhs.save.sources.scan import Scan
 from vhs.value import Value
 
@@ -33,15 +35,17 @@ _COUNT_FIRST_EXTENT = struct.pack("=QQ16x", 0, 1)  # `struct fiemap`, with no ro
 
 
 class Patch(Value):
-    """What was written to one part. Everything else is as in the file of that name in `under`."""
+    """What was written to one part. Everything else is as in a file of the snapshot `under`."""
 
-    ranges: bytes  # From `pack_ranges` or a sparse diff.
+    ranges: bytes | None  # From `pack_ranges` or a sparse diff. None means that nothing lies under it.
     under: Located | None = None  # By default, the save's parent.
+    found_early: bool = False  # `under` was found before the attempt, so gc may have moved it.
+    key: bytes | None = None  # Of that file, which by default has the part's name.
     metadata: Record | None = None  # Mode, owner, time and xattrs to save in place of the file's own.
     resizes: bool = False  # The length may differ. Whatever was cut off and grown again must be in `ranges`.
 
 
-def _length(ranges: bytes) -> int:
+def length_of(ranges: bytes) -> int:
     bounds = memoryview(ranges).cast("Q")
     return sum(bounds[1::2]) - sum(bounds[::2])
 
@@ -51,13 +55,17 @@ def pack_ranges(ranges: Iterable[tuple[int, int]]) -> bytes:
     return b"".join(_RANGE.pack(start, end) for start, end in merged(ranges) if start < end)
 
 
-def sparse_diffs(scan: Scan, names: Iterable[str]) -> Patches:
-    """Make the producer for parts of which those with `names` are sparse diffs."""
-    files, paths = {name: file for name, file, _ in scan.sources.origins}, scan.sources.paths
-    patches = {
-        name: Patch(ranges=_written_ranges(files[name], paths[name])) for name in map(os.fsencode, names)
+def unpack_ranges(ranges: bytes) -> Iterator[tuple[int, int]]:
+    return _RANGE.iter_unpack(ranges)
+
+
+def sparse_diffs(sources: Sources, names: Iterable[str]) -> dict[bytes, Patch]:
+    """Make the patches of the parts with `names`, which are sparse diffs."""
+    files = {name: file for name, file, _ in sources.origins}
+    return {
+        name: Patch(ranges=_written_ranges(files[name], sources.paths[name]))
+        for name in map(os.fsencode, names)
     }
-    return Patches(scan=scan, patches=patches)
 
 
 def _written_ranges(file: int, path: bytes) -> bytes:
@@ -91,7 +99,7 @@ def _keeps_holes(file: int, status: os.stat_result) -> bool:
     except OSError:
         # It lies on no disk: on tmpfs, or on whatever an overlay hides. Only the file itself shows huge
         # pages, by its block size, or holes that pass for data, by having more data than blocks.
-        return status.st_blksize <= _PAGE and _length(_core.data_ranges(file)) <= status.st_blocks * 512
+        return status.st_blksize <= _PAGE and length_of(_core.data_ranges(file)) <= status.st_blocks * 512
     return os.fstatvfs(file).f_bsize <= _PAGE
 
 
@@ -100,51 +108,73 @@ class Patches(Value):
 
     scan: Scan
     patches: Mapping[bytes, Patch]
-    keeps_rest: bool = False  # All parts are patches to one snapshot, whose other entries stay as they are.
+    top: Located | None = None  # The snapshot whose top directory and exclusions the new one keeps.
 
     def produce(self, attempt: Attempt) -> Content:
         sizes = {name: os.fstat(file).st_size for name, file, _ in self.scan.sources.origins}
+        written = {name: patch.ranges for name, patch in self.patches.items() if patch.ranges is not None}
         stored: dict[bytes, Row] = {}
-        for name, patch in sorted(self.patches.items()):
+        shape = self.top
+        for name in sorted(written):
+            patch = self.patches[name]
             if (under := patch.under or attempt.fixed_parent()) is None:
                 raise SourceError(
                     f"the sparse diff {printable(name)} has no parent to lie on; "
                     "give --parent, or save the whole file with --part first"
                 )
+            if patch.found_early:
+                under = _relocated(attempt, under, name)
             stored[name] = _stored_file(attempt, under, name, patch, sizes[name])
-        assert under
-        content = self.scan.replace(
-            written={name: patch.ranges for name, patch in self.patches.items()},
-            skipped=sum(sizes[name] - _length(patch.ranges) for name, patch in self.patches.items()),
-        ).produce(attempt)
+            if not (shape or patch.under):
+                shape = under
+        skipped = sum(max(0, sizes[name] - length_of(ranges)) for name, ranges in written.items())
+        content = self.scan.replace(written=written, skipped=skipped if written else None).produce(attempt)
         with self.scan.explaining():
-            self._lay(content.edits, under, stored)
-        # The only part, if it lies on a snapshot of one file, makes another.
-        content = content.replace(file_name=under.snapshot.file_name if len(sizes) == 1 else b"")
-        return content.replace(exclusions=under.snapshot.exclusions) if self.keeps_rest else content
+            self._lay(attempt, content.edits, stored)
+        if shape:  # The only part, if it lies on a snapshot of one file of its name, makes another.
+            name = shape.snapshot.file_name
+            content = content.replace(file_name=name if list(sizes) == [name] else b"")
+        if self.top and content.exclusions == Exclusions():
+            content = content.replace(exclusions=self.top.snapshot.exclusions)
+        return content
 
-    def _lay(self, edits: Edits, under: Located, stored: Mapping[bytes, Row]) -> None:
+    def _lay(self, attempt: Attempt, edits: Edits, stored: Mapping[bytes, Row]) -> None:
         """Make each patched file whole, of which only the written ranges were captured."""
-        captured = edits.restart(under if self.keeps_rest else edits.base)
-        done = int(self.keeps_rest)  # The first is the made-up top directory.
-        for name, (old, data) in stored.items():
-            patch, index = self.patches[name], captured.lower_bound(old.key)
+        captured, done = edits.restart(edits.base), 0
+        if self.top:
+            with attempt.reuse.building_on(self.top) as cursor:
+                edits.put(next(cursor.records(own_range(b""))))
+            done = 1  # In place of the made-up one.
+        for name, patch in sorted(self.patches.items()):
+            index = captured.lower_bound(key := key_of([name]))
             edits.put_back(captured, done, index)
             record = Record(*captured.entry(index))
-            if record.size != old.size and not patch.resizes:
+            if patch.metadata:
+                record = patch.metadata._replace(key=key, size=record.size, flags=record.flags)
+            if patch.ranges is None:
+                edits.put(record, (captured, index))
+            elif record.size == stored[name].record.size or patch.resizes:
+                edits.put_patched(record, stored[name].data, (captured, index), patch.ranges)
+            else:
                 raise SourceChangedError(
                     f"{printable(name)} changed its length during the save, so nothing was saved"
                 )
-            if patch.metadata:
-                record = patch.metadata._replace(key=old.key, size=record.size, flags=record.flags)
-            edits.put_patched(record, data, (captured, index), patch.ranges)
             done = index + 1
         edits.put_back(captured, done, len(captured))
 
 
+def _relocated(attempt: Attempt, under: Located, name: bytes) -> Located:
+    try:
+        return relocate(attempt.call.repo, under) or under
+    except NotFoundError:
+        raise SourceChangedError(
+            f"the snapshot that {printable(name)} lies on was forgotten during the save; save again"
+        ) from None
+
+
 def _stored_file(attempt: Attempt, under: Located, name: bytes, patch: Patch, size: int) -> Row:
     with attempt.reuse.building_on(under) as cursor:
-        row = cursor.row(key_of([name]))
+        row = cursor.row(patch.key or key_of([name]))
     shown, parent = printable(name), short(under.snapshot.id)
     if row is None or not stat.S_ISREG(row.record.mode):
         raise SourceError(

@@ -6,6 +6,7 @@ import errno
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Protocol
 
 from vhs import _core
 from vhs.cache.stats import CachedTree, IdRanges, StatCache
@@ -31,6 +32,15 @@ _LEFT_OUT = (
 )
 
 
+class Known(Protocol):
+    """What one attempt need not read of its sources, since a snapshot has it."""
+
+    def spare(self, capture: _core.Capture) -> None: ...
+
+    def fill_in(self) -> None:
+        """Give the captured edits the data that was spared."""
+
+
 class Scan(Value):
     """The producer for directories, files and block devices."""
 
@@ -43,13 +53,17 @@ class Scan(Value):
     also_own: Sequence[tuple[int, int]] = ()  # Inodes of vhs's own folders, as the source has them.
     written: Mapping[bytes, bytes] = {}  # By name, the only ranges to read of some parts.
     skipped: int | None = None  # The bytes outside those ranges.
+    find_known: Callable[[Attempt, Edits], Known] | None = None  # Called after the walk.
 
     def produce(self, attempt: Attempt) -> Content:
         with self.explaining():
             cached, base = self.load_stats(attempt, stats := self.stat_cache(attempt.call.repo))
             walk = self.walk(attempt, cached)
             edits = Edits(attempt, base if walk.has_cache() else None)
-            edits.capture(walk, self.skipped)
+            known = self.find_known(attempt, edits) if self.find_known else None
+            edits.capture(walk, self.skipped, spare=known.spare if known else None)
+            if known:
+                known.fill_in()
             return self.conclude(edits, walk, stats)
 
     def stat_cache(self, repo: Repo, purpose: str = "", owner: str = "") -> StatCache:

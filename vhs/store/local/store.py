@@ -233,6 +233,7 @@ class LocalStore(Store):
         return StoreUnavailableError(f"{what}: {error.strerror}")
 
 
+@lru_cache(256)  # A mount reads the same packs over and over.
 def _split(key: str) -> tuple[tuple[str, ...], str]:
     check_key(key)
     *folders, name = key.split("/")
