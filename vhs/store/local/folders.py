@@ -10,7 +10,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from vhs.store.keys import MAX_KEY_DEPTH, is_component
 from vhs.store.local.owner import Owner
@@ -28,12 +28,17 @@ _ROOT_FLAGS = os.O_RDONLY | os.O_DIRECTORY
 _FOLDER_FLAGS = _ROOT_FLAGS | os.O_NOFOLLOW
 
 
-@contextmanager
-def closing_fd(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+class closing_fd:
+    """A context that closes a descriptor. Every read has two, so it is no generator."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def __enter__(self) -> int:
+        return self._descriptor
+
+    def __exit__(self, *error: object) -> None:
+        os.close(self._descriptor)
 
 
 def is_bookkeeping(name: str) -> bool:

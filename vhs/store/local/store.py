@@ -6,6 +6,7 @@ import errno
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from xxhash import xxh3_128_hexdigest
 
