@@ -80,6 +80,17 @@ def _at_most(factor: float, metric: Metric, text: str) -> AtMostTimes:
     return AtMostTimes(Level.GOAL, factor, (Aged.name, metric), (Fresh.name, metric), text)
 
 
+_SAVE = line_name("save", Aged)
+_EVEN_SAVES = [
+    AtMostTimes(
+        *goal,
+        (_SAVE, Metric.P95_SECONDS),
+        (_SAVE, Metric.SECONDS),
+        "the p95 of the saves is at most {factor} times their median",
+    )
+    for goal in ((Level.MUST, 3), (Level.GOAL, 2))
+]
+
 ROWS = tuple(
     Row(
         name,
@@ -89,6 +100,7 @@ ROWS = tuple(
         targets=(
             _at_most(1.5, Metric.SECONDS, "it takes at most {factor} times as long as a fresh copy"),
             _at_most(2, Metric.FETCHED, "it fetches at most {factor} times the bytes of a fresh copy"),
+            *(_EVEN_SAVES if name == "aged-memory" else ()),
         ),
         columns=(Metric.SECONDS, Metric.P95_SECONDS, Metric.PEAK_MEMORY, Metric.REQUESTS, Metric.FETCHED),
         slow=True,

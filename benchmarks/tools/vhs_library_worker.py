@@ -24,6 +24,23 @@ def resume(repository: vhs.Repository, name: str, directory: str, first_file: st
     return Path(directory, first_file).read_bytes() if first_file else b""
 
 
+def resume_guest(repository: vhs.Repository, name: str, directory: str) -> None:
+    repository.mount(name, directory, writable=True, read_only=["memory", "state"])
+
+
+def save_guest(repository: vhs.Repository, name: str, directory: str, pid: int, state: str) -> bytes:
+    """Return the seconds until the guest could run again."""
+    times = [time.perf_counter()]
+    repository.pack(
+        directory,
+        mapped_by={"memory": pid},
+        parts={"state": state},
+        name=name,
+        on_source_read=lambda: times.append(time.perf_counter()),
+    )
+    return str(times[1] - times[0]).encode()
+
+
 def put_away(repository: vhs.Repository, name: str, directory: str) -> None:
     repository.unmount(directory, discard=True)
 
@@ -46,7 +63,8 @@ def fork(repository: vhs.Repository, name: str, names: list[str]) -> None:
 
 def main(location: str, name: str) -> None:
     operations: dict[str, Any] = {
-        each.__name__: each for each in (save, resume, put_away, roll_back, diff, show, fork)
+        each.__name__: each
+        for each in (save, resume, resume_guest, save_guest, put_away, roll_back, diff, show, fork)
     }
     with vhs.Repository.open(location, create=True) as long_lived:
         for request in map(json.loads, sys.stdin):

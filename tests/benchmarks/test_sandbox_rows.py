@@ -24,9 +24,10 @@ from benchmarks.targets import Outcome
 from benchmarks.tools.vhs_command import DEFAULT_VHS_PROGRAM
 from benchmarks.trial import Session
 from benchmarks.workloads import read_every_file, stat_every_entry
+from testbed import guest
 from tests.support.file_systems import tmpfs
 from tests.support.mounts import mounts_under, need_mounts
-from tests.support.needs import need_program, need_root
+from tests.support.needs import need, need_program, need_root
 from tests.support.trees import assert_same_tree, noise, write_tree
 
 # The tools that each row's targets name, and for the crowd a peer that has a process to find.
@@ -71,6 +72,26 @@ def test_a_row_proves_each_target_and_leaves_nothing(tmp_path, workspace, row, m
     assert Outcome.UNPROVEN not in {verdict.outcome for verdict in result.verdicts()}
     assert not mounts_under(tmp_path)
     assert_same_tree(before, workspace)
+
+
+@pytest.mark.parametrize(
+    "name", ["image-reads", "image-mapped-writes", "vm-10-forks", "vm-pause", "s3-vm-resume"]
+)
+def test_a_row_for_vms_proves_each_target(tmp_path, name, chosen_backend):
+    need_mounts()
+    need(guest.is_installed(), "QEMU and a kernel, from .ci/install-guest")
+    (row,) = (row for row in ALL_ROWS if row.name == name)
+    memory = noise(1 << 18).hex().encode() * 8
+    write_tree(tmp_path, {"inputs/memory/base.img": memory, "inputs/.memory.built": "", "disk": memory})
+    (tmp_path / "scratch").mkdir()
+    inputs = InputShelf(tmp_path / "inputs", own_disk=tmp_path / "disk", shrink=10_000)
+    session = Session(inputs, Scratch(tmp_path / "scratch"), DEFAULT_VHS_PROGRAM, runs=1)
+
+    result = run_row(row, session, [tool.name for tool in row.tools])
+
+    assert not result.failed and not result.missing
+    assert Outcome.UNPROVEN not in {verdict.outcome for verdict in result.verdicts()}
+    assert not mounts_under(tmp_path)
 
 
 @pytest.mark.parametrize("work", [stat_every_entry, read_every_file])

@@ -15,6 +15,7 @@ from unittest import mock
 import vhs
 from tests.faults.leftovers import drives_held, loop_devices_under, mounts_held, soon
 from tests.faults.scenes import contents, put_back
+from tests.support.mappers import Monitor
 from tests.support.mounts import Mounts, bound, mounts_under
 from tests.support.trees import noise, write_tree
 from vhs.cache.folder import CacheFolder
@@ -76,6 +77,15 @@ class Image:
             os.pwrite(file.fileno(), data, offset)
 
 
+class Machine(Image):
+    """Its memory is on the data layer."""
+
+    options = (("read_only", "memory"),)
+
+    def make(self, top):
+        return write_tree(top, {"disk": IMAGE, "memory": noise(20_000, 1)})
+
+
 class ReadOnly(Tree):
     writable = False
 
@@ -128,7 +138,8 @@ class MountScene:
         if isinstance(kind, Sibling):
             self._elder = self.repo.pack(write_tree(source, {"a/extra": "gone"})).id
             (source / "a/extra").unlink()
-        self.base = self.repo.pack(source, name="work").id
+        parts = {path.name: path for path in source.iterdir()} if isinstance(kind, Machine) else None
+        self.base = self.repo.pack(None if parts else source, parts=parts, name="work").id
         self._original, self._stored = files_in(top / "source"), contents(self.location)
         self.mounts = Mounts(self.repo, top)
 
@@ -316,6 +327,31 @@ class SaveBeforeCrash(Save):
         self.assert_nothing_left()
 
 
+class SaveGuest(MountScene):
+    """The save is whole or absent, and either way the mount's own is still right after it."""
+
+    def prepare(self):
+        super().prepare()
+        self._monitor = Monitor(self.shown / "memory")
+        self._monitor.write(5000, b"private")
+        write_tree(self._top, {"state": "paused"})
+
+    def act(self, repo):
+        mapped_by, parts = {"memory": self._monitor.pid}, {"state": self._top / "state"}
+        repo.pack(self.shown, mapped_by=mapped_by, parts=parts, name="guest", on_source_read=bool)
+
+    def check(self, succeeded):
+        self._monitor.end_unreaped()
+        self._monitor.__exit__()
+        if succeeded or "guest" in [name.name for name in self.repo.name_list()]:
+            assert self.saved("guest") == self.expected | {"memory": self._monitor.sees, "state": b"paused"}
+            with suppress(vhs.SourceError):  # It has stopped.
+                self.repo.pack(self.shown, name=self.name)
+            if self.saved() != self.expected:
+                return self.repo.unmount(self.shown, discard=True)
+        return super().check(succeeded)
+
+
 class SaveStopped(MountScene):
     """It must fail, and never take the bare directory for the sandbox."""
 
@@ -492,6 +528,7 @@ HOST_SCENES = _named(
     (View, (Mount, Save, Unmount, Discard, Recover, RecoverInPlace)),
     (Drive, (Mount, Create, SaveBeforeCrash, UnmountSaving, Recover, RecoverLostLease)),
     (ImageDrive, (UnmountSaving,)),
+    (Machine, (Mount, SaveGuest, Unmount, Recover)),
     (Quota, (Mount, UnmountSaving, Discard, Recover)),
     (ImageQuota, (Mount, UnmountSaving, Recover)),
 )

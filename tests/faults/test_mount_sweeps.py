@@ -37,7 +37,17 @@ def test_no_write_is_lost_and_nothing_is_left_behind(run_sweep, tmp_path, kind):
 
 # The stride and the scenes of an ordinary run. A thorough one takes every scene that the fault can touch.
 HOST_SWEEPS = {
-    "file-fails-once": (97, ["Mount-Quota", "Start-Tree", "Mount-Sibling", "RecoverImages-Sibling"]),
+    "file-fails-once": (
+        97,
+        [
+            "Mount-Quota",
+            "Start-Tree",
+            "Mount-Sibling",
+            "RecoverImages-Sibling",
+            "Mount-Machine",
+            "SaveGuest-Machine",
+        ],
+    ),
     "files-keep-failing": (97, ["Create-Drive", "Recover-ImageQuota"]),
     "kill": (
         29,
@@ -48,13 +58,15 @@ HOST_SWEEPS = {
             "RecoverLostLease-Drive",
             "Mount-Sibling",
             "Mount-View",
+            "Mount-Machine",
+            "SaveGuest-Machine",
         ],
     ),
     "store-fails-once": (4, ["Mount-Drive", "UnmountSaving-Drive"]),
     "store-keeps-failing": (7, ["Create-Drive", "SaveBeforeCrash-Drive"]),
     "service-killed": (199, ["UnmountSaving-Quota"]),
     "server-killed": (199, ["Mount-Drive", "Save-Image"]),
-    "no-blocks": (41, ["Mount-Quota", "Recover-Quota", "Recover-Sibling", "Recover-View"]),
+    "no-blocks": (41, ["Mount-Quota", "Recover-Quota", "Recover-Sibling", "Recover-View", "Recover-Machine"]),
     "no-inodes": (5, ["Start-Tree", "RecoverAfterShutdown-Tree"]),
 }
 _NEVER_ASK_THE_STORE = ("SaveStopped", "UnmountUnsaved", "UnmountInUse")

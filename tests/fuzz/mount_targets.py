@@ -11,6 +11,7 @@ from vhs.format.records import Record
 from vhs.mount.blocks.held_blocks import HeldBlocks, ranges_in
 from vhs.mount.blocks.written_blocks import BLOCK, WrittenBlocks
 from vhs.runtime.mount_table import parse_line
+from vhs.save.sources.mappings import parse_maps
 
 _RUNS = 4  # That a report may list here, so that short inputs pass the limit.
 
@@ -63,4 +64,16 @@ def mount_table_line(bench):
     ], run
 
 
-TARGETS = [held_report, mount_table_line]
+def process_maps(bench):
+    """The input is all of /proc/PID/maps, and then the path in one line of it, which that process chooses."""
+
+    def run(data):
+        assert all(0 <= region.address < 1 << 64 for region in parse_maps(data))
+        path = data.replace(b"\n", b"\\012")  # As the kernel shows it.
+        line = b"7f0000001000-7f0000003000 rw-p 00004000 00:2a 77     /%b\n" % path
+        assert parse_maps(line * 2) == [(0x7F0000001000, 0x2000, True, 0x4000, b"00:2a 77")] * 2
+
+    return [b"00400000-00452000 r-xs 00000000 08:02 173521 /a b (deleted)\n", b"x\r1-2 rw-p 0 00:2a 77"], run
+
+
+TARGETS = [held_report, mount_table_line, process_maps]

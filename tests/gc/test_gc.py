@@ -2,15 +2,19 @@ import os
 import random
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 import vhs
+from tests.support.archives import write_sparse
 from tests.support.needs import need_root
 from tests.support.packs import decoded_bytes, objects, pack_bytes
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import read_control
+from vhs.format.records import Extent
+from vhs.snapshot.reader import Reader
 from vhs.store.local import LocalStore
 
 MIB = 1 << 20
@@ -308,6 +312,29 @@ def test_replaced_pages_do_not_count_as_fragmentation(repo, tmp_path):
         stored += repo.pack(sparse_diffs={"disk": diff}, name="a").bytes_stored
     with repo._call() as call:
         assert 0 < resolve(call.repo, "a").snapshot.slack < stored / 2
+
+
+def test_gathering_keeps_small_frames_and_leaves_a_damaged_one(repo, tmp_path, monkeypatch):
+    size, image = 2 * MIB, tmp_path / "image"
+    image.write_bytes(noise(size))
+    repo.pack(parts={"disk": image}, name="a", level=0)
+    pack = max(Path(repo.location, "packs").iterdir(), key=lambda path: path.stat().st_size)
+    pack.chmod(0o600)
+    with pack.open("r+b") as file:
+        file.seek(pack.read_bytes().index(noise(size)[MIB + 5000 : MIB + 5100]))
+        file.write(b"damage")
+    write_sparse(tmp_path / "diff", size, [(at, 4096) for at in range(0, size, 8192) if at >= 1 << 18])
+    monkeypatch.setattr("vhs.save.save.is_scattered", bool)
+    monkeypatch.setattr("vhs.save.defragment.slack_to_leave", lambda *_: 0)
+    repo.pack(sparse_diffs={"disk": tmp_path / "diff"}, name="a")
+    with repo._call() as call:
+        extents = list(map(Extent._make, Reader(call, resolve(call.repo, "a")).cursor.load().extents(1)))
+    assert {each.offset >> 16 for each in extents if each.frame[0].hex() == pack.name} == {MIB >> 16}
+    assert max(each.frame[3] for each in extents) < 3 << 16
+    with repo.show("a").open("disk") as file:
+        assert file.read(1 << 18) == noise(size)[: 1 << 18]
+        file.seek(size - 4096)
+        assert file.read() == noise(size)[-4096:]
 
 
 def test_the_command(cli, repo, source):

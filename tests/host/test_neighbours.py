@@ -212,7 +212,8 @@ def test_a_reader_can_be_killed_and_its_mount_unmounted_in_an_outage(mounts, wor
 
 
 def test_a_stalled_greedy_reader_holds_up_no_neighbour(mounts, work, relay, caller, pool):
-    stalled, other = mounts("image", repo=caller("stalled")), mounts("image", repo=caller("other"))
+    # Read-only ones would have the very same pages.
+    stalled, other = (mounts("image", repo=caller(name), writable=True) for name in ("stalled", "other"))
     relay.straggle = 600
     fail(relay, Fault.STRAGGLE, "stalled")
     offsets = range(MIB, len(DATA), 100_000)

@@ -12,7 +12,7 @@ import pytest
 from tests.support.file_systems import fill_blocks, mounted, overlay, tmpfs
 from tests.support.mounts import in_own_namespace, mounts_under, need_mounts
 from tests.support.needs import need_program
-from vhs.mount import checks
+from vhs.mount import checks, system
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def state(tmp_path, monkeypatch):
 
 def have_kernel(monkeypatch, release):
     uname = SimpleNamespace(uname=lambda: SimpleNamespace(release=release))
-    monkeypatch.setattr(checks, "os", SimpleNamespace(**vars(os) | vars(uname)))
+    monkeypatch.setattr(system, "os", SimpleNamespace(**vars(os) | vars(uname)))
 
 
 def failed(repo):
@@ -49,7 +49,7 @@ def run_restricted(restriction, status):
 
 def test_a_good_host_passes_and_gets_no_state_folder(repo, state):
     found = list(repo.host_check())
-    assert len(found) == 9 and all(check.ok and not (check.problem or check.remedy) for check in found)
+    assert len(found) == 10 and all(check.ok and not (check.problem or check.remedy) for check in found)
     assert not state.exists()
 
 
@@ -102,7 +102,11 @@ def test_a_later_releases_state_folder(repo, state):
 
 @pytest.mark.parametrize(
     ("release", "required"),
-    [("4.19.0-27-amd64", {"kernel": True, "resend": False}), ("6.8.0", {"resend": False}), ("6.10-rc1", {})],
+    [
+        ("4.19.0-27-amd64", {"kernel": True, "resend": False, "passthrough": False}),
+        ("6.8.0", {"resend": False, "passthrough": False}),
+        ("6.10-rc1", {}),
+    ],
 )
 def test_an_old_kernel(repo, monkeypatch, release, required):
     have_kernel(monkeypatch, release)
@@ -131,7 +135,7 @@ def test_the_profile_of_fusermount_limits_only_ordinary_users(repo, tmp_path, mo
     (tmp_path / "label").write_text("unconfined\n")
     (tmp_path / "profile").touch()
     assert not failed(repo)
-    monkeypatch.setattr(checks.os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(checks, "os", SimpleNamespace(**vars(os) | {"geteuid": lambda: 1000}))
     found = failed(repo)["apparmor"]
     assert not found.required and "/etc/apparmor.d/local/fusermount3" in found.remedy
     (tmp_path / "disabled").symlink_to("profile")

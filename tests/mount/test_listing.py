@@ -47,7 +47,7 @@ def test_the_table_and_the_json_need_no_repository(chosen_backend, mounts, cli, 
     env = {"VHS_REPO": str(tmp_path / "missing")}
 
     first, second = cli.json("mounts", env=env)["items"]
-    assert 100_000 <= first.pop("bytes_used") < 200_000
+    assert all(100_000 <= first.pop(field) < 200_000 for field in ("bytes_used", "bytes_unsaved"))
     assert first == {
         "directory": str(odd),
         "name": "tree",

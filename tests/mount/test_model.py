@@ -10,6 +10,7 @@ import pytest
 
 import vhs
 from tests.support.file_systems import ext4, fill_blocks, fill_inodes, tmpfs
+from tests.support.mappers import Monitor
 from tests.support.mounts import bound, comes_true, evict_inodes, mounts_under
 from tests.support.trees import noise, write_tree
 
@@ -30,6 +31,10 @@ class Sandbox:
         self.quota = None
         self.left_name_at = None
         self.in_conflict = False
+        self.read_only = []
+
+    def writable_files(self):
+        return sorted(name for name in self.files if name not in self.read_only)
 
     def release(self):
         self.mount, self.running, self.unsaved, self.quota, self.in_conflict = None, False, False, None, False
@@ -61,7 +66,8 @@ class Host:
                 self.unmount(box)
             writable = self.chooser.random() < 0.8
             box.quota = QUOTA if writable and self.chooser.random() < 0.3 else None
-            self.mounts(box.name, box.directory, writable=writable, quota=box.quota)
+            box.read_only = ["memory"] * (box.name == "images" and self.chooser.random() < 0.5)
+            self.mounts(box.name, box.directory, writable=writable, quota=box.quota, read_only=box.read_only)
             box.files, box.left_name_at = dict(self.names[box.name]), self.mounts.last.id
         if not box.running:
             box.mount, box.running = self.mounts.last, True
@@ -69,7 +75,7 @@ class Host:
     def write(self, box):
         if not (box.running and box.mount.writable):
             return False
-        name, data = self.chooser.choice(sorted(box.files)), self.chooser.randbytes(6000)
+        name, data = self.chooser.choice(box.writable_files()), self.chooser.randbytes(6000)
         offset = self.chooser.randrange(len(box.files[name]))
         try:
             with (box.directory / name).open("r+b", buffering=0) as file:
@@ -85,7 +91,7 @@ class Host:
     def write_past_the_quota(self, box):
         if not (box.running and box.quota):
             return False
-        name = self.chooser.choice(sorted(box.files))
+        name = self.chooser.choice(box.writable_files())
         with (box.directory / name).open("ab", buffering=0) as file:
             with pytest.raises(OSError) as refusal:
                 for _ in range(17):
@@ -97,12 +103,12 @@ class Host:
     def change_mode(self, box):
         if not (box.running and box.mount.writable) or self.is_full:
             return False
-        path = box.directory / self.chooser.choice(sorted(box.files))
+        path = box.directory / self.chooser.choice(box.writable_files())
         path.chmod(next(self.modes))
         box.unsaved = True
 
     def roll_back(self, box):
-        if not (box.running and box.mount.writable) or self.is_full:
+        if not (box.running and box.mount.writable) or self.is_full or box.read_only:
             return False
         differs = bool(self.repo.diff(box.name, box.directory, content_only=True))
         assert differs == (box.files != self.names[box.name])
@@ -144,6 +150,25 @@ class Host:
         elif box.mount.writable:
             box.left_name_at = self.repo.pack(box.directory, name=box.name).id
             self.names[box.name], box.unsaved, box.in_conflict = dict(box.files), False, False
+
+    def save_as_a_guest(self, box):
+        if not (box.running and box.mount.writable and box.name == "images") or self.is_full:
+            return False
+        with Monitor(box.directory / "memory") as monitor:
+            monitor.write(self.chooser.randrange(8000), self.chooser.randbytes(100))
+            paused = box.files | {"memory": monitor.sees}
+            box.unsaved = False
+            saved = self.repo.pack(
+                box.directory, mapped_by={"memory": monitor.pid}, on_source_read=lambda: self.write(box)
+            )
+        assert {path: self.repo.cat(saved, path) for path in paused} == paused
+        self.save(box)  # The name's snapshot is again what the mount shows, as the other steps expect.
+
+    def save_as_a_part(self, box):
+        if not box.running:
+            return False
+        saved = self.repo.pack(parts={"part": box.directory})
+        assert {path: self.repo.cat(saved, f"part/{path}") for path in box.files} == box.files
 
     def unmount(self, box):
         if not box.mount:
@@ -263,6 +288,8 @@ WEIGHTS = {
     Host.change_names: 3,
     Host.save_repeatedly: 3,
     Host.unmount_with_a_save: 3,
+    Host.save_as_a_guest: 6,
+    Host.save_as_a_part: 3,
     **dict.fromkeys([Host.evict, Host.write_past_the_quota, Host.kill_server, Host.list_mounts], 2),
     **dict.fromkeys([Host.discard, Host.unmount_under_a_container, Host.kill_service, Host.reboot], 1),
     **dict.fromkeys([Host.restart, Host.fill_or_free, Host.collect], 1),

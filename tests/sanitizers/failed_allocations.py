@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import shutil
+from unittest import mock
 
 import pytest
 
@@ -17,6 +18,7 @@ from vhs import _core
 from vhs.catalog.refs import resolve
 from vhs.context import Call
 from vhs.format.records import Frame
+from vhs.packs.gather import Gather
 from vhs.snapshot.reader import Reader
 
 _SHIM = ctypes.CDLL(_core.__file__)
@@ -73,6 +75,25 @@ def image_patch(bench):
         file.seek(8192)
         file.write(b"x" * 4096)
     return saving(bench, lambda: bench.repo.pack(sparse_diffs={"disk": patch}, name="disk"))
+
+
+def gathering(bench):
+    image_patch(bench)[1]()
+    snapshot = resolve(bench.context, "disk").snapshot
+
+    def gather():
+        packs, call = mock.Mock(), Call(bench.context)
+        packs.add_compressed = lambda data, length, kind: Frame(bytes(16), 0, len(data), length)
+        chunks = Gather(call, [Reader(call, resolve(bench.context, "disk")).cursor.load()])
+        chunks.move(snapshot.packs().keys(), packs)
+        return chunks.placement(0)
+
+    expected = gather()
+
+    def check(placement):
+        assert placement in (None, expected)
+
+    return lambda: None, gather, check
 
 
 def tar_import(bench):
@@ -152,6 +173,7 @@ SCENES = [
     first_pack,
     second_pack,
     image_patch,
+    gathering,
     tar_import,
     bundle_import,
     new_restore,

@@ -12,7 +12,7 @@ from tests.support.trees import noise, write_tree
 from vhs.format import redaction
 from vhs.format.protection import Protection
 
-PAGE, BLOCK = 4096, 1 << 16
+PAGE, BLOCK = 4096, 1 << 15
 ORIGINAL, WRITTEN, OTHER = noise(2 * BLOCK), noise(PAGE, 1), noise(BLOCK, 2)
 CHUNK_ID = Protection().digest(ORIGINAL[:BLOCK])
 
@@ -23,14 +23,15 @@ def whole(repo, source):
 
     Neither uses the chunk that follows in the frame, which leaves room for the redacted form.
     """
-    saved = [repo.pack(write_tree(source, {"memory": ORIGINAL}) / "memory", name="vm", level=0)]
-    for offset, data in (BLOCK, bytes(BLOCK)), (0, WRITTEN):
+    saved = [repo.pack(write_tree(source, {"memory": bytes(4 * BLOCK)}) / "memory", name="vm")]
+    for writes in {0: ORIGINAL[:BLOCK], 2 * BLOCK: ORIGINAL[BLOCK:]}, {2 * BLOCK: bytes(BLOCK)}, {0: WRITTEN}:
         with open(source / "diff", "wb") as file:
-            file.truncate(len(ORIGINAL))
-            os.pwrite(file.fileno(), data, offset)
-        saved.append(repo.pack(sparse_diffs={"memory": source / "diff"}, name="vm"))
-    repo.forget(saved[0])
-    return saved[1].id
+            file.truncate(4 * BLOCK)
+            for offset, data in writes.items():
+                os.pwrite(file.fileno(), data, offset)
+        saved.append(repo.pack(sparse_diffs={"memory": source / "diff"}, name="vm", level=0))
+    repo.forget(*saved[:2])
+    return saved[2].id
 
 
 @pytest.fixture(params=["vhs", "spec"])

@@ -99,6 +99,7 @@ class SaveMethods(RepositoryBase):
         `freeze` is a mount point whose file system is held still until the source has been read.
         """
         from vhs.mount.state.places import mounts_around
+        from vhs.save.save import save
         from vhs.save.sources.origins import all_parts, open_sources
         from vhs.save.sources.scan import Scan
 
@@ -145,12 +146,14 @@ class SaveMethods(RepositoryBase):
                 strict=strict,
             )
             if own_mount:
-                return own_mount.save(call, options, scan, still_device, named, beside)
-            return _save(call, options, mounted.checked(scan) if mounted else scan, named, overlay)
+                return own_mount.save(call, options, scan, still_device, beside)
+            if mounted:
+                return save(call, options, mounted.checked(scan))
+            return _save(call, options, scan, named, overlay)
 
 
 def _save(call: Call, options: SaveOptions, scan: Scan, parts: Parts, overlay: bool) -> SavedSnapshot:
-    """Save anything but a mount of this repository, with the lightest producer that can."""
+    """Save anything but a whole mount, with the lightest producer that can."""
     from vhs.mount.state.places import place_in_mount
     from vhs.save.save import save
 

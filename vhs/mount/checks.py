@@ -11,8 +11,8 @@ from contextlib import suppress
 from vhs.arguments.host_paths import state_folder
 from vhs.errors import VhsError
 from vhs.mount import system
-from vhs.mount.data.shared import sharing_problem
 from vhs.mount.overlay.kernel import try_erofs, try_overlay
+from vhs.mount.shared_images import sharing_problem
 from vhs.mount.state import quota
 from vhs.mount.state.version import check_version
 from vhs.results.host import Check
@@ -37,7 +37,7 @@ _REMEDIES = {
         "XFS or Btrfs"
     ),
     "erofs": "run as root on Linux 6.7 or later, and load the erofs module, and before 6.12 the loop module",
-    "passthrough": "run as root on Linux 6.9 or later; until then each fork has its own copy",
+    "passthrough": "upgrade the kernel, and run as root; until then each fork has its own copy",
     "redirect_max": (
         f"write {_LONGEST_PATH} to {_REDIRECT_MAX}; to keep that, boot with "
         f"overlay.redirect_max={_LONGEST_PATH}"

@@ -13,7 +13,6 @@ from vhs.format.records import Record
 from vhs.mount.blocks.held_blocks import fingerprint, flush, ranges_in
 from vhs.mount.blocks.images import MAX_IMAGES, images_in, opened
 from vhs.mount.blocks.written_blocks import SAVED, UNSAVED, WRITTEN, WrittenBlocks
-from vhs.mount.parts import with_mounted_parts
 from vhs.mount.save import MountSave, refuse_parts_beside
 from vhs.results import SavedSnapshot
 from vhs.runtime.messages import printable
@@ -46,8 +45,8 @@ class _ImageSave:
         self._beside = self._others()
         replaced = set(self._beside.paths if self._beside else ())
         self._own = [name for name in names if name not in replaced]
-        self._overridden = replaced | saving.parts.mapped_by.keys()
-        saving.parts.check_mapped({*names, *replaced})
+        self._overridden = replaced | saving.beside.parts.mapped_by.keys()
+        saving.beside.parts.check_mapped({*names, *replaced})
         written = {
             names[number - _FIRST_NODE]: (number, image)
             for number, image in stack.enter_context(opened(state, record)).items()
@@ -64,7 +63,7 @@ class _ImageSave:
 
     def _others(self) -> Sources | None:
         """Give the parts beside the mount, less those that only name one of its own."""
-        if not (beside := self._saving.beside):
+        if not (beside := self._saving.beside.sources):
             return None
         own = {name: os.fstat(file) for name, file, _ in self._shown.origins}
         origins = [
@@ -86,14 +85,12 @@ class _ImageSave:
         }
         sources = shown.with_parts(self._open(stored) if stored else None).with_parts(self._beside)
         patches = {name: self._patch(name, held.get(name, b"")) for name in self._own}
-        patches |= sparse_diffs(sources, saving.parts.sparse_diffs)
-        parts = with_mounted_parts(
-            saving.call,
-            Patches(scan=saving.scan.replace(sources=sources), patches=patches),
-            saving.state.directory,
-        )
+        patches |= sparse_diffs(sources, saving.beside.parts.sparse_diffs)
+        parts = Patches(scan=saving.scan.replace(sources=sources), patches=patches)
+        if saving.beside.spare and self._beside:
+            parts = saving.beside.spare(saving.call, parts)
         paths = shown.with_parts(self._beside).paths
-        mappers = {name: Mapper(pid, paths[name]) for name, pid in saving.parts.mapped_by.items()}
+        mappers = {name: Mapper(pid, paths[name]) for name, pid in saving.beside.parts.mapped_by.items()}
         self._unstaged = {name: file for name, file, _ in sources.origins}
         saving.options, self._parts = self._stack.enter_context(
             staged(saving.call, saving.options, parts, mappers)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from vhs.catalog import pins
 from vhs.catalog.refs import Located, find_by_id, resolve
@@ -26,6 +27,10 @@ from vhs.save.save import save
 from vhs.save.sources.origins import Parts, Sources
 from vhs.save.sources.scan import Scan
 from vhs.snapshot.reader import Reader
+from vhs.value import Value
+
+if TYPE_CHECKING:
+    from vhs.save.sources.patches import Patches
 
 # A file with the ID of a save to the mounted name, from its commit until the record knows of it.
 _PENDING = "pending"
@@ -54,26 +59,20 @@ def refuse_parts_beside(directory: str) -> UsageError:
     )
 
 
-def hand_down_prefetch_list(call: Call, state: MountState, record: MountRecord, heir: SnapshotRecord) -> None:
-    """Have the service give a mount's list to a snapshot of it, while that is being committed."""
-    if call.repo.store.remote:
-        from vhs.mount.overlay.lower import lower_of
-        from vhs.mount.service import client
-        from vhs.mount.service.orders import Access, Heir
+class Beside(Value):
+    """The parts that were given with a mount."""
 
-        is_on_view = record.kind == "tree" and not record.base
-        task = Heir(
-            folder=(lower_of(record) if is_on_view else state).folder, root=layout.snapshot_key(heir.id)
-        )
-        access = Access.to(call.repo, None)
-        client.briefly(call.check, lambda service: service.hold(f"heir-{heir.id}", access, {}, task))
+    parts: Parts = Parts()
+    sources: Sources | None = None  # Those of them that have paths, open.
+    spare: Callable[[Call, Patches], Patches] | None = (
+        None  # Leaves unread what other mounts' snapshots have.
+    )
 
 
 class MountSave:
     """One save of a mount, whose own history decides what the changes apply to, whatever the parent.
 
     `scan` is that of the path that the user gave. `frozen_device` is the one that `--freeze` holds still.
-    The `parts` that were given with it are open as `beside`.
     """
 
     def __init__(
@@ -84,10 +83,9 @@ class MountSave:
         options: SaveOptions,
         scan: Scan,
         frozen_device: bytes | None,
-        parts: Parts | None = None,
-        beside: Sources | None = None,
+        beside: Beside | None = None,
     ) -> None:
-        self.parts, self.beside = parts or Parts(), beside
+        self.beside = beside or Beside()
         self.call, self.state, self.record = call, state, record
         self.options, self.scan, self.frozen_device = options, scan, frozen_device
 
@@ -129,7 +127,8 @@ class MountSave:
         return content
 
     def _before_commit(self, snapshot: SnapshotRecord) -> None:
-        hand_down_prefetch_list(self.call, self.state, self.record, snapshot)
+        if self.options.before_commit:
+            self.options.before_commit(snapshot)
         if self.record.name and self.options.publication.name == self.record.name:
             # Without it, the worst is a needless conflict.
             with suppress(OSError), open(f"{self.state.folder}/{_PENDING}", "w") as file:

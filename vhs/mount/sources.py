@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from vhs.catalog.roots import key_of_name, read_root
 from vhs.catalog.syntax import short
 from vhs.context import Call, Repo
 from vhs.errors import ConflictError, SourceError, UsageError
+from vhs.format import layout
+from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import drive
 from vhs.mount.backends import BACKENDS
 from vhs.mount.repositories import is_mount_of
-from vhs.mount.save import MountSave, caught_up, refuse_parts_beside
+from vhs.mount.save import Beside, MountSave, caught_up, refuse_parts_beside
 from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState, state_at
 from vhs.mount.state.places import is_bare
@@ -67,13 +70,12 @@ class WritableMount(NamedTuple):
         options: SaveOptions,
         scan: Scan,
         frozen_device: bytes | None,
-        parts: Parts | None = None,
-        beside: Sources | None = None,
+        beside: Beside | None = None,
         only_if_unmoved: bool = False,
     ) -> SavedSnapshot:
         """Save the mount. With `only_if_unmoved`, its name must be where the mount found or left it."""
         state, record = self
-        if parts and record.kind not in ("images", "read-only"):
+        if beside and record.kind not in ("images", "read-only"):
             raise refuse_parts_beside(state.directory)
         scan = self.checked(scan)
         wanted = options.publication
@@ -89,7 +91,8 @@ class WritableMount(NamedTuple):
                 if record.conflict and wanted.if_current and not wanted.token:
                     record = _with_lease_again(call, state, record, wanted.if_current)
                 options = _as_one_writer(options, record, only_if_unmoved)
-            saving = MountSave(call, state, record, options, scan, frozen_device, parts, beside)
+            options = options.replace(before_commit=partial(_hand_down_prefetch_list, call, state, record))
+            saving = MountSave(call, state, record, options, scan, frozen_device, beside)
             return BACKENDS[record.kind].save(saving)
         except ConflictError as conflict:
             if not (is_on_own_terms and conflict.snapshot_id):
@@ -101,6 +104,23 @@ class WritableMount(NamedTuple):
             ) from None
         except OSError as error:
             raise SourceError(f"cannot save {printable(state.directory)}: {error.strerror}") from error
+
+
+def _hand_down_prefetch_list(
+    call: Call, state: MountState, record: MountRecord, heir: SnapshotRecord
+) -> None:
+    """Have the service give a mount's list to a snapshot of it, while that is being committed."""
+    if call.repo.store.remote:
+        from vhs.mount.overlay.lower import lower_of
+        from vhs.mount.service import client
+        from vhs.mount.service.orders import Access, Heir
+
+        is_on_view = record.kind == "tree" and not record.base
+        task = Heir(
+            folder=(lower_of(record) if is_on_view else state).folder, root=layout.snapshot_key(heir.id)
+        )
+        access = Access.to(call.repo, None)
+        client.briefly(call.check, lambda service: service.hold(f"heir-{heir.id}", access, {}, task))
 
 
 def _with_lease_again(call: Call, state: MountState, record: MountRecord, expected: str) -> MountRecord:
@@ -128,7 +148,7 @@ def _as_one_writer(options: SaveOptions, record: MountRecord, only_if_unmoved: b
 @contextmanager
 def open_mounted_sources(
     source: str | None, parts: Parts, mounts: list[tuple[str, str]], job: Job
-) -> Iterator[tuple[Sources, Sources | None, WritableMount | None]]:
+) -> Iterator[tuple[Sources, Beside | None, WritableMount | None]]:
     """Open a save's sources, and any parts beside a `source` that is one of the `mounts` around them.
 
     That stays locked, if it is writable or has parts.
@@ -145,8 +165,14 @@ def open_mounted_sources(
                     mounted = found
                     stack.enter_context(lock.pop_all())
             sources = stack.enter_context(open_sources(source, None if mounted else parts.paths))
-            beside = stack.enter_context(open_sources(None, parts.paths)) if mounted and parts.paths else None
-        yield sources, beside, mounted
+            others = stack.enter_context(open_sources(None, parts.paths)) if mounted and parts.paths else None
+        if mounted and parts:
+            from vhs.mount.parts import with_mounted_parts
+
+            spare = partial(with_mounted_parts, locked=mounted.state.directory)
+            yield sources, Beside(parts=parts, sources=others, spare=spare), mounted
+        else:
+            yield sources, None, mounted
 
 
 def _lock(locks: ExitStack, directory: str, path: str, job: Job) -> WritableMount | None:

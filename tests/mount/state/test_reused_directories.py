@@ -179,6 +179,9 @@ def test_the_stat_cache_does_not_outlive_a_mount(mounts, repo, source, monkeypat
     if not has_unique_ids:
         monkeypatch.setattr("vhs._core.unique_mount_id", lambda _: 0)
     base, shown = repo.pack(write_tree(source, {"src/file": "text"})), mounts.new_path()
+    monkeypatch.setattr(
+        "vhs.mount.parts.baseline_of", lambda *_: None
+    )  # Or even the first would read nothing.
     for _ in range(3):
         mounts(base, shown, writable=True)
         assert [repo.pack(shown / "src").bytes_read for _ in range(2)] == [4, 0]

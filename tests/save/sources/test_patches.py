@@ -141,7 +141,8 @@ def test_explicit_ranges(repo, memory, tmp_path, length):
     expected, written = (memory + bytes(length))[:length], path.read_bytes()
     for start, end in ranges:
         expected[start:end] = written[start:end]
-    with open_sources(None, {"memory": path}) as sources, repo._call() as call:
+    (state := tmp_path / "state now").write_text("first")
+    with open_sources(None, {"memory": path, "state": state}) as sources, repo._call() as call:
         patch = Patch(
             ranges=pack_ranges(ranges),
             under=resolve(call.repo, "vm"),

@@ -12,8 +12,8 @@ from vhs.mount.backends.read_only import ReadOnly
 from vhs.mount.blocks.held_blocks import fingerprint, flush, read_report
 from vhs.mount.blocks.images import images_in, name_of, opened
 from vhs.mount.blocks.written_blocks import UNSAVED, WRITTEN, WrittenBlocks
-from vhs.mount.data.shared import shareable
 from vhs.mount.repositories import mounted_snapshot
+from vhs.mount.shared_images import shareable
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.restore.baseline import Baseline, Written

@@ -11,8 +11,8 @@ from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
     from vhs.context import Call
-    from vhs.mount.data.shared import SharedImage
     from vhs.mount.save import MountSave
+    from vhs.mount.shared_images import SharedImage
     from vhs.restore.baseline import Baseline
     from vhs.results import SavedSnapshot
 

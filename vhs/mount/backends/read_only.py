@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from vhs.mount.backends.protocol import Backend, Serve
 from vhs.mount.blocks.images import images_in
-from vhs.mount.data.shared import shareable, shared_images
 from vhs.mount.erofs.bases import is_huge
 from vhs.mount.overlay import lower
 from vhs.mount.repositories import mounted_snapshot
+from vhs.mount.shared_images import shareable, shared_images
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import Kind, MountRecord
 from vhs.restore.baseline import Baseline

@@ -12,11 +12,11 @@ from vhs.context import Repo
 from vhs.errors import VhsError
 from vhs.format import layout
 from vhs.mount import system
-from vhs.mount.data.shared import SharedImage, warn_of_no_sharing
 from vhs.mount.fuse import handshake, protocol
 from vhs.mount.options import MountOptions
 from vhs.mount.service.client import Service, drop
 from vhs.mount.service.orders import Access, Drive, View
+from vhs.mount.shared_images import SharedImage, warn_of_no_sharing
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.runtime.memory_file import memory_file

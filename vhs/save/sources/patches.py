@@ -145,6 +145,10 @@ class Patches(Value):
             with attempt.reuse.building_on(self.top) as cursor:
                 edits.put(next(cursor.records(own_range(b""))))
             done = 1  # In place of the made-up one.
+        elif (first := self.patches.get(self.scan.sources.origins[0][0])) and first.metadata:
+            # The made-up one has the first part's owner and time, which a copy of that lacks.
+            edits.put(Record(b"", Record(*captured.entry(0)).mode, *first.metadata[2:6]))
+            done = 1
         for name, patch in sorted(self.patches.items()):
             index = captured.lower_bound(key := key_of([name]))
             edits.put_back(captured, done, index)
