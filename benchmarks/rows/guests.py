@@ -196,12 +196,13 @@ ROWS = (
         tools=(VhsForker, QemuMigration, PlainCopy),
         targets=tuple(
             AtMostTimes(
-                *goal,
+                level,
+                factor,
                 (VhsForker.name, Metric.SECONDS),
                 (PlainCopy.name, Metric.SECONDS),
                 "it takes at most {factor} times a plain copy of those pages",
             )
-            for goal in ((Level.MUST, 3), (Level.GOAL, 1.5))
+            for level, factor in ((Level.MUST, 3), (Level.GOAL, 1.5))
         ),
         columns=(Metric.SECONDS, Metric.EDITED_FILES),
     ),

@@ -97,6 +97,6 @@ def test_the_qemu_recipe_forks_a_fork(repo, tmp_path):
         run("save_fork", "child")
         child.run("echo later >>/ram/log")
         seen = start("fork_vm", "child", "grandchild").run(
-            "echo 3 >/proc/sys/vm/drop_caches; cat /ram/log /disk/log"
+            "dmesg -n 1; echo 3 >/proc/sys/vm/drop_caches; cat /ram/log /disk/log"
         )
         assert seen.split() == ["base", "child"] * 2

@@ -22,6 +22,7 @@ from vhs.packs.chunk_sets import Chunk
 from vhs.packs.fetcher import Fetcher
 from vhs.packs.writer import PackWriter
 
+_PAGE = 4096
 _TASK_BYTES = 2 << 20
 _MOST_JOINED = 8  # Times a frame's size, in frames that it is made of: a sliced chunk keeps its length.
 
@@ -57,12 +58,20 @@ class Gather:
         self._uses = [_Use(Frame(*frame), number, size, paged) for number, (frame, size, paged) in listed]
         self._levels: dict[bytes, int] = {}  # By pack.
 
-    def slack(self) -> Counter[bytes]:
-        """Count, by pack, the stored bytes that a restore would fetch and not use."""
-        slack: Counter[bytes] = Counter()
-        for frame, _, size, _ in self._uses:
-            slack[frame.pack] += frame.stored * (frame.plain - size) // frame.plain
-        return slack
+    def slack(self, in_all: int) -> Counter[bytes]:
+        """Count, by pack, the stored bytes that a restore would fetch and not use.
+
+        What was blanked of a redacted chunk is unused and takes no room, and only decoding would tell how much
+        that is. So the frames that have such chunks share what the others leave of the estimate `in_all`.
+        """
+        known, at_most = Counter[bytes](), Counter[bytes]()
+        for frame, _, size, is_paged in self._uses:
+            is_redacted = is_paged and frame.plain % _PAGE  # Each has a trailer.
+            (at_most if is_redacted else known)[frame.pack] += (
+                frame.stored * (frame.plain - size) // frame.plain
+            )
+        share = min(1, max(0, in_all - known.total()) / (at_most.total() + 1))
+        return known + Counter({pack: int(size * share) for pack, size in at_most.items()})
 
     def move(self, leaving: Set[bytes], packs: PackWriter) -> None:
         """Move all out of some packs, checking each chunk against its ID. A damaged frame stays."""

@@ -32,7 +32,7 @@ def defragment(call: Call, snapshot: SnapshotRecord, keys: Sequence[str], stored
     graph = PageGraph(Fetcher(call))
     pages = graph.walk([snapshot.manifest])
     gather = Gather(call, (leaf.table for leaf in graph.leaves(pages.leaves)))
-    leaving, left = _choose(snapshot.packs(), gather.slack(), stored)
+    leaving, left = _choose(snapshot.packs(), gather.slack(snapshot.slack), stored)
     numbers = {ref: number for number, ref in enumerate(pages.leaves)}
     with Reservation(call.repo) as reservation:
         with Tasks(call) as uploads:

@@ -40,9 +40,9 @@ def slack_after(
 def slack_to_leave(used: int, stored: int) -> int:
     """Give the slack down to which a save gathers, after it has `stored` some bytes of a snapshot's `used`.
 
-    That makes room for about one more such save, so that gathering costs in proportion to saving.
+    That is only a little under the limit, so that gathering costs in proportion to saving.
     """
-    return max(used // 8, used // 2 - max(stored, _FREE_SLACK))
+    return max(used // 8, used // 2 - max(stored // 2, _SMALL))
 
 
 def is_scattered(snapshot: SnapshotRecord) -> bool:
