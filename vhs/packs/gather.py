@@ -61,8 +61,8 @@ class Gather:
     def slack(self, in_all: int) -> Counter[bytes]:
         """Count, by pack, the stored bytes that a restore would fetch and not use.
 
-        What was blanked of a redacted chunk is unused and takes no room, and only decoding would tell how much
-        that is. So the frames that have such chunks share what the others leave of the estimate `in_all`.
+        What was blanked of a redacted chunk is unused and takes no room, and only decoding would tell
+        its size. So the frames that have such chunks share what the others leave of the estimate `in_all`.
         """
         known, at_most = Counter[bytes](), Counter[bytes]()
         for frame, _, size, is_paged in self._uses:
