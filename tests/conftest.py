@@ -28,7 +28,7 @@ def _own_folders(tmp_path_factory, monkeypatch):
     for state in {str(home / "state"), os.environ.get("VHS_STATE_DIR", "")}:
         if state.startswith(f"{home.parent}/") and os.path.exists(f"{state}/host.sock"):
             monkeypatch.setenv("VHS_STATE_DIR", state)
-            Mounts(None, home).stop_service()
+            Mounts(None, home).reboot()
 
 
 @pytest.fixture(params=[ONLY_BACKEND] if ONLY_BACKEND else ["erofs", "fuse"])

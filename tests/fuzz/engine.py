@@ -42,6 +42,7 @@ _PARSERS = (
     "vhs/mount/blocks/held_pages.py",
     "vhs/mount/blocks/written_blocks.py",
     "vhs/runtime/mount_table.py",
+    "vhs/save/sources/mappings.py",
 )
 
 

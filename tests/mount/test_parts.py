@@ -4,8 +4,10 @@ import os
 
 import pytest
 
+from tests.support.mappers import Monitor
 from tests.support.saves import assert_restores
 from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs.save.attempt import Attempt
 
 LARGE = 300_000
 
@@ -73,3 +75,44 @@ def test_a_folder_in_a_mount_as_the_source(mounts, repo, source):
     saved = repo.pack(shown / "a/b")
     assert saved.bytes_read == 0
     assert_restores(repo, saved, shown / "a/b")
+
+
+def test_a_mapped_file_in_a_tree_keeps_its_private_pages(mounts, repo, source):
+    shown = mounts(repo.pack(write_tree(source, {"vm/memory": noise(LARGE)})), writable=True)
+    with Monitor(shown / "vm/memory") as monitor:
+        monitor.write(8192, b"private")
+        saved = repo.pack(parts={"memory": shown / "vm/memory"}, mapped_by={"memory": monitor.pid})
+    assert repo.cat(saved, "memory") == monitor.sees
+
+
+@pytest.mark.parametrize("kind", ["tree", "image"])
+def test_a_save_of_the_mount_after_the_pause_changes_nothing(mounts, repo, source, kind):
+    write_tree(source, {"file": "old"})
+    shown = mounts(repo.pack(source if kind == "tree" else source / "file"), writable=True)
+
+    def go_on():
+        (shown / "file").write_text("new")
+        repo.pack(shown)
+
+    assert repo.cat(repo.pack(parts={"part": shown / "file"}, on_source_read=go_on), "part") == b"old"
+
+
+@pytest.mark.parametrize("as_part", [True, False])
+def test_what_is_written_to_an_image_while_the_store_is_asked_is_saved(
+    mounts, repo, source, monkeypatch, as_part
+):
+    shown = mounts(repo.pack(write_tree(source, {"disk": noise(LARGE)}) / "disk"), writable=True)
+    begin = Attempt.__init__
+    with (shown / "disk").open("r+b", buffering=0) as disk:
+        disk.write(b"dirty")
+
+        def write_and_begin(*given):
+            os.pwrite(disk.fileno(), b"data", 200_000)
+            os.pwrite(disk.fileno(), b"its pointer", 0)
+            begin(*given)
+
+        monkeypatch.setattr(Attempt, "__init__", write_and_begin)
+        saved = repo.pack(
+            None if as_part else shown, parts={"disk": shown / "disk"} if as_part else None, strict=True
+        )
+    assert repo.cat(saved, "disk") == (shown / "disk").read_bytes()

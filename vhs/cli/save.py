@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # See interrupts.py.
 import os
 import re
-import signal
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
@@ -105,6 +105,14 @@ class _SourceRead:
     def __init__(self, command: str | None) -> None:
         self._command = command
         self.failure: str | None = None
+        for number in (_signal.SIGTERM, _signal.SIGHUP) if command is not None else ():
+            if _signal.getsignal(number) == _signal.SIG_DFL:
+                _signal.signal(number, self._run_and_end)
+
+    def _run_and_end(self, number: int, _: object) -> None:
+        self.run()
+        _signal.signal(number, _signal.SIG_DFL)
+        _signal.raise_signal(number)
 
     def run(self) -> None:
         command, self._command = self._command, None
@@ -119,7 +127,7 @@ class _SourceRead:
                 os.environ,
                 file_actions=to_errors,
                 setsigmask=[],
-                setsigdef=[signal.SIGPIPE],
+                setsigdef=[_signal.SIGPIPE],
             )
         except OSError as error:
             self.failure = f"cannot run the command of --on-source-read: {error.strerror}"

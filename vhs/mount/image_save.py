@@ -69,7 +69,8 @@ class _ImageSave:
         origins = [
             (name, file, trust)
             for name, file, trust in beside.origins
-            if not (name in own and os.path.samestat(own[name], os.fstat(file)))
+            if os.fsdecode(name) in self._saving.beside.parts.sparse_diffs
+            or not (name in own and os.path.samestat(own[name], os.fstat(file)))
         ]
         return beside.replace(origins=origins, paths={name: beside.paths[name] for name, _, _ in origins})
 
@@ -77,14 +78,14 @@ class _ImageSave:
         saving, shown = self._saving, self._shown
         if not saving.scan.sources.file_name:  # Or the caller has already.
             shown.with_parts(self._beside).warn_if_mounted(saving.frozen_device)
-        held = {name: flush(file) for name, file, _ in shown.origins if name in self._written}
+        self._held = held = {name: flush(file) for name, file, _ in shown.origins if name in self._written}
         stored = {
             name: os.fsencode(f"{saving.state.image(self._numbers[name])}.data")
             for name in held
             if not held[name]
         }
         sources = shown.with_parts(self._open(stored) if stored else None).with_parts(self._beside)
-        patches = {name: self._patch(name, held.get(name, b"")) for name in self._own}
+        patches = {name: self._patch(name) for name in self._own}
         patches |= sparse_diffs(sources, saving.beside.parts.sparse_diffs)
         parts = Patches(scan=saving.scan.replace(sources=sources), patches=patches)
         if saving.beside.spare and self._beside:
@@ -98,16 +99,22 @@ class _ImageSave:
         self._files = {file.key: file for file in saving.reader().read(images_in).values()}
         if not self._files:
             raise refuse_parts_beside(saving.state.directory)
+        overridden = sorted(map(os.fsdecode, self._overridden))
+        if overridden and not saving.record.overridden:
+            with suppress(
+                OSError
+            ):  # Or after a crash, the name's snapshot could pass for what the mount shows.
+                saving.state.write(saving.record.replace(overridden=overridden))
         saved = saving.run(self._choose)
         saving.count_as_saved(
             saved,
             [image.finish_save for image in self._written.values()],
             clean=fingerprint(held.values()),
-            overridden=sorted(map(os.fsdecode, self._overridden)) or None,
+            overridden=overridden or None,
         )
         return saved
 
-    def _patch(self, name: bytes, held: bytes) -> Patch:
+    def _patch(self, name: bytes) -> Patch:
         """Begin the save of one of the mount's own images. What it lies on is chosen in each attempt."""
         if not (image := self._written.get(name)):
             return Patch(ranges=b"")
@@ -117,7 +124,9 @@ class _ImageSave:
             self._in_last_save[name] = list(image.ranges(SAVED))
         ranges = image.ranges(UNSAVED if name in self._in_last_save else WRITTEN)
         metadata = image.describe(Record(b"", 0))
-        return Patch(ranges=pack_ranges([*ranges, *ranges_in(held)]), metadata=metadata, resizes=True)
+        return Patch(
+            ranges=pack_ranges([*ranges, *ranges_in(self._held[name])]), metadata=metadata, resizes=True
+        )
 
     def _follows_last_save(self, name: bytes) -> bool:
         record = self._saving.record
@@ -135,8 +144,13 @@ class _ImageSave:
         if not (earlier and attempt.reuse.admit(earlier)):
             earlier = None
         for name in self._own:
-            patches[name] = self._laid(name, patches[name], mounted, earlier)
+            # What is read in place may have been written to while the store was being asked.
+            patch = self._patch(name) if self._source_of(name) == self._unstaged[name] else patches[name]
+            patches[name] = self._laid(name, patch, mounted, earlier)
         return self._parts.replace(patches=patches, top=mounted)
+
+    def _source_of(self, name: bytes) -> int:
+        return next(file for each, file, _ in self._parts.scan.sources.origins if each == name)
 
     def _laid(self, name: bytes, patch: Patch, mounted: Located, earlier: Located | None) -> Patch:
         file = self._files[key_of([name])]
@@ -152,8 +166,7 @@ class _ImageSave:
 
     def _stage_too(self, name: bytes, image: WrittenBlocks, in_last_save: list[tuple[int, int]]) -> None:
         """Add to an image's copy the blocks of a last save that has gone, if they are still unchanged."""
-        copy = next(file for each, file, _ in self._parts.scan.sources.origins if each == name)
-        if copy == self._unstaged[name]:
+        if (copy := self._source_of(name)) == self._unstaged[name]:
             return
         with suppress(OSError):
             copy_ranges(self._unstaged[name], copy, in_last_save)

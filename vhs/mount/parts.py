@@ -22,6 +22,7 @@ from vhs.mount.state.places import place_in_mount
 from vhs.restore.baseline import Baseline
 from vhs.save.attempt import Attempt
 from vhs.save.edits import Data, Edits
+from vhs.save.sources.origins import Sources
 from vhs.save.sources.patches import Patch, Patches, pack_ranges
 
 # A save that has locked one mount waits no longer for another, whose own save may be waiting for the first.
@@ -29,29 +30,29 @@ _LOCK_SECONDS = 5.0
 
 
 class _Place(NamedTuple):
+    file: int  # The part, open.
     directory: str  # Of a mount.
     below: list[bytes]  # The names that lead from there to a part.
 
 
 def with_mounted_parts(call: Call, parts: Patches, locked: str | None = None) -> Patches:
     """Have a producer take from snapshots all that mounts show of them. The caller has a mount `locked`."""
-    scan, patches, places = parts.scan, dict(parts.patches), {}
+    scan, places, provisional = parts.scan, {}, dict[bytes, Patch | None]()
     for name, file, _ in () if scan.rehash else scan.sources.origins:
-        if name in patches or not (found := place_in_mount(file)) or found[0] == locked:
+        if name in parts.patches or not (found := place_in_mount(file)) or found[0] == locked:
             continue
         directory, path = found
-        place = _Place(directory, os.fsencode(path[len(directory) :]).split(b"/")[1:])
-        if not (stat.S_ISREG(os.fstat(file).st_mode) and _serves_images(directory)):
-            places[name] = place
-        elif baseline := _baseline(call, directory, locked):
-            # Its ranges are known before the walk, so they can be copied while a guest is paused.
+        places[name] = place = _Place(file, directory, os.fsencode(path[len(directory) :]).split(b"/")[1:])
+        provisional[name] = None
+        # Asking also flushes what was written through a mapping, which must come before the walk.
+        if _serves_images(directory) and (baseline := _baseline(call, directory, locked)) and place.below:
             written = baseline.written.get(key := key_of(place.below))
             ranges = pack_ranges(written.ranges if written else ())
-            patches[name] = Patch(
+            provisional[name] = Patch(
                 ranges=ranges, under=baseline.located, key=key, resizes=True, found_early=True
             )
     find_known = partial(_Unwritten, places, locked) if places else None
-    return parts.replace(scan=scan.replace(find_known=find_known), patches=patches)
+    return parts.replace(scan=scan.replace(find_known=find_known), in_mounts=provisional)
 
 
 def _serves_images(directory: str) -> bool:
@@ -78,9 +79,20 @@ class _Unwritten:
     """
 
     def __init__(
-        self, places: Mapping[bytes, _Place], locked: str | None, attempt: Attempt, edits: Edits
+        self,
+        places: Mapping[bytes, _Place],
+        locked: str | None,
+        sources: Sources,
+        attempt: Attempt,
+        edits: Edits,
     ) -> None:
-        self._places, self._locked, self._attempt, self._edits = places, locked, attempt, edits
+        # A part that has been staged is no longer what its mount shows.
+        self._places = {
+            name: places[name]
+            for name, file, _ in sources.origins
+            if name in places and places[name].file == file
+        }
+        self._locked, self._attempt, self._edits = locked, attempt, edits
         self._spared: dict[int, Data] = {}  # By edit.
         self._confined: dict[int, tuple[Data, bytes]] = {}
 

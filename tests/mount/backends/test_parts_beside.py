@@ -1,12 +1,14 @@
 """The save of a mount of images together with a process's private pages, and other parts."""
 
 import os
+import signal
 
 import pytest
 
 import vhs
 from tests.support.archives import write_sparse
 from tests.support.mappers import PAGE, Monitor
+from tests.support.mounts import comes_true, open_files
 from tests.support.saves import assert_restores
 from tests.support.trees import noise, write_tree
 
@@ -146,6 +148,8 @@ def test_what_cannot_have_parts_says_what_to_do(mounts, repo, vm, source, tmp_pa
     with pytest.raises(vhs.UsageError, match="only a mount of images can have both"):
         repo.pack(source, parts=parts)
     shown = mounts(vm, writable=True)
+    with pytest.raises(vhs.SourceError, match="does not keep holes"):
+        repo.pack(shown, sparse_diffs={"disk": shown / "disk"})
     with (
         vhs.Repository.open(tmp_path / "other", create=True) as other,
         pytest.raises(vhs.UsageError, match="vhs copy"),
@@ -156,3 +160,16 @@ def test_what_cannot_have_parts_says_what_to_do(mounts, repo, vm, source, tmp_pa
         pytest.raises(vhs.SourceError, match="does not map"),
     ):
         repo.pack(shown, mapped_by={"memory": sibling.pid})
+
+
+def test_a_command_that_is_ended_while_it_waits_releases_the_guest(mounts, cli, repo, vm, tmp_path):
+    shown, released = mounts(vm, writable=True), tmp_path / "released"
+
+    def end_another():
+        with cli.start("pack", shown, "--on-source-read", f"touch '{released}'") as waiting:
+            assert comes_true(lambda: any("/mounts/" in path for path in open_files(waiting.pid).values()))
+            waiting.terminate()
+        assert waiting.returncode == -signal.SIGTERM
+
+    repo.pack(shown, on_source_read=end_another)
+    assert released.exists()

@@ -109,6 +109,8 @@ class Patches(Value):
     scan: Scan
     patches: Mapping[bytes, Patch]
     top: Located | None = None  # The snapshot whose top directory and exclusions the new one keeps.
+    # The parts that `scan` will ask their mounts about. An image has its present patch, for a stage.
+    in_mounts: Mapping[bytes, Patch | None] = {}
 
     def produce(self, attempt: Attempt) -> Content:
         sizes = {name: os.fstat(file).st_size for name, file, _ in self.scan.sources.origins}

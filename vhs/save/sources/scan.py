@@ -53,14 +53,14 @@ class Scan(Value):
     also_own: Sequence[tuple[int, int]] = ()  # Inodes of vhs's own folders, as the source has them.
     written: Mapping[bytes, bytes] = {}  # By name, the only ranges to read of some parts.
     skipped: int | None = None  # The bytes outside those ranges.
-    find_known: Callable[[Attempt, Edits], Known] | None = None  # Called after the walk.
+    find_known: Callable[[Sources, Attempt, Edits], Known] | None = None  # Called after the walk.
 
     def produce(self, attempt: Attempt) -> Content:
         with self.explaining():
             cached, base = self.load_stats(attempt, stats := self.stat_cache(attempt.call.repo))
             walk = self.walk(attempt, cached)
             edits = Edits(attempt, base if walk.has_cache() else None)
-            known = self.find_known(attempt, edits) if self.find_known else None
+            known = self.find_known(self.sources, attempt, edits) if self.find_known else None
             edits.capture(walk, self.skipped, spare=known.spare if known else None)
             if known:
                 known.fill_in()

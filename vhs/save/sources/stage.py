@@ -63,6 +63,7 @@ class _Stage:
     def __init__(self, parts: Patches, copies: ExitStack) -> None:
         self._parts, self._copies, self._sources = parts, copies, parts.scan.sources
         self._files = {name: file for name, file, _ in self._sources.origins}
+        self._patches = {**parts.patches, **parts.in_mounts}
         self._staged: dict[bytes, tuple[int, Patch]] = {}
 
     def copy_mapped(self, name: bytes, mapper: Mapper) -> None:
@@ -81,9 +82,10 @@ class _Stage:
         before = {name: os.fstat(file) for name, file in self._files.items() if name not in self._staged}
         if not all(stat.S_ISREG(status.st_mode) for status in before.values()):
             return False
-        patches = self._parts.patches
+        if any(self._patches.get(name, True) is None for name in before):
+            return False  # It lies in a tree, and may not have to be read at all.
         lengths = (
-            length_of(patches[name].ranges or b"") if name in patches else status.st_size
+            length_of(patch.ranges or b"") if (patch := self._patches.get(name)) else status.st_size
             for name, status in before.items()
         )
         if sum(lengths) > _MOST_BYTES:
@@ -99,7 +101,7 @@ class _Stage:
 
     def _copy(self, name: bytes) -> tuple[int, Patch]:
         file, path = self._files[name], printable(self._sources.paths[name])
-        patch = self._parts.patches.get(name) or Patch(ranges=None)
+        patch = self._patches.get(name) or Patch(ranges=None)
         try:
             status = os.fstat(file)
             self._copies.callback(os.close, copy := memory_file("vhs-stage"))
