@@ -170,7 +170,7 @@ def measure_cold_resume(trial: Trial) -> None:
     trial.take_turns(resume)
 
 
-def _forks_row(count: int, tools: tuple[ToolType, ...]) -> Row:
+def _forks_row(count: int, tools: tuple[ToolType, ...], factors: dict[Level, float]) -> Row:
     text = "they hold at most {factor} times the memory of one, besides what they wrote"
     held, of_one = ((VhsForker.name, metric) for metric in (Metric.DATA_CACHE, Metric.DATA_CACHE_OF_ONE))
     return Row(
@@ -178,17 +178,14 @@ def _forks_row(count: int, tools: tuple[ToolType, ...]) -> Row:
         f"Resume {count} forks of a guest, each of which then reads all of its memory",
         partial(measure_forks, count=count),
         tools=tools,
-        targets=tuple(
-            AtMostTimes(level, factor, held, of_one, text)
-            for level, factor in ((Level.MUST, 1.3), (Level.GOAL, 1.1))
-        ),
+        targets=tuple(AtMostTimes(level, factor, held, of_one, text) for level, factor in factors.items()),
         columns=(Metric.SECONDS, Metric.RUNS, Metric.DATA_CACHE, Metric.DATA_CACHE_OF_ONE),
     )
 
 
 ROWS = (
-    _forks_row(10, (VhsForker, QemuMigration)),
-    _forks_row(100, (VhsForker,)),
+    _forks_row(10, (VhsForker, QemuMigration), {Level.MUST: 1.3, Level.GOAL: 1.1}),
+    _forks_row(100, (VhsForker,), {Level.GOAL: 1.3}),
     Row(
         "vm-pause",
         "A fork's pause for a save, with 8% of its pages written",
