@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.gateways import NDJSON, file_target, head
+from tests.support.gateways import NDJSON, eventually, file_target, head
 from tests.support.trees import noise, write_tree
 
 MIB = 1 << 20
@@ -59,7 +59,7 @@ def test_damage_late_in_a_file_breaks_the_reply(api, repo, source, tmp_path):
     with pytest.raises(http.client.IncompleteRead) as broken:
         api.another().exchange("GET", file_target(ref="base", path="large"))
     assert DATA.startswith(broken.value.partial)
-    assert "does not match its ID" in api.log()
+    eventually(lambda: "does not match its ID" in api.log())  # The keeper writes it.
     tail = api.exchange("GET", file_target(ref="base", path="large"), None, {"Range": "bytes=-200"})
     assert (tail.status, tail.json()["error_type"]) == (422, "DamagedError")
 

@@ -70,7 +70,8 @@ def test_a_gateway_that_does_not_start_says_why(api, cli, tmp_path):
     cli("host", "restart", **broken)
     reply = api.post("list", {})
     assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
-    assert "a broken install" in reply.json()["error"] and "a broken install" in api.log()
+    assert "a broken install" in reply.json()["error"]
+    eventually(lambda: "a broken install" in api.log())
     cli("host", "restart")
     assert api.call("host_restart")["restarts"] == 3
 
