@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from vhs.archive.streams import BLOCK_SIZE, RangeReader, Reader
-from vhs.arguments.host_paths import AnyPath, host_path
-from vhs.errors import NotFoundError, SourceError, UsageError
+from vhs.arguments.host_paths import AnyPath, explaining_input, host_path
+from vhs.errors import SourceError, UsageError
 from vhs.runtime.messages import printable
 
 
@@ -67,14 +67,8 @@ def open_source(given: AnyPath | BinaryIO) -> Iterator[Source]:
         yield Source("the input", given)
         return
     path = os.fsencode(host_path(given))
-    try:
+    with explaining_input("import", path):
         file = None if os.path.isdir(path) else open(path, "rb")  # noqa: SIM115
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise NotFoundError(f"cannot import '{printable(path)}': there is no such file") from error
-    except OSError as error:
-        raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
-    except ValueError as error:
-        raise UsageError(f"'{printable(path)}' is not a path: {error}") from error
     if file is None:
         yield Source(printable(path), folder=path)
         return

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 
 from vhs import _core
+from vhs.errors import NotFoundError, SourceError, UsageError
 from vhs.runtime.messages import printable, warn
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -68,3 +70,16 @@ def names_below(top: AnyPath, path: str) -> list[str] | None:
             if os.path.abspath(start) == os.path.abspath(top) or os.path.samefile(start, top):
                 return [name for name in names[count:] if name]
     return None
+
+
+@contextmanager
+def explaining_input(verb: str, path: str | bytes) -> Iterator[None]:
+    """Turn a failure to open a file that a user gave into an error that names it."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise NotFoundError(f"cannot {verb} '{printable(path)}': there is no such file") from error
+    except OSError as error:
+        raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
+    except ValueError as error:
+        raise UsageError(f"'{printable(path)}' is not a path: {error}") from error

@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import BinaryIO
 
 from vhs.arguments.durations import SECOND
-from vhs.arguments.host_paths import AnyPath, host_path
+from vhs.arguments.host_paths import AnyPath, explaining_input, host_path
 from vhs.catalog.syntax import short
-from vhs.errors import NotFoundError, SourceError, StoreUnavailableError, UsageError, wrong_value
+from vhs.errors import SourceError, StoreUnavailableError, UsageError, wrong_value
 from vhs.format.paths import key_of, parent_of, path_of, split_path
 from vhs.format.records import Record
 from vhs.format.xattrs import decode_xattrs, encode_xattrs
@@ -95,17 +95,10 @@ def _opened(source: AnyPath | BinaryIO, stack: ExitStack) -> NewFile:
                 f"put takes paths, and files that are open for binary reading, not {type(source).__name__}"
             )
         return NewFile(source, "the input")
-    name = printable(path := host_path(source))
-    try:
+    with explaining_input("put", path := host_path(source)):
         file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
         mode = os.fstat(file.fileno()).st_mode
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise NotFoundError(f"cannot put '{name}': there is no such file") from error
-    except OSError as error:
-        raise SourceError(f"cannot read {name}: {error.strerror}") from error
-    except ValueError as error:
-        raise UsageError(f"'{name}' is not a path: {error}") from error
-    return NewFile(file, name, mode & 0o777 if stat.S_ISREG(mode) else _FILE_MODE)
+    return NewFile(file, printable(path), mode & 0o777 if stat.S_ISREG(mode) else _FILE_MODE)
 
 
 class Puts(Value):

@@ -101,9 +101,8 @@ class _ImageSave:
             raise refuse_parts_beside(saving.state.directory)
         overridden = sorted(map(os.fsdecode, self._overridden))
         if overridden and not saving.record.overridden:
-            with suppress(
-                OSError
-            ):  # Or after a crash, the name's snapshot could pass for what the mount shows.
+            # Or after a crash, the name's snapshot could pass for what the mount shows.
+            with suppress(OSError):
                 saving.state.write(saving.record.replace(overridden=overridden))
         saved = saving.run(self._choose)
         saving.count_as_saved(
