@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from vhs.results import Restored, Verification
+    from vhs.results.history import Conflict
 
 
 class VhsError(Exception):
@@ -42,9 +43,13 @@ class NotFoundError(VhsError):
 
 
 class ConflictError(VhsError):
-    """A name is taken, leased or not where it was expected. `snapshot_id` is the snapshot kept, if any."""
+    """A name is taken, leased or not where it was expected. `snapshot_id` is the snapshot kept, if any.
+
+    From a merge or a rebase whose sides disagree, `conflicts` says where.
+    """
 
     exit_status = 4
+    conflicts: tuple[Conflict, ...] = ()
 
     def __init__(self, message: str, snapshot_id: str | None = None) -> None:
         super().__init__(message)

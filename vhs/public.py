@@ -1,5 +1,6 @@
 """All that `vhs` exports."""
 
+from vhs.api.edit import Editor
 from vhs.asynchronous import run
 from vhs.errors import (
     AccessDeniedError,
@@ -33,6 +34,7 @@ from vhs.results import (
     Warmed,
 )
 from vhs.results.archives import Exported
+from vhs.results.history import Conflict, Merged, MergePlan, Purged, Rewritten
 from vhs.results.host import Check, HostStatus
 from vhs.results.mounts import Mount, MountStatus, Pin
 from vhs.results.names import DeletedName, Difference, Forgotten, Fork, Lease, Name, Relative, Share, Usage
@@ -47,6 +49,7 @@ __all__ = [
     "Check",
     "Cleared",
     "Collected",
+    "Conflict",
     "ConflictError",
     "Copied",
     "CopiedSnapshot",
@@ -54,6 +57,7 @@ __all__ = [
     "DamagedError",
     "DeletedName",
     "Difference",
+    "Editor",
     "EncryptionKeyError",
     "Entry",
     "Exported",
@@ -61,6 +65,8 @@ __all__ = [
     "Fork",
     "HostStatus",
     "Lease",
+    "MergePlan",
+    "Merged",
     "Missing",
     "Mount",
     "MountStatus",
@@ -70,9 +76,11 @@ __all__ = [
     "Page",
     "Pin",
     "Progress",
+    "Purged",
     "Relative",
     "Repository",
     "Restored",
+    "Rewritten",
     "SavedSnapshot",
     "Share",
     "Snapshot",

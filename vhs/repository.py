@@ -5,6 +5,7 @@ from vhs.api.browse import BrowseMethods
 from vhs.api.cache import CacheMethods
 from vhs.api.compare import CompareMethods
 from vhs.api.edit import EditMethods
+from vhs.api.history import HistoryMethods
 from vhs.api.host import HostMethods
 from vhs.api.leases import LeaseMethods
 from vhs.api.mounts import MountMethods
@@ -17,6 +18,7 @@ from vhs.api.upkeep import UpkeepMethods
 class Repository(
     SaveMethods,
     EditMethods,
+    HistoryMethods,
     RestoreMethods,
     MountMethods,
     BrowseMethods,

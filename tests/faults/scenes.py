@@ -188,6 +188,69 @@ class Edit(Scene):
         assert found == old | {"a": None} | {path: file.read_bytes() for path, file in self.put.items()}
 
 
+class Graft(Scene):
+    def prepare(self):
+        super().prepare()
+        with self.open() as repo:
+            repo.pack(parts={"inner": self.new}, name="donor")
+
+    def act(self, repo):
+        repo.edit(name="work", graft={".": "donor:inner"}, env={"A": "1"})
+
+
+class Merge(Scene):
+    """Merges a text by line, and takes the rest of the new tree. The text's time is its own."""
+
+    def prepare(self):
+        with self.open() as repo:
+            base = repo.pack(write_tree(self.old, {"text": "1\n2\n3\n"}))
+            repo.pack(write_tree(self.new, {"text": "1\n2\nthree\n"}), name="theirs", parent=base)
+            ours = repo.pack(write_tree(self.old, {"text": "one\n2\n3\n"}), name="work", parent=base)
+        self.acknowledged[ours.id], self.trees["old"] = "old", fingerprint(self.old)
+        write_tree(self.new, {"text": "one\n2\nthree\n"})
+
+    def act(self, repo):
+        repo.merge("work", "theirs", name="work")
+
+    def _assert_holds(self, repo, ref, tree):
+        if tree == "old":
+            return super()._assert_holds(repo, ref, tree)
+        assert not repo.diff(ref, self.new, content_only=True)
+        assert repo.cat(ref, "text") == b"one\n2\nthree\n"
+
+
+class Purge(Scene):
+    """Takes a secret out of the new tree's two snapshots, which a name and a fork are at."""
+
+    def prepare(self):
+        super().prepare()
+        with self.open() as repo:
+            write_tree(self.new, {"secret": noise(1000, 7)})
+            os.utime(self.new, (1002, 1002))
+            repo.fork(repo.pack(self.new, name="work"), "fork")
+            repo.pack(self.new, name="work")
+            self._times = [snapshot.created_ns for snapshot in repo.list()]
+
+    def act(self, repo):
+        repo.purge("secret")
+
+    def check_whole(self, succeeded):
+        super().check_whole(succeeded)
+        with self._open_cold() as repo:
+            assert {snapshot.created_ns for snapshot in repo.list()} == set(self._times)
+
+    def check_not_half_published(self):
+        """Two snapshots of one time are listed until the old one is forgotten."""
+
+    def check_done(self):
+        super().check_done()
+        with self._open_cold() as repo:
+            listed = repo.list()
+            assert [snapshot.created_ns for snapshot in listed] == self._times
+            assert [name.id for name in repo.name_list()] == [listed[1].id, listed[0].id]
+            self._assert_holds(repo, "fork", "new")
+
+
 class Fork(Scene):
     fresh_name = "second"
 
@@ -198,6 +261,16 @@ class Fork(Scene):
 
     def act(self, repo):
         repo.fork("base", "first", "second", exist_ok=True)
+
+
+class ForkWithConfig(Fork):
+    def act(self, repo):
+        repo.fork("base", "second", exist_ok=True, env={"A": "1"})
+
+    def check_done(self):
+        super().check_done()
+        with self._open_cold() as repo:
+            assert repo.show("second").config == {"env": {"A": "1"}}
 
 
 class Adopt(Scene):
@@ -274,7 +347,11 @@ SCENES = {
         Restore,
         FirstRestore,
         Edit,
+        Graft,
+        Merge,
+        Purge,
         Fork,
+        ForkWithConfig,
         Adopt,
         Copy,
         ImportTar,

@@ -25,7 +25,7 @@ from vhs.format.paths import key_of
 from vhs.format.protection import Protection
 from vhs.format.records import Record
 from vhs.format.roots import Intent, Root
-from vhs.format.snapshots import Exclusions, SnapshotRecord
+from vhs.format.snapshots import MAX_CONFIG, Annex, Exclusions, SnapshotRecord
 from vhs.format.xattrs import encode_xattrs
 from vhs.manifest import writer as manifest_writer
 from vhs.manifest.writer import ManifestWriter, draft_leaves
@@ -208,7 +208,9 @@ def test_the_largest_root_can_be_read(repo, source):
     top = top._replace(usage=b"".join(pack + bytes(8) for pack in packs))
     text = bytes(_core.MAX_IGNORE_BYTES - _core.IGNORE_FILE_OVERHEAD)
     exclusions = Exclusions(patterns=bytes(MIB), ignore_files=((b"", text),))
-    snapshot = SnapshotRecord.create(Protection(), top, None, 0, b"", exclusions)
+    snapshot = SnapshotRecord.create(
+        Protection(), top, None, 0, b"", exclusions, Annex(config=bytes(MAX_CONFIG))
+    )
     key, value = "\U0001f600" * syntax.MAX_TAG_KEY, "\U0001f600" * syntax.MAX_TAG_VALUE
     root = Root(snapshot=snapshot, tags={f"{n}{key}": value for n in range(syntax.MAX_TAGS)})
     intents = (limits.MAX_INTENDED_PACKS + 2 * commit._MAX_INTENTS) * layout.PACK_ID_SIZE

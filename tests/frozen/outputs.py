@@ -64,14 +64,14 @@ def _fields(path, value):
                 yield f"{path}[]: [{', '.join(_TYPES[type(part)] for part in item)}]"
             else:
                 yield from _fields(f"{path}[]", item)
-    elif isinstance(value, dict) and not path.endswith("tags"):
+    elif isinstance(value, dict) and not path.endswith(("tags", "config")):
         for key, item in value.items():
             yield from _fields(f"{path}.{key}", item)
 
 
 def without_mounts():
     run = Session(_in_this_process)
-    for scene in (_saving, _naming, _upkeep, _failing):
+    for scene in (_saving, _naming, _upkeep, _failing, _merging):
         scene(run)
     return run.facts
 
@@ -152,6 +152,23 @@ def _failing(run):
         run("list", "when the store is unavailable")
     with mock.patch.object(LocalStore, "read", side_effect=KeyboardInterrupt):
         run("list", "when it is interrupted")
+
+
+def _merging(run):
+    run(f"pack {write_tree('texts', {'file': 'one', 'secret': 'x'})} --name trunk --env A=1")
+    run("show trunk")
+    for name in ("left", "right"):
+        run(f"pack {write_tree('texts', {'file': name})} --name {name} --parent trunk")
+    run("diff left right --patch")
+    for line in ("merge left right", "rebase left --onto right"):
+        run(line, "with conflicts")
+        run(f"{line} --prefer theirs --dry-run", "in a dry run")
+        merged = run(f"{line} --prefer ours --name merged")
+    run(f"show {merged['id']}")
+    run("tree merged")
+    run("lease acquire left")
+    run("purge secret --name trunk --name right --name left --dry-run", "in a dry run")
+    run("purge secret --name trunk --name right --name left")
 
 
 def of_mounts(watch):

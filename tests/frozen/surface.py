@@ -89,6 +89,8 @@ def _call(function):
     result = signature.return_annotation
     if hasattr(function, "__wrapped__"):  # By `contextmanager`.
         result = result.replace("Iterator[", "ContextManager[")
+    for overload in typing.get_overloads(function):  # Each kind of call keeps its own result.
+        yield f"{required} -> {overload.__annotations__['return']}"
     yield f"{'async ' * inspect.iscoroutinefunction(function)}{required} -> {result}"
     for position, item in enumerate(parameters, 1):
         if item.default is not item.empty:

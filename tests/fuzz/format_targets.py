@@ -17,7 +17,7 @@ from vhs.format.config import Config
 from vhs.format.control import Control
 from vhs.format.records import Record
 from vhs.format.roots import Grant, Intent, Root, Stub
-from vhs.format.snapshots import SnapshotRecord
+from vhs.format.snapshots import Annex, SnapshotRecord
 from vhs.format.xattrs import decode_xattrs
 from vhs.manifest.cursor import Cursor, check_tree
 from vhs.manifest.pages import PageReader, malformed
@@ -251,7 +251,13 @@ def root(bench):
         lease=Grant(token=bytes(16), renewed_ns=large, ttl_ns=large),
     )
     latest = SnapshotRecord.create(
-        bench.context.protection, bench.snapshot.manifest, None, 2 * large - 1, b"", bench.snapshot.exclusions
+        bench.context.protection,
+        bench.snapshot.manifest,
+        None,
+        2 * large - 1,
+        b"",
+        bench.snapshot.exclusions,
+        Annex(second_parent=bench.saved.id, config=b'{"env":{"A":"1"}}', image="sha256:0"),
     )
     roots = busy, Root(snapshot=latest, name="work"), Root(stub=Stub(ancestor=bench.saved.id, time_ns=large))
     return [body_of(root.encode()) for root in roots], run

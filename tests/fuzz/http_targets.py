@@ -3,8 +3,9 @@
 import json
 
 from tests.fuzz.bench import join, split
+from vhs.arguments.json_objects import parse_object
 from vhs.host.http.credentials import ENVIRONMENT, KEY, Credentials
-from vhs.host.http.fields import check_fields, parse_object, parse_query
+from vhs.host.http.fields import check_fields, parse_query
 from vhs.host.http.files import upload_fields
 from vhs.host.http.operations import operations_of
 from vhs.host.http.peers import Peer

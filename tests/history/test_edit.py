@@ -1,14 +1,16 @@
-"""Putting files into a snapshot."""
+"""Editing a snapshot with no restore."""
 
 import io
 import os
 import random
+import shutil
 import subprocess
 
 import pytest
 
 import vhs
 from tests.support.needs import need_root
+from tests.support.reads import cold
 from tests.support.trees import noise, write_tree
 
 MIB = 1 << 20
@@ -144,6 +146,100 @@ def test_a_wrong_path_is_refused_before_anything_is_read(repo, source, paths, me
     assert stream.read(9) == b"data" and [snapshot.id for snapshot in repo.list()] == [base.id]
 
 
+def test_random_steps_equal_those_on_a_disk(repo, source, tmp_path):
+    choice, donor = random.Random(0), tmp_path / "donor"
+    for top in (source, donor):
+        write_tree(top, {f"d{n % 3}/d{n % 4}/f{n}": noise(n, len(top.name)) for n in range(400)})
+        for number in range(3):
+            os.link(top / f"d{number}/d{number}/f{number}", top / f"d{number}/link")
+            os.link(top / f"d{number}/d{number}/f{number}", top / f"d{(number + 1) % 3}/far")
+        repo.pack(top, name=top.name)
+    for turn in range(25):
+        with repo.edit(name="source") as edit:
+            for _ in range(4):
+                path = "/".join(f"d{choice.randrange(4)}" for _ in range(choice.randint(1, 3)))
+                action = choice.choice(["mkdir", "write", "graft", "remove"])
+                if action == "remove" and (source / path).exists():
+                    edit.remove(path)
+                    shutil.rmtree(source / path)
+                    continue
+                (source / path).mkdir(parents=True, exist_ok=True)
+                if action == "graft":
+                    edit.graft(path, f"donor:{(part := choice.choice(['.', 'd0', 'd1/d1']))}")
+                    shutil.rmtree(source / path)
+                    subprocess.run(["cp", "-a", donor / part, source / path], check=True)
+                elif action == "write":
+                    edit.write(f"{path}/link", f"é {turn}")
+                    (source / path / "link").unlink(missing_ok=True)
+                    write_tree(source / path, {"link": f"é {turn}"})
+                else:
+                    edit.mkdir(path)
+        assert {item.aspects for item in repo.diff(edit.saved, source)} <= {("mtime",)}
+    repo.restore("source", tmp_path / "out")
+    assert not repo.diff("source", tmp_path / "out")
+
+
+def test_a_graft_and_a_removal_read_and_store_no_data(repo, source):
+    donor = repo.pack(write_tree(source, {"lib/large": noise(3 * MIB), "other": noise(MIB, 1)}), name="v:1")
+    image = repo.pack(source / "other")
+    with cold(repo) as (opened, lengths):
+        made = opened.edit(graft={"a/lib": "v:1:lib", "all": donor, "disk": image}, mkdir="a/lib/new")
+        saved = opened.edit(made, remove=["all", "all/lib"], graft={".": f"{made.id}:a"})
+    assert sum(lengths) < 20_000 and made.bytes_stored < 20_000
+    assert repo.cat(made, "disk") == repo.cat(made, "all/other") == noise(MIB, 1)
+    assert [*entries(repo, saved)] == ["lib", "lib/large", "lib/new"]
+    repo.name_delete("v:1")
+    repo.forget(made)
+    repo.gc(thorough=True)
+    assert repo.cat(saved, "lib/large") == noise(3 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("steps", "error", "message"),
+    [
+        ({"remove": "missing/x"}, vhs.NotFoundError, "cannot remove missing/x: there is no such path"),
+        ({"remove": "link/file"}, vhs.UsageError, "link is a symlink"),
+        ({"remove": "/"}, vhs.UsageError, "top directory"),
+        ({"remove": ""}, vhs.UsageError, "a path is empty"),
+        ({"remove": "folder/.."}, vhs.UsageError, "'..' is not allowed"),
+        ({"mkdir": "folder/file"}, vhs.UsageError, "cannot make folder/file: it is a file"),
+        ({"mkdir": "link/x"}, vhs.UsageError, "link is a symlink"),
+        ({"graft": {"link/x": "work"}}, vhs.UsageError, "link is a symlink"),
+        ({"graft": {"x": "work:link/file"}}, vhs.UsageError, "link is a symlink"),
+        ({"graft": {"x": "work:../x"}}, vhs.UsageError, "'..' is not allowed"),
+        ({"graft": {"x": "work:missing"}}, vhs.NotFoundError, "there is no missing in snapshot"),
+        ({"graft": {"x": "nobody:folder"}}, vhs.NotFoundError, "there is no name nobody"),
+        ({"graft": {"x": "work:folder"}}, vhs.UsageError, "could be work or work:folder"),
+        ({"graft": {".": "work:folder/file"}}, vhs.UsageError, "only a directory"),
+        ({"graft": {"": "work"}}, vhs.UsageError, "a path is empty"),
+    ],
+)
+def test_a_wrong_step_saves_nothing(repo, source, steps, error, message):
+    (write_tree(source, {"folder/file": ""}) / "link").symlink_to("folder")
+    repo.fork(repo.pack(source, name="work"), "work:folder")
+    with pytest.raises(error, match=message):
+        repo.edit(name="work", **steps)
+    assert len(repo.list()) == 1
+
+
+def test_a_block_saves_once_and_only_if_it_ends_well(repo):
+    with pytest.raises(KeyError), repo.edit(name="work") as edit:
+        edit.write("file", b"lost")
+        raise KeyError
+    with pytest.raises(vhs.UsageError, match="must stay open"), repo.edit() as edit, io.BytesIO(b"x") as file:
+        edit.put("file", file)
+    assert not repo.list()
+    with repo.edit(name="work") as edit:
+        edit.configure(env={"A": "1", "B": "2"})
+        edit.configure(unset_env="A")
+        with pytest.raises(vhs.UsageError, match="only when its `with` block has ended"):
+            repo.show(edit.saved)
+    assert repo.show("work").config == edit.saved.config == {"env": {"B": "2"}}
+    for misuse in (edit.__enter__, lambda: edit.mkdir("late"), lambda: repo.edit("work").remove("early")):
+        with pytest.raises(vhs.UsageError):
+            misuse()
+
+
 def test_the_command(cli, repo, source, tmp_path):
     write_tree(source, {"a=b": "from a file"})
     with open(source / "a=b") as given:
@@ -155,3 +251,6 @@ def test_the_command(cli, repo, source, tmp_path):
         "only one path"
         in cli("edit", "--put", "x=-", "--put", "y=-", status=2, stdin=subprocess.DEVNULL).stderr
     )
+    cli("edit", "--name", "work", "--remove", "x", "--mkdir", "d/e", "--graft", "d/z=work:x")
+    assert [*entries(repo, "work")] == ["d", "d/e", "d/z", "y"]
+    assert "at least one of" in cli("edit", "work", status=2).stderr

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.api.leases import Token
-from vhs.api.save import save_options
+from vhs.api.save import config_change, save_options
 from vhs.arguments.checks import parse_size, whole_number
 from vhs.arguments.durations import Duration
 from vhs.arguments.host_paths import host_path
@@ -34,6 +34,9 @@ class ArchiveMethods(RepositoryBase):
         base: Ref | Iterable[Ref] | None = None,
         tags: Mapping[str, str] | None = None,
         expires: Duration | None = None,
+        env: Mapping[str, str] | None = None,
+        unset_env: str | Iterable[str] | None = None,
+        config: Mapping[str, Any] | None = None,
         if_current: Ref | None = None,
         lease: Token | None = None,
         level: int = DEFAULT_LEVEL,
@@ -55,7 +58,8 @@ class ArchiveMethods(RepositoryBase):
         from vhs.archive.importer import Import
         from vhs.archive.source import open_source
 
-        options = save_options(name, parent, base, tags, expires, if_current, lease, level)
+        change = config_change(config, env, unset_env)
+        options = save_options(name, parent, base, tags, expires, if_current, lease, level, change)
         if format not in (None, "tar", "image"):
             raise UsageError(f"the format of an import is 'tar' or 'image', not {format!r}")
         if image is not None or platform is not None:

@@ -21,6 +21,8 @@ class CompareMethods(RepositoryBase):
         other: Ref | AnyPath,
         *,
         content_only: bool = False,
+        patch: bool = False,
+        stat: bool = False,
         path: InnerPath | Iterable[InnerPath] | None = None,
         ignore_files: bool = True,
         idmap: str | IdMap | None = None,
@@ -31,6 +33,7 @@ class CompareMethods(RepositoryBase):
 
         Text is taken as a REF if there is one so spelled; a `Path` is always a path. Nothing is written.
         Without `ignore_files`, the directory's `.vhsignore` files hide nothing.
+        With `stat`, only what git would show is listed, with its counts of lines; `patch` adds git's text.
         """
         from vhs.api.baselines import find_baseline
         from vhs.history.diff.diff import DiffOptions, diff
@@ -38,6 +41,8 @@ class CompareMethods(RepositoryBase):
         options = DiffOptions(
             paths=list(map(os.fsencode, one_or_many(path))),
             content_only=content_only,
+            patch=patch,
+            stat=stat,
             ignore_files=ignore_files,
             idmap=parse_idmap(idmap),
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.api.leases import Token, token_of
+from vhs.api.save import config_change
 from vhs.arguments.checks import one_or_many
 from vhs.arguments.durations import Duration
 from vhs.catalog.syntax import check_id_prefix, check_name
@@ -42,6 +43,9 @@ class NameMethods(RepositoryBase):
         tags: Mapping[str, str] | None = None,
         keep_last: KeepLast | None = None,
         expires: Duration | None = None,
+        env: Mapping[str, str] | None = None,
+        unset_env: str | Iterable[str] | None = None,
+        config: Mapping[str, Any] | None = None,
         exist_ok: bool = False,
         cancel: threading.Event | None = None,
     ) -> Page[Fork]:
@@ -49,13 +53,15 @@ class NameMethods(RepositoryBase):
 
         They inherit the source's tags and retention, which the arguments override. With `exist_ok`, a
         name that exists is left as it is. If some fail, the error's `done` has those that were made.
+        With `env`, `unset_env` or `config`, each is at a child of its own that has the changed config.
         """
         from vhs.catalog.names.forks import fork
         from vhs.catalog.names.settings import Settings
 
         source, wanted, settings = ref_text(ref), _names(names), Settings.check(tags, keep_last, expires)
+        change = config_change(config, env, unset_env)
         with self._call(cancel=cancel) as call:
-            return fork(call, source, wanted, settings, exist_ok)
+            return fork(call, source, wanted, settings, exist_ok, change)
 
     def name_list(
         self,

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vhs.api.base import Ref, RepositoryBase, ref_text
 from vhs.api.leases import Token, token_of
@@ -22,9 +22,21 @@ from vhs.runtime.job import Job, OnProgress, once
 
 if TYPE_CHECKING:
     from vhs.context import Call
+    from vhs.format.snapshot_config import ConfigChange
     from vhs.save.options import SaveOptions
     from vhs.save.sources.origins import Parts
     from vhs.save.sources.scan import Scan
+
+
+def config_change(
+    config: Mapping[str, Any] | None, env: Mapping[str, str] | None, unset_env: str | Iterable[str] | None
+) -> ConfigChange | None:
+    """Check the arguments that change a config. Give None if they ask for nothing."""
+    if all(each is None or each in ({}, []) for each in (config, env, unset_env)):
+        return None  # Without loading `json`.
+    from vhs.format.snapshot_config import ConfigChange
+
+    return ConfigChange.check(config, env, unset_env)
 
 
 def save_options(
@@ -36,9 +48,10 @@ def save_options(
     if_current: Ref | None,
     lease: Token | None,
     level: int,
+    change: ConfigChange | None = None,
     on_source_read: Callable[[], object] | None = None,
 ) -> SaveOptions:
-    """Check the arguments that `pack` and `import_` share."""
+    """Check the arguments that all kinds of save share."""
     from vhs.save.options import SaveOptions
 
     return SaveOptions.check(
@@ -51,6 +64,7 @@ def save_options(
         on_source_read=on_source_read,
         expires=expires,
         token=None if lease is None else token_of(lease),
+        config_change=change,
     )
 
 
@@ -69,6 +83,9 @@ class SaveMethods(RepositoryBase):
         base: Ref | Iterable[Ref] | None = None,
         tags: Mapping[str, str] | None = None,
         expires: Duration | None = None,
+        env: Mapping[str, str] | None = None,
+        unset_env: str | Iterable[str] | None = None,
+        config: Mapping[str, Any] | None = None,
         exclude: str | Iterable[str] | None = None,
         ignore_files: bool = True,
         idmap: str | IdMap | None = None,
@@ -87,6 +104,7 @@ class SaveMethods(RepositoryBase):
         has moved meanwhile, is not at `if_current` or is leased to another, `ConflictError` has the ID of
         the kept snapshot. gc forgets the snapshot once it `expires`, unless a name or a mount holds it.
         `on_source_read` is called once the source may change again, while uploads may still be running.
+        The snapshot has its parent's config, changed by the merge patch `config`, `env` and `unset_env`.
 
         Without `ignore_files`, `.vhsignore` files are saved like any other, and exclude nothing.
         Of a writable mount, only what was written since its last save is read.
@@ -106,8 +124,9 @@ class SaveMethods(RepositoryBase):
         with ExitStack() as stack:
             if on_source_read and mapped_by:
                 stack.callback(on_source_read := once(on_source_read))
+            change = config_change(config, env, unset_env)
             options = save_options(
-                name, parent, base, tags, expires, if_current, lease, level, on_source_read
+                name, parent, base, tags, expires, if_current, lease, level, change, on_source_read
             )
             source = None if source is None else host_path(source)
             named = all_parts(parts, sparse_diffs, mapped_by)

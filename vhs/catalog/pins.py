@@ -108,19 +108,22 @@ def _emptied(root: Root) -> Root:
     return root if root == Root() else Root()
 
 
+def describe_pin(held: StoredRoot) -> Pin:
+    assert held.root.snapshot
+    return Pin(
+        id=held.key.removeprefix(layout.PINS),
+        snapshot=held.root.snapshot.id,
+        host=held.root.tags.get("host", ""),
+        directory=held.root.tags.get("directory", ""),
+        created_ns=held.root.changed_ns,
+    )
+
+
 def list_pins(repo: Repo, id_prefix: str = "") -> list[Pin]:
-    found = [
-        Pin(
-            id=held.key.removeprefix(layout.PINS),
-            snapshot=held.root.snapshot.id,
-            host=held.root.tags.get("host", ""),
-            directory=held.root.tags.get("directory", ""),
-            created_ns=held.root.changed_ns,
-        )
-        for held in read_roots(Call(repo), layout.PINS + id_prefix, skip_damaged=True)
-        if held.root.snapshot
-    ]
-    return sorted(found, key=lambda item: -item.created_ns)
+    roots = read_roots(Call(repo), layout.PINS + id_prefix, skip_damaged=True)
+    return sorted(
+        (describe_pin(held) for held in roots if held.root.snapshot), key=lambda pin: -pin.created_ns
+    )
 
 
 def delete_pin(repo: Repo, id_prefix: str) -> Pin:

@@ -18,19 +18,24 @@ from vhs.format.roots import Root, Stub
 from vhs.runtime.messages import warn
 
 
-def _forgotten(seen: Root, root: Root) -> Root:
+def _forgotten(seen: Root, successor: str | None, root: Root) -> Root:
     # One that a copy has brought back on other terms is not the one that was chosen.
     if root.snapshot is None or (root.name, root.expires_ns) != (seen.name, seen.expires_ns):
         return root
-    stub = Stub(ancestor=root.snapshot.parent, time_ns=root.snapshot.time_ns)
+    stub = Stub(ancestor=successor, time_ns=root.snapshot.time_ns) if successor else Stub.of(root.snapshot)
     return Root(intents=root.intents, name=root.name, tags=root.tags, stub=stub)
 
 
-def forget_snapshots(call: Call, roots: Iterable[StoredRoot]) -> list[str]:
-    """Turn snapshots' own roots into stubs, and return their IDs. Names and pins keep what they hold."""
+def forget_snapshots(call: Call, roots: Iterable[StoredRoot], successor: str | None = None) -> list[str]:
+    """Turn snapshots' own roots into stubs, and return their IDs. Names and pins keep what they hold.
+
+    Their descendants are led to a `successor`, if one has taken their place.
+    """
     repo = call.repo
     live = [(own, own.root.snapshot) for own in roots if own.root.snapshot]
-    left = call.map_io(lambda pair: update_root(repo, pair[0], partial(_forgotten, pair[0].root)), live)
+    left = call.map_io(
+        lambda pair: update_root(repo, pair[0], partial(_forgotten, pair[0].root, successor)), live
+    )
     gone = [pair for pair, now in zip(live, left, strict=True) if now.root.snapshot is None]
     markers = (key for own, snapshot in gone for key in marker_keys(repo.protection, snapshot, own.root.name))
     with suppress(AccessDeniedError):  # The snapshots are gone, and gc clears markers that stay.

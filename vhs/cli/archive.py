@@ -42,6 +42,8 @@ def configure_import(parser: Parser) -> None:
 
 
 def run_import(arguments: Namespace, console: Console) -> None:
+    if arguments.file == arguments.config == "-":
+        raise UsageError("standard input cannot be both the archive and the config")
     with open_repository(arguments, create=True) as repository:
         saved = repository.import_(
             path_or_stream(arguments.file, sys.stdin, "an archive"),

@@ -10,7 +10,8 @@ from vhs.catalog.syntax import short
 from vhs.cli.options import Parser, open_ref, open_repository, pairs
 from vhs.cli.output import Console, columns, local_time, size
 from vhs.results import ENTRY_TYPES, Entry
-from vhs.runtime.messages import printable
+from vhs.results.printed import with_config
+from vhs.runtime.messages import printable, some_of
 
 _CAT_BLOCK = 16 << 20
 _TYPE_BITS = {name: bits for bits, name in ENTRY_TYPES.items()}
@@ -66,6 +67,7 @@ def run_show(arguments: Namespace, console: Console) -> None:
     rows = [
         ("id", snapshot.id),
         ("parent", snapshot.parent or ""),
+        ("merges", snapshot.second_parent or ""),
         ("name", printable(snapshot.name or "")),
         ("created", local_time(snapshot.created_ns)),
         ("expires", "" if snapshot.expires_ns is None else local_time(snapshot.expires_ns)),
@@ -74,8 +76,9 @@ def run_show(arguments: Namespace, console: Console) -> None:
         ("size", size(snapshot.size)),
         ("tags", tags_text(snapshot.tags)),
         ("excludes", " ".join(map(printable, snapshot.excludes))),
+        ("config", f"{some_of(list(config))} (see --json)" if (config := snapshot.config) else ""),
     ]
-    console.result(snapshot, columns([row for row in rows if row[1]]))
+    console.result(with_config(snapshot), columns([row for row in rows if row[1]]))
 
 
 def configure_ls(parser: Parser) -> None:

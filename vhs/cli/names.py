@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from vhs.catalog.syntax import short
 from vhs.cli.browse import add_paging_options, say_if_more, tags_text
+from vhs.cli.config import add_config_options, config_arguments
 from vhs.cli.options import Parser, open_repository, pairs
 from vhs.cli.output import Console, columns, counted, local_time
 from vhs.results.names import Name
@@ -40,6 +41,7 @@ def configure_fork(parser: Parser) -> None:
     parser.add_argument("ref", metavar="REF", help="where they start; its tags and retention are inherited")
     parser.add_argument("names", nargs="+", metavar="NAME", help="the names to make")
     _add_settings(parser)
+    add_config_options(parser)
     parser.add_switch("--exist-ok", "leave a name that exists as it is, instead of failing")
     parser.examples(
         "vhs fork base agent-1 --exist-ok", "vhs fork base attempt-{1..100} --expires 1d --tag task=42"
@@ -55,10 +57,11 @@ def run_fork(arguments: Namespace, console: Console) -> None:
             keep_last=arguments.keep_last,
             expires=arguments.expires,
             exist_ok=arguments.exist_ok,
+            **config_arguments(arguments),
         )
     console.result(forks)
     if made := [fork for fork in forks if fork.created]:
-        console.summary(f"forked {short(made[0].id)} as {some_of([fork.name for fork in made])}")
+        console.summary(f"forked {printable(arguments.ref)} as {some_of([fork.name for fork in made])}")
     if existing := [fork.name for fork in forks if not fork.created]:
         console.summary(f"there already: {some_of(existing)}")
 

@@ -91,7 +91,7 @@ class Console:
     def elapsed(self) -> str:
         return f"{time.monotonic() - self._started:.2f} s"
 
-    def result(self, value: Value, lines: Iterable[str] = ()) -> None:
+    def result(self, value: Value | dict[str, object], lines: Iterable[str] = ()) -> None:
         """Print `value` as JSON if that was asked for, and otherwise `lines`."""
         if not self.as_json:
             self.text(lines)

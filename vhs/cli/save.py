@@ -1,4 +1,4 @@
-"""`vhs pack`, and what `vhs import` and `vhs edit` share with it."""
+"""`vhs pack`, and what the other commands that save share with it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vhs.catalog.syntax import short
+from vhs.cli.config import add_config_options, config_arguments
 from vhs.cli.options import Parser, add_idmap_option, open_repository, pairs
 from vhs.cli.output import Console, counted, size
 from vhs.errors import UsageError
@@ -22,6 +23,7 @@ def add_saving_options(parser: Parser) -> None:
     parser.add_argument("--parent", metavar="REF", help="the snapshot that this one follows")
     parser.add_repeated("--base", "REF", "also reuse this snapshot's data")
     add_publishing_options(parser)
+    add_config_options(parser)
 
 
 def add_publishing_options(parser: Parser) -> None:
@@ -40,7 +42,8 @@ def add_publishing_options(parser: Parser) -> None:
 
 
 def saving_arguments(arguments: Namespace) -> dict[str, Any]:
-    return {"parent": arguments.parent, "base": arguments.base} | publishing_arguments(arguments)
+    relatives = {"parent": arguments.parent, "base": arguments.base}
+    return relatives | publishing_arguments(arguments) | config_arguments(arguments)
 
 
 def publishing_arguments(arguments: Namespace) -> dict[str, Any]:

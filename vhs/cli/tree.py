@@ -33,24 +33,31 @@ def _label(relative: Relative) -> str:
         local_time(relative.created_ns),
         printable(relative.name or ""),
         "(forgotten)" if relative.forgotten else tags_text(relative.tags),
+        f"(merges {short(relative.second_parent)})" if relative.second_parent else "",
         f"<- {some_of(relative.names)}" if relative.names else "",
     )
     return "  ".join(filter(None, parts))
 
 
 def _drawing(relatives: Iterable[Relative]) -> Iterator[str]:
-    """Draw the tree. An only child goes straight under its parent, so a long history stays at the left."""
-    children: dict[str | None, list[Relative]] = defaultdict(list)
+    """Draw the tree. An only child goes straight under its parent, so a long history stays at the left.
+
+    A merge is drawn under its first parent, and an arrow to it under its second.
+    """
+    children: dict[str | None, list[tuple[str, str]]] = defaultdict(list)  # Each with its label.
     for relative in relatives:
-        children[relative.parent].append(relative)
+        children[relative.parent].append((relative.id, _label(relative)))
+        if relative.second_parent:
+            children[relative.second_parent].append(("", f"╰→ merged into {short(relative.id)}"))
     for number, top in enumerate(children[None]):
         if number:
             yield ""
         ahead = [(top, "", "")]  # Each with what goes before it, and before the lines under it.
         while ahead:
-            relative, lead, margin = ahead.pop()
-            yield lead + _label(relative)
-            if len(siblings := children[relative.id]) == 1:
+            (node, label), lead, margin = ahead.pop()
+            yield lead + label
+            yield from (margin + arrow for child, arrow in children[node] if not child)
+            if len(siblings := [each for each in children[node] if each[0]]) == 1:
                 ahead.append((siblings[0], margin, margin))
             elif siblings:
                 ahead.append((siblings[-1], margin + "└─ ", margin + "   "))

@@ -146,7 +146,7 @@ class _Copy:
     def _nearest_ancestor(self, original: SnapshotRecord) -> Located | None:
         source, destination = self._source.repo, self._destination.repo
         if not self._same_ids:
-            return find_rekeyed_parent(source, destination, original)
+            return find_rekeyed_parent(source, destination, original.parent)
         ancestor = original.parent
         for _ in range(_ANCESTORS_TRIED):
             if ancestor is None:

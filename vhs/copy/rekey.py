@@ -49,12 +49,12 @@ def find_rekeyed(destination: Repo, original_id: str, time_ns: int) -> Located |
     return None
 
 
-def find_rekeyed_parent(source: Repo, destination: Repo, snapshot: SnapshotRecord) -> Located | None:
-    if snapshot.parent is None:
+def find_rekeyed_parent(source: Repo, destination: Repo, parent_id: str | None) -> Located | None:
+    if parent_id is None:
         return None
-    root = read_root(source, layout.snapshot_key(snapshot.parent)).root
+    root = read_root(source, layout.snapshot_key(parent_id)).root
     parent = root.snapshot or root.stub
-    return find_rekeyed(destination, snapshot.parent, parent.time_ns) if parent else None
+    return find_rekeyed(destination, parent_id, parent.time_ns) if parent else None
 
 
 class Rekeyer:
@@ -100,7 +100,10 @@ class Rekeyer:
                 assert spot
                 extents.append((offset, length, skip, chunk_length, chunk_id, *spot))
             rekeyed.append(table.entry(index), extents)
-        parent = find_rekeyed_parent(self._source.repo, self._destination.repo, snapshot)
+        parent, second = (
+            find_rekeyed_parent(self._source.repo, self._destination.repo, each)
+            for each in (snapshot.parent, snapshot.annex.second_parent)
+        )
         return SnapshotRecord.create(
             self._protection,
             self._writer.write(rekeyed),
@@ -108,6 +111,7 @@ class Rekeyer:
             snapshot.time_ns,
             snapshot.file_name,
             snapshot.exclusions,
+            snapshot.annex.replace(second_parent=second.snapshot.id if second else None),
             nonce=_nonce(self._protection, snapshot.id),
         )
 

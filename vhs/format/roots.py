@@ -7,13 +7,14 @@ from collections.abc import Mapping
 
 from vhs.format import wire
 from vhs.format.control import NONCE_SIZE, decode_packs, encode_packs
-from vhs.format.layout import SNAPSHOT_ID_SIZE, WRITER_ID_SIZE
+from vhs.format.layout import WRITER_ID_SIZE
 from vhs.format.limits import MAX_ITEMS, check_object
 from vhs.format.protection import Protection
-from vhs.format.snapshots import SnapshotRecord
+from vhs.format.snapshots import SnapshotRecord, decode_id, encode_id
 from vhs.value import FrozenTags, Value
 
 _MAGIC = b"VHSR"
+_HAS_SECOND_ANCESTOR = 1
 TOKEN_SIZE = 16
 
 
@@ -48,17 +49,30 @@ class Stub(Value):
     """What a forgotten snapshot leaves in its root. It keeps no data alive."""
 
     ancestor: str | None  # At first its parent; gc passes over the stubs that it drops.
-    time_ns: int
+    time_ns: int  # An ancestor with the same time is the snapshot that a purge has put in its place.
+    second_ancestor: str | None = None  # Likewise for a second parent. vhs 1.0 drops it.
+
+    @staticmethod
+    def of(snapshot: SnapshotRecord) -> Stub:
+        return Stub(
+            ancestor=snapshot.parent, time_ns=snapshot.time_ns, second_ancestor=snapshot.annex.second_parent
+        )
+
+    def ancestors(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.ancestor, self.second_ancestor))))
 
     def encode(self) -> bytes:
-        return wire.string(bytes.fromhex(self.ancestor or "")) + wire.number(self.time_ns)
+        second = encode_id(self.second_ancestor) if self.second_ancestor else b""
+        return encode_id(self.ancestor) + wire.number(self.time_ns) + second
 
     @staticmethod
     def decode(reader: wire.Reader) -> Stub:
-        ancestor = reader.string()
-        if len(ancestor) not in (0, SNAPSHOT_ID_SIZE):
-            raise reader.malformed("its ancestor is invalid")
-        return Stub(ancestor=ancestor.hex() or None, time_ns=reader.number())
+        has_second = reader.optional_flags & _HAS_SECOND_ANCESTOR
+        return Stub(
+            ancestor=decode_id(reader, "ancestor"),
+            time_ns=reader.number(),
+            second_ancestor=decode_id(reader, "second ancestor") if has_second else None,
+        )
 
 
 def _optional(encoded: bytes | None) -> bytes:
@@ -106,7 +120,8 @@ class Root(Value):
             _optional(self.lease.encode() if self.lease else None),
             _optional(self.stub.encode() if self.stub else None),
         )
-        return check_object(wire.wrap(_MAGIC, b"".join(fields)), "a root")
+        flags = _HAS_SECOND_ANCESTOR if self.stub and self.stub.second_ancestor else 0
+        return check_object(wire.wrap(_MAGIC, b"".join(fields), optional_flags=flags), "a root")
 
     @staticmethod
     def decode(data: bytes, protection: Protection, what: str) -> Root:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 from vhs import _core
 from vhs.format import limits, wire
@@ -15,6 +16,12 @@ from vhs.value import Value
 _DOMAIN = b"vhs snapshot"
 NONCE_SIZE = 16
 _SLACK_SIZE = 8
+MAX_CONFIG = 1 << 20
+
+
+def time_after(*earlier_ns: int) -> int:
+    """Give the time of a new snapshot: now, but after its parents even if this host's clock is behind."""
+    return min(max([time.time_ns(), *(each + 1 for each in earlier_ns)]), wire.MAX_NUMBER)
 
 
 class Exclusions(Value):
@@ -28,6 +35,43 @@ class Exclusions(Value):
         return max(size, len(self.patterns)) > _core.MAX_IGNORE_BYTES
 
 
+def encode_id(snapshot_id: str | None) -> bytes:
+    return wire.string(bytes.fromhex(snapshot_id or ""))
+
+
+def decode_id(reader: wire.Reader, what: str) -> str | None:
+    if len(found := reader.string()) not in (0, SNAPSHOT_ID_SIZE):
+        raise reader.malformed(f"its {what} is invalid")
+    return found.hex() or None
+
+
+class Annex(Value):
+    """The fields that end an identity, if any is set. vhs 1.0 keeps them without reading them."""
+
+    second_parent: str | None = None
+    config: bytes = b""  # A JSON object, unchecked; or nothing for an empty one.
+    image: str = ""  # The digest of a container image whose layers unpack to just this manifest.
+
+    def encode(self) -> bytes:
+        if not (self.second_parent or self.config or self.image):
+            return b""
+        return encode_id(self.second_parent) + wire.string(self.config) + wire.text(self.image)
+
+    @staticmethod
+    def decode(reader: wire.Reader) -> Annex:
+        if reader.at_end():
+            return _NO_ANNEX
+        annex = Annex(
+            second_parent=decode_id(reader, "second parent"), config=reader.string(), image=reader.text()
+        )
+        if len(annex.config) > MAX_CONFIG:
+            raise reader.malformed("its config is too large")
+        return annex
+
+
+_NO_ANNEX = Annex()
+
+
 class SnapshotRecord(Value):
     """A stored snapshot. `id` hashes `identity`, which holds all but `slack` and the manifest's placement."""
 
@@ -38,6 +82,7 @@ class SnapshotRecord(Value):
     file_name: bytes  # The name of the one file that is the whole snapshot; empty for a tree.
     exclusions: Exclusions
     manifest: PageRef
+    annex: Annex = _NO_ANNEX
     slack: int = 0  # An estimate of the bytes that it does not use in the frames that it needs.
 
     @staticmethod
@@ -48,6 +93,7 @@ class SnapshotRecord(Value):
         time_ns: int,
         file_name: bytes,
         exclusions: Exclusions,
+        annex: Annex = _NO_ANNEX,
         nonce: bytes | None = None,
     ) -> SnapshotRecord:
         if exclusions.are_too_large():
@@ -57,11 +103,12 @@ class SnapshotRecord(Value):
         fields = (
             nonce or os.urandom(NONCE_SIZE),
             wire.number(time_ns),
-            wire.string(bytes.fromhex(parent or "")),
+            encode_id(parent),
             wire.string(file_name),
             wire.string(exclusions.patterns),
             wire.sequence(wire.string(directory) + wire.string(text) for directory, text in files),
             wire.string(content),
+            annex.encode(),
         )
         return SnapshotRecord.decode(
             b"".join(fields), placement + bytes(_SLACK_SIZE), protection, "a new snapshot"
@@ -79,7 +126,7 @@ class SnapshotRecord(Value):
     def decode(identity: bytes, placement: bytes, protection: Protection, what: str) -> SnapshotRecord:
         reader = wire.Reader(identity, what)
         reader.fixed(NONCE_SIZE)
-        time_ns, parent = reader.number(), reader.string()
+        time_ns, parent = reader.number(), decode_id(reader, "parent")
         file_name, patterns = reader.string(), reader.string()
         most_files = _core.MAX_IGNORE_BYTES // _core.IGNORE_FILE_OVERHEAD
         files = tuple((reader.string(), reader.string()) for _ in reader.count(most_files))
@@ -87,8 +134,8 @@ class SnapshotRecord(Value):
         if exclusions.are_too_large():
             raise reader.malformed("its exclusions are too large")
         manifest, *others = decode_refs(reader.string(), placement[:-_SLACK_SIZE], what)
-        if others or manifest[:2] != (b"", 0) or len(parent) not in (0, SNAPSHOT_ID_SIZE):
-            raise reader.malformed("its manifest or its parent is invalid")
+        if others or manifest[:2] != (b"", 0):
+            raise reader.malformed("its manifest is invalid")
         if len(manifest.usage) > limits.MAX_PACKS * USAGE_SIZE:
             raise reader.malformed(f"it needs over {limits.MAX_PACKS:,} packs")
         if (file_name and not is_valid_name(file_name)) or list(files) != sorted(files):
@@ -96,10 +143,11 @@ class SnapshotRecord(Value):
         return SnapshotRecord(
             id=protection.digest(_DOMAIN + identity).hex(),
             identity=identity,
-            parent=parent.hex() or None,
+            parent=parent,
             time_ns=time_ns,
             file_name=file_name,
             exclusions=exclusions,
             manifest=manifest,
+            annex=Annex.decode(reader),
             slack=int.from_bytes(placement[-_SLACK_SIZE:], "little"),
         )

@@ -16,8 +16,8 @@ _HEADER = struct.Struct("<4sHBB")
 _CHECKSUM = struct.Struct("<Q")
 
 
-def wrap(magic: bytes, body: bytes, required_flags: int = 0) -> bytes:
-    data = _HEADER.pack(magic, VERSION, required_flags, 0) + body
+def wrap(magic: bytes, body: bytes, required_flags: int = 0, optional_flags: int = 0) -> bytes:
+    data = _HEADER.pack(magic, VERSION, required_flags, optional_flags) + body
     return data + _CHECKSUM.pack(xxh3_64_intdigest(data))
 
 
@@ -29,7 +29,7 @@ def unwrap(magic: bytes, data: bytes, what: str, known_flags: int = 0) -> Reader
     """Check an envelope and return a reader of its body. `what` names the structure in errors."""
     if len(data) < _HEADER.size + _CHECKSUM.size:
         raise DamagedError(f"{what} is {'cut short' if data else 'empty'}")
-    found, version, required, _optional = _HEADER.unpack_from(data)
+    found, version, required, optional = _HEADER.unpack_from(data)
     if found != magic or xxh3_64_intdigest(memoryview(data)[: -_CHECKSUM.size]) != checksum_of(data):
         raise DamagedError(f"{what} fails its checksum")
     if version != VERSION:
@@ -40,7 +40,7 @@ def unwrap(magic: bytes, data: bytes, what: str, known_flags: int = 0) -> Reader
         raise UnsupportedError(
             f"{what} uses a feature that this vhs lacks (flags {required:#x}); upgrade vhs"
         )
-    return Reader(data[_HEADER.size : -_CHECKSUM.size], what, required)
+    return Reader(data[_HEADER.size : -_CHECKSUM.size], what, required, optional)
 
 
 def number(value: int) -> bytes:
@@ -72,8 +72,8 @@ def sequence(items: Iterable[bytes]) -> bytes:
 class Reader:
     """A cursor over untrusted bytes. Whatever does not fit is a `DamagedError`."""
 
-    def __init__(self, data: bytes, what: str, flags: int = 0) -> None:
-        self.flags = flags
+    def __init__(self, data: bytes, what: str, flags: int = 0, optional_flags: int = 0) -> None:
+        self.flags, self.optional_flags = flags, optional_flags
         self._data = data
         self._what = what
         self._at = 0

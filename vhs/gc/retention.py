@@ -82,7 +82,10 @@ def _due_snapshots(roots: Sequence[StoredRoot], gone: Sequence[StoredRoot], now_
     due = []
     for name, history in histories.items():
         kept = keep_last.get(name) or len(history)
-        for newer, (_, own) in enumerate(sorted(history.items())):
+        ranks: dict[int, int] = {}  # By time, since a purge has two of one time until it forgets the old one.
+        for _, own in sorted(history.items()):
+            assert own.root.snapshot
+            newer = ranks.setdefault(own.root.snapshot.time_ns, len(ranks))
             # A name's snapshots go with it even if they are held, since nothing would forget them later.
             if name in gone_names or (own.key not in held and (newer >= kept or own.root.is_expired(now_ns))):
                 due.append(own)

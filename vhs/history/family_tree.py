@@ -10,7 +10,7 @@ from vhs.catalog.refs import resolve
 from vhs.catalog.root_scan import read_roots
 from vhs.context import Call
 from vhs.format import layout
-from vhs.format.roots import Root
+from vhs.format.roots import Root, Stub
 from vhs.results import Page
 from vhs.results.names import Relative
 
@@ -37,7 +37,8 @@ def family_tree(call: Call, ref: str | None) -> Page[Relative]:
         own = roots[key].root if (key := layout.snapshot_key(snapshot_id)) in roots else Root()
         return Relative(
             id=snapshot_id,
-            parent=parents[snapshot_id],
+            parent=parents[snapshot_id].ancestor,
+            second_parent=parents[snapshot_id].second_ancestor,
             name=own.name or None,
             names=tuple(sorted(names[snapshot_id])),
             created_ns=lineage.links[snapshot_id].time_ns,
@@ -48,19 +49,25 @@ def family_tree(call: Call, ref: str | None) -> Page[Relative]:
     return Page(items=tuple(map(describe, parents)))
 
 
-def _relatives_of(subject: str, parents: Mapping[str, str | None]) -> dict[str, str | None]:
-    """A snapshot's ancestors, siblings and descendants, in the order given, which has parents first."""
-    ancestors = set()
-    node = parents[subject]
-    while node:
-        ancestors.add(node)
-        node = parents[node]
-    descendants = {subject}
-    for node, parent in parents.items():
-        if parent in descendants:
+def _relatives_of(subject: str, links: Mapping[str, Stub]) -> dict[str, Stub]:
+    """A snapshot's ancestors, siblings and descendants, in the order given, which has parents first.
+
+    A link to any other snapshot is left out.
+    """
+    ancestors, descendants = {subject}, {subject}
+    for node in reversed(list(links)):
+        if node in ancestors:
+            ancestors.update(links[node].ancestors())
+    for node, link in links.items():
+        if not descendants.isdisjoint(link.ancestors()):
             descendants.add(node)
+    parent = links[subject].ancestor
+    siblings = {node for node, link in links.items() if parent and link.ancestor == parent}
+    shown = {node: node for node in ancestors | descendants | siblings}
     return {
-        node: parent
-        for node, parent in parents.items()
-        if node in ancestors or node in descendants or (parent and parent == parents[subject])
+        node: link.replace(
+            ancestor=shown.get(link.ancestor or ""), second_ancestor=shown.get(link.second_ancestor or "")
+        )
+        for node, link in links.items()
+        if node in shown
     }

@@ -82,22 +82,29 @@ class Cursor:
         """List the leaves that may hold anything in a half-open range, in one round trip a level."""
         refs, above = [self.top], MAX_LEVEL + 1
         while above > 1 and refs:
-            limits.check_pages_to_read(refs, 1)
-            below: list[PageRef] = []
-            level = 0
-            for ref, page in self.pages.interiors(refs):
-                if page.level >= above or level not in (0, page.level):
-                    self.pages.fail(ref, _out_of_order("levels"))
-                elif below and position(below[-1]) >= position(ref):
-                    self.pages.fail(ref, _out_of_order("pages"))
-                else:
-                    level = page.level
-                    below += _overlapping(page.children, start, stop)
-                    if len(below) > limits.MAX_PAGES:
-                        limits.check_pages_to_read(below, level - 1)
-            refs, above = below, level
-        limits.check_pages_to_read(refs, 0)
+            refs, above = self.children(refs, above, start, stop)
         return refs
+
+    def children(
+        self, refs: Sequence[PageRef], above: int, start: Position = (b"", 0), stop: Position | None = None
+    ) -> tuple[list[PageRef], int]:
+        """List the children of some pages of one level, which is less than `above`. Give that level too."""
+        limits.check_pages_to_read(refs, 1)
+        below: list[PageRef] = []
+        level = 0
+        for ref, page in self.pages.interiors(refs):
+            if page.level >= above or level not in (0, page.level):
+                self.pages.fail(ref, _out_of_order("levels"))
+            elif below and position(below[-1]) >= position(ref):
+                self.pages.fail(ref, _out_of_order("pages"))
+            else:
+                level = page.level
+                below += _overlapping(page.children, start, stop)
+                if len(below) > limits.MAX_PAGES:
+                    limits.check_pages_to_read(below, level - 1)
+        if level == 1:
+            limits.check_pages_to_read(below, 0)
+        return below, level
 
     def seek(self, key: bytes) -> tuple[int, _core.Table, int]:
         """Give the place of the first entry whose key is not less, its leaf's table and its index there."""

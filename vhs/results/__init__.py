@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, BinaryIO, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, Literal, TypeVar
 
 from vhs.errors import UsageError
 from vhs.value import Value
@@ -40,7 +40,16 @@ class Snapshot(Value):
     entries: int
     size: int  # The sum of its files' lengths, holes and each hard link included.
     excludes: tuple[str, ...]
+    second_parent: str | None = None  # A merge's or a rebase's.
+    _config: bytes = b""
     _open: Callable[[AnyPath | None], BinaryIO] | None = None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """A new copy of its config. That may hold secrets, so it is not among the fields that are printed."""
+        from vhs.format.snapshot_config import decode_config
+
+        return decode_config(self._config)
 
     @property
     def created(self) -> datetime:
@@ -58,7 +67,7 @@ class Snapshot(Value):
         return self._open(path)
 
     def __getstate__(self) -> dict[str, object]:
-        return self.as_dict()
+        return self.as_dict() | {"_config": self._config}
 
 
 class SavedSnapshot(Snapshot):

@@ -67,6 +67,7 @@ class Relative(Value):
     created_ns: int
     tags: Mapping[str, str]
     forgotten: bool  # It is shown only because it joins others.
+    second_parent: str | None = None  # For a merge, the nearest ancestor on its other side.
 
 
 class Difference(Value):
@@ -75,6 +76,10 @@ class Difference(Value):
     aspects: tuple[Aspect, ...]  # What differs in a modified entry.
     before: Entry | None
     after: Entry | None
+    # Only with `patch` or `stat`, and not for a binary file:
+    lines_added: int | None = None
+    lines_removed: int | None = None
+    patch: str | None = None  # Only with `patch`. Encode it as UTF-8 with `surrogateescape` for its bytes.
 
 
 class Share(Value):

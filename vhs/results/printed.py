@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vhs import errors
 from vhs.errors import ConflictError, DamagedError, VhsError
+from vhs.results import Snapshot
 from vhs.value import Value
 
 
@@ -21,6 +22,11 @@ class Released(Value):
 class Broken(Value):
     name: str
     broken: bool  # Whether there was a lease.
+
+
+def with_config(snapshot: Snapshot) -> dict[str, object]:
+    """Give what `show` prints. Nothing else prints a config."""
+    return snapshot.as_dict() | {"config": snapshot.config}
 
 
 def _default(value: object) -> object:
@@ -44,6 +50,8 @@ def failure_fields(error: VhsError) -> dict[str, object]:
         fields |= found.as_dict()
     if isinstance(error, ConflictError) and error.snapshot_id:
         fields["id"] = error.snapshot_id
+    if isinstance(error, ConflictError) and error.conflicts:
+        fields["conflicts"] = error.conflicts
     if error.done:
         fields["done"] = error.done
     public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)

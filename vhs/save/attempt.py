@@ -32,10 +32,13 @@ class Attempt:
         keys = [key_of_name(call.repo, name) if name else None, options.pin]
         self.name_root, pin = call.map_io(read, keys) if all(keys) else map(read, keys)
         self.pinned = located_in(pin) if pin else None
-        self.parent = self.named = located_in(self.name_root) if self.name_root else None
-        if options.parent is not None and (options.parent != name or self.parent is None):
-            self.parent = resolve(call.repo, options.parent)
+        self._name, self.named = name, located_in(self.name_root) if self.name_root else None
+        self.parent = self.named if options.parent is None else self.resolve(options.parent)
         self.relatives = [*filter(None, [self.parent]), *(resolve(call.repo, base) for base in options.bases)]
+
+    def resolve(self, ref: str) -> Located:
+        """Find a snapshot. The name that is to move is read only once, so no other save can slip in."""
+        return self.named if self.named and ref == self._name else resolve(self.call.repo, ref)
 
     def fixed_parent(self) -> Located | None:
         """Give the parent to a source that holds only changes to it, so cannot follow a name that moves."""

@@ -59,5 +59,5 @@ def warn_of_credentials(paths: tuple[str, ...]) -> None:
     if paths:
         warn(
             f"saved what may be credentials: {some_of(paths)}; to keep them out, save with --exclude, "
-            "forget this snapshot and run `vhs gc --thorough`"
+            "and run `vhs purge` and `vhs gc --thorough`"
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from vhs.arguments.checks import whole_number
 from vhs.arguments.durations import Duration, parse_lifetime
@@ -14,6 +15,9 @@ from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.format.snapshots import SnapshotRecord
 from vhs.value import Value
 
+if TYPE_CHECKING:
+    from vhs.format.snapshot_config import ConfigChange
+
 
 class SaveOptions(Value):
     publication: Publication
@@ -21,6 +25,7 @@ class SaveOptions(Value):
     bases: tuple[str, ...]
     level: int
     on_source_read: Callable[[], object] | None
+    config_change: ConfigChange | None = None
     pin: str | None = None  # The key of a root that the producer will ask for, as `Attempt.pinned`.
     before_commit: Callable[[SnapshotRecord], None] | None = None
 
@@ -36,6 +41,7 @@ class SaveOptions(Value):
         on_source_read: Callable[[], object] | None = None,
         expires: Duration | None = None,
         token: bytes | None = None,
+        config_change: ConfigChange | None = None,
     ) -> SaveOptions:
         if token is not None and name is None:
             raise UsageError("--lease is the right to move a name, so it needs --name")
@@ -53,4 +59,5 @@ class SaveOptions(Value):
             bases=tuple(map(check_ref, bases)),
             level=whole_number(level, "the level", 0, MAX_LEVEL),
             on_source_read=on_source_read,
+            config_change=config_change,
         )

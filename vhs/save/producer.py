@@ -17,6 +17,9 @@ class Content(Value):
     edits: Edits
     file_name: bytes = b""  # Set if the whole snapshot is one file.
     exclusions: Exclusions = Exclusions()
+    config: bytes | None = None  # In place of the parent's. The caller's changes apply to either.
+    second_parent: SnapshotRecord | None = None
+    image: str = ""  # The digest of the container image that it was unpacked from.
     changed: tuple[str, ...] = ()  # While they were being read.
     left_out: tuple[str, ...] = ()
     excluded: Callable[[], Iterable[bytes]] = tuple  # Lists the paths left out by patterns, or as vhs's own.

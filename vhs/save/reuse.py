@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -89,6 +89,21 @@ class Reuse:
         except DamagedError as error:
             raise self._lost(located, error) from error
 
+    @contextmanager
+    def building_on_all(self, snapshots: Sequence[Located]) -> Iterator[list[Cursor]]:
+        """Do as `building_on` for several snapshots, when an error does not say which is at fault."""
+        cursors = []
+        for located in snapshots:
+            with self.building_on(located) as cursor:
+                cursors.append(cursor)
+        try:
+            yield cursors
+        except DamagedError as error:
+            if any(map(self._has_moved, snapshots)):
+                raise PacksLostError from error
+            suspects = " or ".join(dict.fromkeys(short(each.snapshot.id) for each in snapshots))
+            raise DamagedError(f"snapshot {suspects} is damaged: {error}; see `vhs verify`") from error
+
     def index_admitted(self, bytes_to_read: int | None = None) -> bool:
         """Make the admitted snapshots' chunks findable, and say whether all are.
 
@@ -122,13 +137,16 @@ class Reuse:
 
     def _lost(self, located: Located, error: DamagedError) -> PacksLostError:
         """Make the error that starts the save again, after an admitted snapshot could not be read."""
-        try:
-            if Reader(self._call, located).follow():
-                return PacksLostError()
-        except NotFoundError:
+        if self._has_moved(located):
             return PacksLostError()
         warn(f"snapshot {short(located.snapshot.id)} is damaged ({error}), so nothing of it is reused")
         return PacksLostError(located.snapshot.packs())
+
+    def _has_moved(self, located: Located) -> bool:
+        try:
+            return Reader(self._call, located).follow()
+        except NotFoundError:
+            return True
 
     def learn_from_newest(self) -> None:
         """Admit the newest snapshots, as far as the budget goes, so that a cold host stores little twice."""

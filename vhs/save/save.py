@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import nullcontext
 from functools import partial
 
@@ -15,8 +14,8 @@ from vhs.catalog.roots import StoredRoot, read_control, recent_control
 from vhs.context import Call
 from vhs.errors import ConflictError, StoreUnavailableError, VhsError
 from vhs.format.control import Control
-from vhs.format.snapshots import SnapshotRecord
-from vhs.format.wire import MAX_NUMBER
+from vhs.format.pages import PageRef
+from vhs.format.snapshots import Annex, SnapshotRecord, time_after
 from vhs.manifest.writer import ManifestWriter
 from vhs.packs.writer import PackWriter
 from vhs.results import SavedSnapshot
@@ -118,16 +117,28 @@ class _Writer:
             self._call.repo.protection,
             manifest,
             parent.snapshot.id if parent else None,
-            # A host whose clock is behind still lists after its parent.
-            min(max(time.time_ns(), parent.snapshot.time_ns + 1 if parent else 0), MAX_NUMBER),
+            time_after(
+                *(each.time_ns for each in (parent and parent.snapshot, content.second_parent) if each)
+            ),
             content.file_name,
             content.exclusions,
+            self._annex(content, parent.snapshot if parent else None, manifest),
         )
         if previous := edits.base or parent:
             old = self._reuse.admit(previous)
             leaves = (old.leaves() if old else (), self._manifests.written_leaves)
             return snapshot.replace(slack=slack_after(previous.snapshot, snapshot, *leaves))
         return snapshot
+
+    def _annex(self, content: Content, parent: SnapshotRecord | None, manifest: PageRef) -> Annex:
+        inherited, change = parent.annex if parent else Annex(), self._options.config_change
+        config = inherited.config if content.config is None else content.config
+        is_unchanged = parent and parent.manifest.content_id == manifest.content_id
+        return Annex(
+            second_parent=content.second_parent.id if content.second_parent else None,
+            config=change.applied_to(config) if change else config,
+            image=content.image or (inherited.image if is_unchanged else ""),
+        )
 
     def _commit(
         self, snapshot: SnapshotRecord, content: Content, name_root: StoredRoot | None

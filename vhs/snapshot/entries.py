@@ -41,6 +41,8 @@ def describe(repo: Repo, located: Located) -> Snapshot:
         entries=snapshot.manifest.entries,
         size=snapshot.manifest.file_bytes,
         excludes=tuple(os.fsdecode(line) for line in snapshot.exclusions.patterns.split(b"\n") if line),
+        second_parent=snapshot.annex.second_parent,
+        _config=snapshot.annex.config,
         _open=partial(open_file, repo, located),
     )
 

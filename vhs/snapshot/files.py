@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from vhs import _core
@@ -16,7 +17,7 @@ from vhs.format import paths
 from vhs.format.layout import pack_key
 from vhs.format.records import Extent, Frame, Record
 from vhs.format.redaction import covers, readable_ranges
-from vhs.manifest.cursor import Cursor, index_of
+from vhs.manifest.cursor import Cursor, Row, index_of
 from vhs.packs.fetcher import Fetcher
 from vhs.results import ENTRY_TYPES
 from vhs.runtime.job import Job
@@ -43,8 +44,16 @@ def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) ->
 
 def read_extents(frames: Fetcher, extents: Iterable[Extent], buffer: memoryview, start: int) -> None:
     """Fill all of `buffer` with a file's bytes from `start`, given the extents that overlap those."""
+    _fill(frames, frames.each(extents, _frame_of), buffer, start)
+
+
+def _frame_of(extent: Extent) -> Frame:
+    return Frame(*extent.frame)
+
+
+def _fill(frames: Fetcher, fetched: Iterable[tuple[Extent, bytes]], buffer: memoryview, start: int) -> None:
     filled, stop = start, start + len(buffer)
-    for extent, plain in frames.each(extents, lambda extent: Frame(*extent.frame)):
+    for extent, plain in fetched:
         chunk = checked_chunk(frames, extent, plain)
         low, high = max(extent.offset, start), min(extent.offset + extent.length, stop)
         if low < filled:
@@ -54,6 +63,19 @@ def read_extents(frames: Fetcher, extents: Iterable[Extent], buffer: memoryview,
         buffer[low - start : high - start] = chunk[skip : skip + high - low]
         filled = high
     buffer[filled - start :] = bytes(stop - filled)
+
+
+def read_files(frames: Fetcher, rows: Sequence[Row]) -> Iterator[bytes]:
+    """Yield the bytes of some small files in turn, fetching many frames at a time."""
+
+    def extents(row: Row) -> list[Extent]:
+        return list(map(Extent._make, row.data[0].extents(row.data[1])))
+
+    fetched = frames.each((extent for row in rows for extent in extents(row)), _frame_of)
+    for row in rows:
+        buffer = bytearray(row.record.size)
+        _fill(frames, islice(fetched, len(extents(row))), memoryview(buffer), 0)
+        yield bytes(buffer)
 
 
 class Extents(Protocol):

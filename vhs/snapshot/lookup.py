@@ -1,10 +1,13 @@
-"""The lookup of a path in a snapshot, through its symlinks."""
+"""The lookup of a path in a snapshot: through its symlinks, or refusing them."""
+
+import stat
 
 from vhs.catalog.syntax import short
-from vhs.errors import NotFoundError
+from vhs.errors import NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.records import Record
 from vhs.manifest.cursor import Cursor
+from vhs.results import ENTRY_TYPES
 from vhs.runtime.messages import printable
 
 _MAX_SYMLINKS = 40
@@ -39,3 +42,25 @@ def look_up(cursor: Cursor, snapshot_id: str, names: list[bytes], follow_last: b
     if record := cursor.find(paths.key_of(reached)):
         return record
     raise no_such_path(snapshot_id, names)
+
+
+def ancestors_of(key: bytes) -> list[bytes]:
+    """List the keys of the directories above an entry, from the top down."""
+    names = paths.names_of(key)
+    return [paths.key_of(names[:depth]) for depth in range(len(names))]
+
+
+def refuse_symlinks(verb: str, cursor: Cursor, key: bytes) -> None:
+    """Raise if the way to a key leads through a symlink."""
+    for above in ancestors_of(key)[1:]:
+        if not (found := cursor.find(above)):
+            return
+        if found.target:
+            raise in_the_way(verb, key, found)
+
+
+def in_the_way(verb: str, key: bytes, found: Record) -> UsageError:
+    what = "it" if found.key == key else printable(paths.path_of(found.key))
+    advice = "; give the path that it leads to" if found.target else ""
+    kind = ENTRY_TYPES[stat.S_IFMT(found.mode)]
+    return UsageError(f"cannot {verb} {printable(paths.path_of(key))}: {what} is a {kind}{advice}")

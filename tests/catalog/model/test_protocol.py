@@ -31,10 +31,17 @@ trees = st.sampled_from(["abc", "a", "ab", "cd", "bde"])
 packs = st.tuples(st.just("pack"), trees, st.none() | names, st.sampled_from([None, None, None, "1d"]))
 gcs = st.tuples(st.just("gc"), st.sampled_from(["0s", "1h"]), st.sampled_from([False, False, True]))
 others = st.one_of(
-    st.tuples(st.sampled_from(["fork", "move", "adopt"]), refs, names),
+    st.tuples(st.sampled_from(["fork", "move", "adopt", "configure"]), refs, names),
     st.tuples(st.sampled_from(["delete", "acquire", "release"]), names),
     st.tuples(st.sampled_from(["copy", "restore"]), refs),
     st.tuples(st.just("edit"), refs, trees, st.none() | names),
+)
+histories = st.one_of(
+    st.tuples(st.just("graft"), refs, refs, st.none() | names),
+    st.tuples(
+        st.just("merge"), st.tuples(refs, refs, refs), st.none() | names, st.sampled_from(["merge", "rebase"])
+    ),
+    st.tuples(st.just("purge"), st.sampled_from("abd")),
 )
 forgets = st.tuples(st.just("forget"), numbers)
 # Any call can be stopped at, but those that the protocol turns on are likelier.
@@ -90,7 +97,9 @@ class Fleet(Machine):
     @rule(
         host=hosts,
         where=st.sampled_from([0, 0, 0, 1]),
-        call=st.sampled_from([packs, packs, gcs, gcs, forgets, others, others, others]).flatmap(lambda s: s),
+        call=st.sampled_from(
+            [packs, packs, gcs, gcs, forgets, histories, histories, others, others, others]
+        ).flatmap(lambda s: s),
         stop=stops,
     )
     def start(self, host, where, call, stop):

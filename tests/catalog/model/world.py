@@ -65,6 +65,8 @@ class World:
         self.saved = {}  # By (repository, ID): its files and the name it was saved under.
         self.names = set()  # (repository, name), once acknowledged.
         self.given_up = set()  # (repository, ID or name) that somebody has set about removing.
+        self.purged = set()  # (repository, file) that somebody has set about purging.
+        self._times = {}  # By ID.
         self.tokens = {}
         self._restored = set()
 
@@ -142,6 +144,33 @@ class World:
             self.saved[where, saved] = self.saved[where, source.id][0] + files, name
         return saved
 
+    def graft(self, repository, where, ref, donor, name=None):
+        source, other = (repository.show(self._chosen(where, each)) for each in (ref, donor))
+        options = {"graft": {".": other}, "name": name, "lease": self.tokens.get((repository, name))}
+        saved = self._saved_as(where, name, lambda: repository.edit(source, **options))
+        if saved and (where, other.id) in self.saved:
+            self.saved[where, saved] = self.saved[where, other.id][0], name
+
+    def merge(self, repository, where, refs, name=None, verb="merge"):
+        old, ours, theirs = three = [repository.show(self._chosen(where, ref)) for ref in refs]
+        sides = {"theirs": theirs, "ancestor": old} if verb == "merge" else {"onto": theirs, "from_": old}
+        options = sides | {"name": name, "lease": self.tokens.get((repository, name))}
+        saved = self._saved_as(where, name, lambda: getattr(repository, verb)(ours, **options))
+        if saved and all((where, each.id) in self.saved for each in three):
+            a, b, c = (set(self.saved[where, each.id][0]) for each in three)
+            self.saved[where, saved] = "".join(b & c | (b | c) - a), name
+
+    def purge(self, repository, where, letter):
+        self.purged.add((where, letter))
+        repository.purge(letter)
+
+    def configure(self, repository, where, ref, name):
+        source = repository.show(self._chosen(where, ref))
+        (fork,) = repository.fork(source, name, env={"NAME": name})
+        self.names.add((where, name))
+        if (where, source.id) in self.saved and fork.id != source.id:
+            self.saved[where, fork.id] = self.saved[where, source.id][0], name
+
     def fork(self, repository, where, ref, name):
         repository.fork(self._chosen(where, ref), name)
         self.names.add((where, name))
@@ -188,7 +217,11 @@ class World:
         try:
             self._restore(repository, where, chosen)
         except vhs.NotFoundError:
-            if (where, chosen) in self.saved and self._is_promised(where, chosen):
+            if (
+                (where, chosen) in self.saved
+                and self._is_promised(where, chosen)
+                and not self._may_go(where, chosen)
+            ):
                 raise LossError(f"{chosen} was not found") from None
 
     def _restore(self, repository, where, ref):
@@ -203,6 +236,20 @@ class World:
     def _is_promised(self, where, saved):
         return self.given_up.isdisjoint([(where, saved), (where, self.saved[where, saved][1])])
 
+    def _may_go(self, where, saved):
+        """Name the files that a purge may take out of a snapshot, by replacing it."""
+        return {letter for letter in self.saved[where, saved][0] if (where, letter) in self.purged}
+
+    def _is_replaced(self, where, saved, listed):
+        """Tell whether a snapshot of the same time has all of its files but some that were purged."""
+        files, may_go = set(self.saved[where, saved][0]), self._may_go(where, saved)
+        for snapshot in listed if may_go else ():
+            if snapshot.time_ns == self._times.get(saved, snapshot.time_ns):
+                found = {entry.path for entry in self._open(self.stores[where], "check").ls(snapshot.id)}
+                if files - may_go <= found < files:
+                    return True
+        return False
+
     def check(self):
         """All that was promised is in a root, and whatever is in a root restores from an empty cache."""
         for actor in [actor for actor in self.actors if actor.done]:
@@ -213,11 +260,19 @@ class World:
                 raise actor.error
         for where in range(len(self.stores)):
             held = self._check_roots(where)
+            listed = [snapshot for key, snapshot in held.items() if key.startswith(layout.SNAPSHOTS)]
+            self._times.update((snapshot.id, snapshot.time_ns) for snapshot in listed)
+            ids = [saved for at, saved in self.saved if at == where and self._is_promised(at, saved)]
+            gone = [saved for saved in ids if layout.snapshot_key(saved) not in held]
             promised = [
-                *(layout.snapshot_key(s) for at, s in self.saved if at == where and self._is_promised(at, s)),
+                *(
+                    layout.snapshot_key(saved)
+                    for saved in gone
+                    if not self._is_replaced(where, saved, listed)
+                ),
                 *(layout.name_key(name) for at, name in self.names - self.given_up if at == where),
             ]
-            if missing := set(promised) - held:
+            if missing := set(promised) - held.keys():
                 raise LossError(f"these roots are gone: {missing}")
 
     def _check_roots(self, where):
@@ -227,10 +282,10 @@ class World:
         usable = {layout.pack_of(key) for key in store.keys(layout.PACKS)}
         usable -= read_control(opened)[0].doomed_packs()
         opened.last_control = remembered  # Looking must not refresh a host's view.
-        held = set()
+        held = {}
         for key in store.keys(layout.ROOT_PREFIXES):
             if snapshot := read_root(opened, key).root.snapshot:
-                held.add(key)
+                held[key] = snapshot
                 if not snapshot.packs().keys() <= usable:
                     raise LossError(f"{key} needs a pack that is doomed or gone")
                 # Packs never change, so a placement that has restored once does while they last.

@@ -27,12 +27,15 @@ from vhs.format import bundles, layout
 from vhs.format.bundles import BundleIndex
 from vhs.format.config import Config
 from vhs.format.roots import Root
+from vhs.format.snapshot_config import decode_config
 from vhs.format.snapshots import SnapshotRecord
+from vhs.history.edit.edit import Edit
 from vhs.manifest.cursor import check_tree
 from vhs.packs.fetcher import Fetcher
 from vhs.results import SavedSnapshot
 from vhs.save.credentials import new_credentials, warn_of_credentials
 from vhs.save.options import SaveOptions
+from vhs.save.save import save
 from vhs.snapshot.entries import describe
 from vhs.snapshot.reader import Reader
 from vhs.store.bundle import BundleStore, read_index
@@ -63,10 +66,25 @@ class BundleImport:
         with ExitStack() as on_exit, self._opened() as (bundle, index):
             base = index.base and find_base(repo, bundle.repo, index.base, relatives)
             store = partial(self._store, bundle, index, base, relatives)
+            if self._options.config_change:
+                return self._with_config(store(), before)
             if move is None:
                 return store()
             on_exit.push(lambda _, error, __: self._name_if_interrupted(error, index, move))
             return move.after(store)
+
+    def _with_config(self, imported: SavedSnapshot, before: Located | None) -> SavedSnapshot:
+        """Save a child that has the changed config, since a bundle's snapshot keeps its ID."""
+        expected = self._wanted.if_current or (before.snapshot.id if before else None)
+        wanted = self._wanted.replace(tags=imported.tags, if_current=expected)
+        child = save(
+            self._call, self._options.replace(parent=imported.id, publication=wanted), Edit(steps=())
+        )
+        return child.replace(
+            bytes_read=imported.bytes_read,
+            bytes_stored=imported.bytes_stored + child.bytes_stored,
+            new_credentials=imported.new_credentials,
+        )
 
     def _store(
         self, bundle: Call, index: BundleIndex, base: Located | None, relatives: list[Located]
@@ -127,6 +145,7 @@ class BundleImport:
         if found is None:
             raise DamagedError("it lacks its snapshot's root")
         snapshot, relatives = found.snapshot, [*filter(None, [base]), *relatives]
+        decode_config(snapshot.annex.config)
         self._limits.expect_entries(snapshot.manifest.entries)
         check_stored(Fetcher(bundle), index.objects, snapshot, self._limits)
         with ExitStack() as stack:

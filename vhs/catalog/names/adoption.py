@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 from vhs.catalog.markers import marker_keys, newest_first
@@ -15,8 +14,7 @@ from vhs.context import Call
 from vhs.errors import ConflictError, UsageError
 from vhs.format import layout
 from vhs.format.roots import Root
-from vhs.format.snapshots import SnapshotRecord
-from vhs.format.wire import MAX_NUMBER
+from vhs.format.snapshots import Annex, SnapshotRecord, time_after
 
 
 def adopt(
@@ -26,16 +24,21 @@ def adopt(
     seen: StoredRoot,
     wanted: Publication,
     check: Callable[[Root], object],
+    config: bytes | None = None,
 ) -> StoredRoot:
     """Commit a child of `source` under the name whose root was `seen`, and return that name's new root.
 
     `stamp` was read before `source`. `check` raises if the name may not move from the root that it is given.
+    The child has the source's config, unless it is given another.
     """
     wanted = wanted.replace(tags=own_root_of(call.repo, source).tags)
     original, moves = source.snapshot, 0
+    annex = original.annex.replace(
+        second_parent=None, config=original.annex.config if config is None else config
+    )
     while moves < ATTEMPTS:
         check(seen.root)
-        snapshot = _child(call, original, wanted.name)
+        snapshot = _child(call, original, annex, wanted.name)
         try:
             markers = marker_keys(call.repo.protection, snapshot, wanted.name)
             return publish(call, snapshot, stamp, wanted.updates(snapshot, seen), markers=markers)[-1]
@@ -49,15 +52,15 @@ def adopt(
     raise kept_moving(original)
 
 
-def _child(call: Call, original: SnapshotRecord, name: str | None) -> SnapshotRecord:
+def _child(call: Call, original: SnapshotRecord, annex: Annex, name: str | None) -> SnapshotRecord:
     """Make the new snapshot, later than its parent and than the name's history, whatever the clocks say."""
     newest = next(newest_first(call, name, batch=1), None)
-    after = max(original.time_ns, newest.snapshot.time_ns if newest else 0)
     return SnapshotRecord.create(
         call.repo.protection,
         original.manifest,
         original.id,
-        min(max(time.time_ns(), after + 1), MAX_NUMBER),
+        time_after(original.time_ns, newest.snapshot.time_ns if newest else 0),
         original.file_name,
         original.exclusions,
+        annex,
     ).replace(slack=original.slack)

@@ -11,9 +11,10 @@ from vhs.context import Call, Repo
 from vhs.errors import NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.paths import AnyPath
-from vhs.history.diff.differences import differences
+from vhs.history.diff.differences import difference_of, differences
 from vhs.history.diff.disk_side import Disk
 from vhs.history.diff.side import Side, StoredSide
+from vhs.manifest.comparison import unshared_leaves
 from vhs.manifest.cursor import KeyRange
 from vhs.restore.baseline import Baseline, FindBaseline
 from vhs.restore.selection import chosen_paths
@@ -31,6 +32,8 @@ class DiffOptions(Value):
     ignore_files: bool
     content_only: bool
     idmap: IdRanges
+    patch: bool = False
+    stat: bool = False
 
 
 def diff(
@@ -41,7 +44,7 @@ def diff(
         if options.idmap:
             raise UsageError("--idmap says how IDs are shifted on disk, so it needs a directory to compare")
         second = Reader(call, found)
-        return first.read(lambda _: _compare(call, StoredSide(first), StoredSide(second), options), second)
+        return first.read(lambda _: _compare(call, *_stored_sides(first, second), options), second)
     other = host_path(other)
     if not os.path.lexists(other):
         raise NotFoundError(f"there is no name, snapshot or directory '{printable(other)}'")
@@ -49,6 +52,11 @@ def diff(
         disk = Disk(sources=sources, idmap=options.idmap, ignore_files=options.ignore_files, other=first)
         baseline = find_baseline(call, path := os.fsencode(other))
         return first.read(lambda _: _compare(call, *_sides(disk, baseline), options, path))
+
+
+def _stored_sides(first: Reader, second: Reader) -> tuple[Side, Side]:
+    old, new = unshared_leaves(first.cursor, second.cursor)
+    return StoredSide(first, old), StoredSide(second, new)
 
 
 def _sides(disk: Disk, baseline: Baseline | None) -> tuple[Side, Side]:
@@ -82,8 +90,15 @@ def _compare(
 ) -> Page[Difference]:
     sides = before, after
     found = differences(job, sides, _ranges(sides, options.paths, directory), options.content_only)
-    shown = [item for item in found if not f"{item.path}/".startswith(after.own_paths)]
-    return Page(items=tuple(sorted(shown, key=lambda item: paths.split_path(item.path))))
+    described = ((each, difference_of(each)) for each in found)
+    shown = [(each, item) for each, item in described if not f"{item.path}/".startswith(after.own_paths)]
+    if options.patch or options.stat:
+        from vhs.history.diff.patch import with_patches
+
+        return Page(items=tuple(with_patches(job, sides, shown, options.patch, options.content_only)))
+    return Page(
+        items=tuple(sorted((item for _, item in shown), key=lambda item: paths.split_path(item.path)))
+    )
 
 
 def _ranges(sides: tuple[Side, Side], given: list[bytes], directory: bytes | None) -> list[KeyRange]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from heapq import merge
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from typing import NamedTuple
 
 from vhs import _core
 from vhs.format import paths
 from vhs.format.records import Record
-from vhs.history.diff.side import Leaf, Side
+from vhs.history.diff.side import Leaf, Read, Side
+from vhs.manifest.comparison import Piece, Unshared, changed_keys
 from vhs.manifest.cursor import KeyRange
 from vhs.results.names import Aspect, Difference
 from vhs.runtime.job import Job
@@ -20,56 +20,47 @@ from vhs.snapshot.entries import entry_of
 _BLOCK = 4 << 20
 _FIRST_BLOCK = 64 << 10
 
-_Piece = tuple[int, int, int, int, bytes]  # The fields of an `Extent` that are content.
+Versions = tuple[Record | None, Record | None]
 
 
-class _Seen(NamedTuple):
-    """What one unshared page of one side says of an entry."""
-
-    order: bytes
-    side: int
-    record: Record
-    pieces: list[_Piece]
+class Found(NamedTuple):
+    records: Versions
+    aspects: list[Aspect]
 
 
 def differences(
     job: Job, sides: tuple[Side, Side], ranges: Sequence[KeyRange], content_only: bool
-) -> Iterator[Difference]:
+) -> Iterator[Found]:
     """Yield what differs among the keys in `ranges`. Two lone files are compared whatever their names."""
     leaves = [side.leaves() for side in sides]
     shared = set(leaves[0]).intersection(leaves[1])
-    lone_files = all(side.file_name for side in sides)
-    has_top = not any(side.file_name for side in sides)
 
-    def entries(number: int) -> Iterator[_Seen]:
+    def tables(number: int) -> Iterator[_core.Table]:
         unshared = (leaf for leaf in _within(leaves[number], ranges) if leaf not in shared)
         for table in sides[number].tables(unshared):
             job.check()
-            for index in range(len(table)):
-                record = Record(*table.entry(index))
-                if (record.key or has_top) and any(_holds(keys, record.key) for keys in ranges):
-                    pieces = [extent[:5] for extent in table.extents(index)]
-                    yield _Seen(b"" if lone_files else record.key, number, record, pieces)
+            yield table
 
-    merged = merge(entries(0), entries(1), key=lambda seen: seen.order)
-    for _, group in groupby(merged, key=lambda seen: seen.order):
-        records: list[Record | None] = [None, None]
-        pieces: tuple[list[_Piece], list[_Piece]] = ([], [])
-        for seen in group:
-            pieces[seen.side].extend(seen.pieces)
-            if not seen.record.flags & _core.ENTRY_PARTIAL:
-                records[seen.side] = seen.record
-        if records == [None, None]:  # A large file, whose first page is shared.
-            records = [sides[0].find(seen.record.key)] * 2
-        before, after = records
+    old, new = Unshared(tables(0)), Unshared(tables(1))
+    has_top = not any(side.file_name for side in sides)
+    changed = [key for key in changed_keys(old, new) if key or has_top]
+    pairs = [(key, key) for key in sorted(changed) if any(_holds(keys, key) for keys in ranges)]
+    if pairs and all(side.file_name for side in sides):
+        pairs = [(paths.key_of([sides[0].file_name]), paths.key_of([sides[1].file_name]))]
+    reads = sides[0].read, sides[1].read
+    for old_key, new_key in pairs:
+        before, after = old.record(old_key), new.record(new_key)
+        if not (before or after):  # A large file, whose first page is shared.
+            before = after = sides[0].find(old_key)
         if before and after:
             aspects = _metadata_aspects(before, after, content_only)
-            if "type" not in aspects and not _same_content(job, sides, (before, after), pieces):
+            pieces = old.pieces(old_key), new.pieces(new_key)
+            if "type" not in aspects and not same_content(job, reads, (before, after), pieces):
                 aspects.insert(0, "content")
             if aspects:
-                yield _difference(before, after, aspects)
+                yield Found((before, after), aspects)
         elif before or after:
-            yield _difference(before, after, [])
+            yield Found((before, after), [])
 
 
 def _holds(keys: KeyRange, key: bytes) -> bool:
@@ -85,7 +76,8 @@ def _within(leaves: Sequence[Leaf], ranges: Sequence[KeyRange]) -> Iterator[Leaf
             yield leaf
 
 
-def _difference(before: Record | None, after: Record | None, aspects: Iterable[Aspect]) -> Difference:
+def difference_of(found: Found) -> Difference:
+    (before, after), aspects = found
     either = after or before
     assert either
     return Difference(
@@ -112,12 +104,13 @@ def _metadata_aspects(a: Record, b: Record, content_only: bool) -> list[Aspect]:
     return [aspect for aspect, does in differs.items() if does]
 
 
-def _same_content(
+def same_content(
     job: Job,
-    sides: tuple[Side, Side],
+    reads: tuple[Read, Read],
     records: tuple[Record, Record],
-    pieces: tuple[list[_Piece], list[_Piece]],
+    pieces: tuple[list[Piece], list[Piece]],
 ) -> bool:
+    """Tell whether two entries of one type have the same content, reading only where it is cut unalike."""
     a, b = records
     if (a.size, a.target) != (b.size, b.target):
         return False
@@ -130,12 +123,12 @@ def _same_content(
         return False
     for start, length in _blocks(unmatched):
         job.check()
-        if sides[0].read(a, start, length) != sides[1].read(b, start, length):
+        if reads[0](a, start, length) != reads[1](b, start, length):
             return False
     return True
 
 
-def _blocks(sorted_pieces: Iterable[_Piece]) -> Iterator[tuple[int, int]]:
+def _blocks(sorted_pieces: Iterable[Piece]) -> Iterator[tuple[int, int]]:
     """Ranges that cover the pieces. They start small, because most differences show at once."""
     start = stop = 0
     limit = _FIRST_BLOCK

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from vhs import _core
-from vhs.format.pages import content_id
+from vhs.format.pages import PageRef, content_id
 from vhs.format.protection import Protection
 from vhs.format.records import Record
 from vhs.manifest.cursor import Cursor
-from vhs.snapshot.files import FileReader
+from vhs.snapshot.files import FileReader, read_files
 from vhs.snapshot.reader import Reader
+
+Read = Callable[[Record, int, int], bytes | bytearray]  # Of a file's bytes, by start and length.
 
 
 class Leaf(NamedTuple):
@@ -27,7 +29,7 @@ class Side(Protocol):
     own_paths: tuple[str, ...]  # Those of vhs's own folders and key file, each with a slash after it.
 
     def leaves(self) -> Sequence[Leaf]:
-        """List all leaves, in order."""
+        """List its leaves in order: all, or at least those that the other side lacks."""
 
     def tables(self, leaves: Iterable[Leaf]) -> Iterator[_core.Table]:
         """Yield each leaf's entries."""
@@ -35,6 +37,9 @@ class Side(Protocol):
     def find(self, key: bytes) -> Record | None: ...
 
     def read(self, record: Record, start: int, length: int) -> bytes | bytearray: ...
+
+    def read_whole(self, files: Sequence[Record]) -> Iterator[bytes]:
+        """Yield the bytes of some small files in turn."""
 
 
 class TablePages:
@@ -58,11 +63,11 @@ class TablePages:
 
 
 class StoredPages:
-    """The leaves of a manifest."""
+    """Some leaves of a manifest."""
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, leaves: Iterable[PageRef]) -> None:
         self._pages = cursor.pages
-        self._refs = {Leaf(*ref[:3]): ref for ref in cursor.leaves()}
+        self._refs = {Leaf(*ref[:3]): ref for ref in leaves}
 
     def leaves(self) -> Sequence[Leaf]:
         return list(self._refs)
@@ -72,14 +77,16 @@ class StoredPages:
 
 
 class StoredSide:
-    """A snapshot, or only the `part` of its entries that is given."""
+    """A snapshot, or only the `part` of it that is given, as entries or as leaves."""
 
-    def __init__(self, reader: Reader, part: _core.Table | None = None) -> None:
+    def __init__(self, reader: Reader, part: _core.Table | list[PageRef] | None = None) -> None:
         self.file_name = reader.snapshot.file_name
         self.own_paths: tuple[str, ...] = ()
         self._reader = reader
         self._pages = (
-            StoredPages(reader.cursor) if part is None else TablePages(part, reader.call.repo.protection)
+            TablePages(part, reader.call.repo.protection)
+            if isinstance(part, _core.Table)
+            else StoredPages(reader.cursor, reader.cursor.leaves() if part is None else part)
         )
         self._open: tuple[Record, FileReader] | None = None
 
@@ -98,3 +105,7 @@ class StoredSide:
         buffer = bytearray(length)
         self._open[1].read_into(memoryview(buffer), start)
         return buffer
+
+    def read_whole(self, files: Sequence[Record]) -> Iterator[bytes]:
+        rows = (self._reader.cursor.row(file.key) for file in files)
+        return read_files(self._reader.frames, list(filter(None, rows)))

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from vhs.arguments.json_objects import parse_object, shown
 from vhs.catalog.key_file import KeyChoice
 from vhs.errors import UsageError
 from vhs.format.protection import KEY_SIZE
-from vhs.host.http.fields import check_text, parse_object, shown
+from vhs.host.http.fields import check_text
 from vhs.mount.service.orders import Defaults
 from vhs.store.environment import is_store_setting
 

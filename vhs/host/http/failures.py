@@ -24,7 +24,7 @@ STATUSES = {
     403: "Access was denied, or the key is wrong.",
     404: "There is no such repository, snapshot, name, source or path.",
     408: "The body stopped coming.",
-    409: "A name is taken, leased or not where it was expected, or a mount has unsaved writes.",
+    409: "A name is taken, leased or elsewhere; a mount has unsaved writes; or a merge has conflicts.",
     413: "The body is too large.",
     422: "The call failed for another cause, which `error_type` gives.",
     500: "A fault in vhs.",

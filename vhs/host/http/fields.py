@@ -2,80 +2,36 @@
 
 from __future__ import annotations
 
-import codecs
-import json
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import parse_qsl
 
 import fastjsonschema
 
+from vhs.arguments.json_objects import each_once, shown
 from vhs.errors import UsageError
 from vhs.host.http.schemas import Schema, in_words
-from vhs.runtime.messages import printable
 
 Given = dict[str, Any]
-
-_SHOWN = 100
-
-
-def shown(name: str) -> str:
-    """Quote a name that a client gave."""
-    return f"'{printable(name[:_SHOWN].encode(errors='backslashreplace'))}'"
-
-
-def _each_once(pairs: list[tuple[str, Any]]) -> Given:
-    found: Given = {}
-    for name, value in pairs:
-        if name in found:
-            raise UsageError(f"{shown(name)} is given twice")
-        found[name] = value
-    return found
-
-
-def _refuse_constant(word: str) -> NoReturn:
-    raise UsageError(f"{word} is not JSON")
-
-
-_decoder = json.JSONDecoder(object_pairs_hook=_each_once, parse_constant=_refuse_constant)
-
-
-def parse_object(data: bytes, what: str) -> Given:
-    """Parse a JSON object. No data at all stands for an empty one."""
-    try:
-        found = _decoder.decode(data.removeprefix(codecs.BOM_UTF8).decode()) if data else {}
-    except UsageError:
-        raise
-    except json.JSONDecodeError as error:
-        raise UsageError(
-            f"{what} is not JSON: {error.msg} (line {error.lineno}, column {error.colno})"
-        ) from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{what} is not UTF-8") from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"{what} has too long a number, or is nested too deeply") from None
-    if not isinstance(found, dict):
-        raise UsageError(f"{what} must be a JSON object")
-    return found
 
 
 def parse_query(query: str) -> Given:
     """Parse a query. Bytes that are not UTF-8 come out as `os.fsdecode` has them."""
-    return _each_once(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
+    return each_once(parse_qsl(query, keep_blank_values=True, errors="surrogateescape"))
 
 
 def strings_in(value: object, with_keys: bool = False) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from strings_in(item, with_keys)
-    elif isinstance(value, dict):
-        yield from strings_in([*value.values(), *(value if with_keys else ())], with_keys)
+    for each in (values := [value]):  # A config may be nested as deeply as the parser allows.
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, list):
+            values += each
+        elif isinstance(each, dict):
+            values += [*each.values(), *(each if with_keys else ())]
 
 
 def check_text(value: object, what: str) -> None:

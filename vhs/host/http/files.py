@@ -27,6 +27,7 @@ BYTES = "application/octet-stream"
 
 _FIRST_BLOCK = 1 << 20  # A file that is no larger is no transfer, and takes a thread only for a moment.
 _BLOCK = 4 << 20
+_OTHER_EDITS = ("mkdir", "remove", "unset_env")
 
 
 def download_fields(operations: Mapping[str, Operation]) -> dict[str, Field]:
@@ -35,7 +36,8 @@ def download_fields(operations: Mapping[str, Operation]) -> dict[str, Field]:
 
 def upload_fields(operations: Mapping[str, Operation]) -> dict[str, Field]:
     path = Field(download_fields(operations)["path"].schema, is_required=True)
-    return {"path": path} | _query_fields(operations["edit"])
+    fields = _query_fields(operations["edit"])
+    return {"path": path} | {name: fields[name] for name in fields if name not in _OTHER_EDITS}
 
 
 def _query_fields(operation: Operation) -> dict[str, Field]:

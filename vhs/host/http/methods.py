@@ -6,12 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from vhs.arguments.json_objects import parse_object, shown
 from vhs.errors import TargetError, UsageError, VhsError
 from vhs.host.http.calls import Calls, Lane
 from vhs.host.http.credentials import Credentials
 from vhs.host.http.events import NDJSON, Events
 from vhs.host.http.exchange import Exchange
-from vhs.host.http.fields import Given, check_fields, naming_fields, parse_object, parse_query, shown
+from vhs.host.http.fields import Given, check_fields, naming_fields, parse_query
 from vhs.host.http.operations import Operation
 from vhs.host.http.peers import Peer
 from vhs.host.http.repositories import Repositories

@@ -13,6 +13,7 @@ from vhs.host.http.fields import Field
 from vhs.host.http.files import BYTES, download_fields, upload_fields
 from vhs.host.http.operations import Operation
 from vhs.host.http.schemas import Results, Schema
+from vhs.results.history import Conflict
 from vhs.runtime.job import Progress
 
 _TEXT: Schema = {"type": "string"}
@@ -136,7 +137,12 @@ def _error(results: Results) -> Schema:
     return {
         "type": "object",
         "description": "A failure. That of a `verify` or of a salvage has the fields of its result too.",
-        "properties": fields | {"id": _TEXT, "done": results.schema(tuple[str, ...])},
+        "properties": fields
+        | {
+            "id": _TEXT,
+            "done": results.schema(tuple[str, ...]),
+            "conflicts": results.schema(tuple[Conflict, ...]),
+        },
         "required": [*fields],
     }
 

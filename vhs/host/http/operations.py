@@ -11,6 +11,7 @@ from datetime import timedelta
 from typing import Any, BinaryIO, cast, get_args, get_type_hints
 
 from vhs.api.base import Location
+from vhs.api.edit import Editor, nothing_to_edit
 from vhs.arguments.durations import Duration
 from vhs.catalog.names.settings import KeepLast
 from vhs.errors import UsageError
@@ -18,8 +19,8 @@ from vhs.host.http.fields import Field, Given, strings_in
 from vhs.host.http.peers import Peer
 from vhs.host.http.schemas import REF_OR_PATH, Schema, any_of, argument_schema
 from vhs.repository import Repository
-from vhs.results import SavedSnapshot
-from vhs.results.printed import Broken, Initialised, Released
+from vhs.results import SavedSnapshot, Snapshot
+from vhs.results.printed import Broken, Initialised, Released, with_config
 from vhs.runtime.messages import printable
 
 # The service itself opens and closes repositories, and is running. `lease` is a block of Python.
@@ -33,6 +34,7 @@ _PRINTED: dict[str, tuple[type, Callable[[Given, Any], object]]] = {
         Initialised,
         lambda _, made: Initialised(repository=made.location, created=made.created, encrypted=made.encrypted),
     ),
+    "show": (Snapshot, lambda _, snapshot: with_config(snapshot)),
     "lease_release": (Released, lambda given, _: Released(name=given["name"])),
     "lease_break": (Broken, lambda given, broken: Broken(name=given["name"], broken=broken)),
 }
@@ -45,6 +47,8 @@ class Operation:
         self.name, self.text = name, inspect.getdoc(method) or ""
         hints = get_type_hints(method, localns=_NAMES, include_extras=True)
         self.result = _PRINTED[name][0] if name in _PRINTED else hints["return"]
+        if Editor in get_args(self.result):  # A block of Python.
+            self.result = SavedSnapshot
         self.creates = self.result is SavedSnapshot  # A missing repository, as the commands that save do.
         self.parameters = {
             word: parameter
@@ -77,7 +81,10 @@ class Operation:
             if name in self.fields and REF_OR_PATH in self.fields[name].formats and not value.startswith("/"):
                 arguments[name] = repository.show(value)
         first = [arguments.pop(name) for name in self._before_many]
-        return getattr(repository, self.name)(*first, *arguments.pop(self._many or "", ()), **arguments)
+        result = getattr(repository, self.name)(*first, *arguments.pop(self._many or "", ()), **arguments)
+        if isinstance(result, Editor):
+            raise nothing_to_edit()
+        return result
 
     def printed(self, given: Given, result: Any) -> object:
         return _PRINTED[self.name][1](given, result) if self.name in _PRINTED else result

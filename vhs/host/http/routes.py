@@ -12,13 +12,14 @@ from weakref import WeakValueDictionary
 
 from aiohttp import web
 
+from vhs.arguments.json_objects import shown
 from vhs.errors import NotFoundError, UsageError
 from vhs.host.http import openapi
 from vhs.host.http.calls import Calls
 from vhs.host.http.credentials import Credentials
 from vhs.host.http.exchange import Exchange, GoneError
 from vhs.host.http.failures import RequestError, explained, failure_reply, status_of
-from vhs.host.http.fields import Given, check_fields, naming_fields, parse_query, shown
+from vhs.host.http.fields import Given, check_fields, naming_fields, parse_query
 from vhs.host.http.files import Download, body_as_file, download_fields, upload_fields
 from vhs.host.http.methods import MethodCall, fields_in_body
 from vhs.host.http.metrics import TEXT, Metrics

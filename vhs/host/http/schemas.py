@@ -21,6 +21,7 @@ HOST_PATH, LOCATION, REF_OR_PATH = "host-path", "location", "ref-or-host-path"
 
 _SIMPLE = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _LARGEST = (1 << 53) - 1  # That every JSON library holds exactly.
+_CONFIG: Schema = {"type": "object", "description": "Only from `show`."}
 _REF = "A name, a snapshot ID or a unique prefix of one"
 
 
@@ -70,6 +71,8 @@ def _argument_choice(annotation: Any) -> Schema | None:
         return {"type": _SIMPLE[annotation]}
     if origin is Literal:
         return _enum(inner)
+    if origin is Mapping and inner[1] is Any:
+        return {"type": "object"}
     if origin is Mapping and (values := argument_schema(inner[1])):
         return {"type": "object", "additionalProperties": values}
     if origin is Iterable and (items := argument_schema(inner[0])):
@@ -94,6 +97,8 @@ def in_words(schema: Schema) -> str:
             else ""
         )
         return f"a list{count}, each {in_words(schema['items'])}"
+    if schema["type"] == "object" and "additionalProperties" not in schema:
+        return "an object"
     if schema["type"] == "object":
         return f"an object, each value {in_words(schema['additionalProperties'])}"
     words = {"integer": "a whole number below 2^53", "boolean": "true or false", "null": "null"}
@@ -137,7 +142,7 @@ class Results:
             self.components[name] = {
                 "type": "object",
                 **described,
-                "properties": fields,
+                "properties": fields | ({"config": _CONFIG} if kind is Snapshot else {}),
                 "required": [*fields],
             }
         return {"$ref": f"#/components/schemas/{name}"}

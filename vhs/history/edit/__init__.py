@@ -1,0 +1,1 @@
+"""`edit`: changes to a snapshot with no restore and no mount."""

@@ -1,0 +1,1 @@
+"""`merge` and `rebase`: three-way merges of snapshots."""

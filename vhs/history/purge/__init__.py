@@ -1,0 +1,1 @@
+"""`purge`: the removal of paths from all history."""
