@@ -263,6 +263,9 @@ def cut(
 def link_group(first_key: bytes, count: int, /) -> int:
     """The number that a save gives the group of `count` hard links whose least key is `first_key`."""
 
+def git_base85(data: bytes, /) -> bytes:
+    """Spell bytes as the lines of a binary patch."""
+
 def is_ignored(patterns: bytes, path: bytes, is_directory: bool, /) -> bool: ...
 def starts_page(key: bytes, /) -> bool: ...
 def judge_entries(

@@ -61,10 +61,23 @@ def fork(repository: vhs.Repository, name: str, names: list[str]) -> None:
     repository.fork(name, *names)
 
 
+def merge(repository: vhs.Repository, name: str, theirs: str) -> None:
+    repository.merge(name, theirs, name=name)
+
+
+def patch(repository: vhs.Repository, name: str, other: str) -> bytes:
+    text = "".join(difference.patch or "" for difference in repository.diff(name, other, patch=True))
+    return text.encode(errors="surrogateescape")
+
+
+def edit(repository: vhs.Repository, name: str, put: dict[str, str]) -> None:
+    repository.edit(name=name, put=put)
+
+
 def main(location: str, name: str) -> None:
+    of_sandboxes = (save, resume, resume_guest, save_guest, put_away, roll_back)
     operations: dict[str, Any] = {
-        each.__name__: each
-        for each in (save, resume, resume_guest, save_guest, put_away, roll_back, diff, show, fork)
+        each.__name__: each for each in (*of_sandboxes, diff, show, fork, merge, patch, edit)
     }
     with vhs.Repository.open(location, create=True) as long_lived:
         for request in map(json.loads, sys.stdin):

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "../base/base85.h"
 #include "../chunk/segment.h"
 #include "../manifest/page.h"
 #include "../scan/changes.h"
@@ -85,6 +86,14 @@ static PyObject *link_group(PyObject *Py_UNUSED(module), PyObject *arguments) {
     unsigned count;
     if (!PyArg_ParseTuple(arguments, "O&I", as_bytes, &key, &count)) return NULL;
     return PyLong_FromUnsignedLongLong(link_group_of(bytes_hash(key), count));
+}
+
+static PyObject *git_base85(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    struct bytes data;
+    if (!PyArg_ParseTuple(arguments, "O&", as_bytes, &data)) return NULL;
+    PyObject *lines = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)base85_size(data.length));
+    if (lines) base85_lines(data.data, data.length, PyBytes_AsString(lines));
+    return lines;
 }
 
 static PyObject *is_ignored(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -183,6 +192,7 @@ static PyObject *add_atomically(PyObject *Py_UNUSED(module), PyObject *arguments
 static PyMethodDef functions[] = {
     METHOD("cut", cut),
     METHOD("link_group", link_group),
+    METHOD("git_base85", git_base85),
     METHOD("is_ignored", is_ignored),
     METHOD("starts_page", starts_page),
     METHOD("write_segment", write_segment),

@@ -73,8 +73,8 @@ def test_pins_and_leases_are_reported_and_a_second_run_finishes(repo, history):
 
 def test_only_some_names(repo, history):
     repo.fork("fork", "other")
-    (item,) = repo.purge("app/.env", name="fork")
-    assert (item.name, repo.show("fork").parent) == ("fork", history[2].id)
+    (item,) = done = repo.purge("app/.env", name="fork")
+    assert (item.name, done.names, repo.show("fork").parent) == ("fork", ("other",), history[2].id)
     assert repo.cat(history[2], "app/.env") and [entry.path for entry in repo.ls("fork", "app")] == [
         "app/code"
     ]

@@ -21,6 +21,7 @@ _REMOTE_RANGE = 4 << 20
 _LOCAL_RANGE = 1 << 20
 _MAX_GAP = 64 << 10
 _WINDOW_BYTES = 16 << 20
+_FEWEST_FOR_A_THREAD = 2
 _TAIL_GUESS = 16 << 10
 MAX_PACK = 256 << 20  # Far more than any pack.
 
@@ -113,6 +114,15 @@ class Fetcher:
                 if self.cached:
                     recent.add((scope, frame), plains[frame])
         return plains
+
+    def load_on_all_cores(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
+        """Do as `load` does, for frames that take long to decode. Not for threads of either pool."""
+        cpu, ordered = self._repo.host.cpu, sorted(wanted)
+        share = max(_FEWEST_FOR_A_THREAD, -(-len(ordered) // cpu.size))
+        parts = self.call.map(
+            cpu, self.load, (ordered[at : at + share] for at in range(0, len(ordered), share))
+        )
+        return {frame: plain for part in parts for frame, plain in part.items()}
 
     def stream(self, sorted_frames: Iterable[Frame], consume: Consumer) -> None:
         """Call `consume` with each frame's number and bytes, on the CPU pool, in bounded memory."""

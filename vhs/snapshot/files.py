@@ -66,12 +66,14 @@ def _fill(frames: Fetcher, fetched: Iterable[tuple[Extent, bytes]], buffer: memo
 
 
 def read_files(frames: Fetcher, rows: Sequence[Row]) -> Iterator[bytes]:
-    """Yield the bytes of some small files in turn, fetching many frames at a time."""
+    """Yield the bytes of some small files in turn, many frames at a time. Not for a pool's threads."""
 
     def extents(row: Row) -> list[Extent]:
         return list(map(Extent._make, row.data[0].extents(row.data[1])))
 
-    fetched = frames.each((extent for row in rows for extent in extents(row)), _frame_of)
+    fetched = frames.each(
+        (extent for row in rows for extent in extents(row)), _frame_of, frames.load_on_all_cores
+    )
     for row in rows:
         buffer = bytearray(row.record.size)
         _fill(frames, islice(fetched, len(extents(row))), memoryview(buffer), 0)

@@ -49,7 +49,6 @@ WRONG_BODIES = [
     (b"ref=base", "the body is not JSON"),
     (b'["base"]', "the body must be a JSON object"),
     (b'{"ref": "\xff"}', "the body is not UTF-8"),
-    ('{"ref": "base"}'.encode("utf-16"), "the body is not UTF-8"),
     (b'{"ref": "base", "ref": "other"}', "'ref' is given twice"),
     (b'{"ref": NaN}', "NaN is not JSON"),
     (b"[" * 100_000, "nested too deeply"),

@@ -11,7 +11,7 @@ from vhs.context import Call, Repo
 from vhs.errors import NotFoundError, UsageError
 from vhs.format import paths
 from vhs.format.paths import AnyPath
-from vhs.history.diff.differences import difference_of, differences
+from vhs.history.diff.differences import difference_of, differences, unshared_parts
 from vhs.history.diff.disk_side import Disk
 from vhs.history.diff.side import Side, StoredSide
 from vhs.manifest.comparison import unshared_leaves
@@ -89,13 +89,14 @@ def _compare(
     job: Job, before: Side, after: Side, options: DiffOptions, directory: bytes | None = None
 ) -> Page[Difference]:
     sides = before, after
-    found = differences(job, sides, _ranges(sides, options.paths, directory), options.content_only)
+    parts = unshared_parts(job, sides, ranges := _ranges(sides, options.paths, directory))
+    found = differences(job, sides, parts, ranges, options.content_only)
     described = ((each, difference_of(each)) for each in found)
     shown = [(each, item) for each, item in described if not f"{item.path}/".startswith(after.own_paths)]
     if options.patch or options.stat:
         from vhs.history.diff.patch import with_patches
 
-        return Page(items=tuple(with_patches(job, sides, shown, options.patch, options.content_only)))
+        return Page(items=tuple(with_patches(job, sides, parts, shown, options.patch, options.content_only)))
     return Page(
         items=tuple(sorted((item for _, item in shown), key=lambda item: paths.split_path(item.path)))
     )

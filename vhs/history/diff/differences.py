@@ -28,10 +28,10 @@ class Found(NamedTuple):
     aspects: list[Aspect]
 
 
-def differences(
-    job: Job, sides: tuple[Side, Side], ranges: Sequence[KeyRange], content_only: bool
-) -> Iterator[Found]:
-    """Yield what differs among the keys in `ranges`. Two lone files are compared whatever their names."""
+def unshared_parts(
+    job: Job, sides: tuple[Side, Side], ranges: Sequence[KeyRange]
+) -> tuple[Unshared, Unshared]:
+    """Read the leaves of each side that may hold a key in `ranges`, and that the other side lacks."""
     leaves = [side.leaves() for side in sides]
     shared = set(leaves[0]).intersection(leaves[1])
 
@@ -41,7 +41,18 @@ def differences(
             job.check()
             yield table
 
-    old, new = Unshared(tables(0)), Unshared(tables(1))
+    return Unshared(tables(0)), Unshared(tables(1))
+
+
+def differences(
+    job: Job,
+    sides: tuple[Side, Side],
+    parts: tuple[Unshared, Unshared],
+    ranges: Sequence[KeyRange],
+    content_only: bool,
+) -> Iterator[Found]:
+    """Yield what differs among the keys in `ranges`. Two lone files are compared whatever their names."""
+    old, new = parts
     has_top = not any(side.file_name for side in sides)
     changed = [key for key in changed_keys(old, new) if key or has_top]
     pairs = [(key, key) for key in sorted(changed) if any(_holds(keys, key) for keys in ranges)]

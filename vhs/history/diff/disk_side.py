@@ -15,6 +15,7 @@ from vhs.format import paths
 from vhs.format.layout import PACK_ID_SIZE
 from vhs.format.records import Record
 from vhs.history.diff.side import TablePages
+from vhs.manifest.comparison import Unshared
 from vhs.manifest.cursor import EVERYTHING, index_of
 from vhs.manifest.key_set import KeySet
 from vhs.runtime.messages import printable
@@ -155,7 +156,7 @@ class DiskSide(TablePages):
         except OSError as error:
             raise _unreadable(self._sources, "read", b"/".join(names), error.errno or 0) from error
 
-    def read_whole(self, files: Sequence[Record]) -> Iterator[bytes]:
+    def read_whole(self, files: Sequence[Record], part: Unshared) -> Iterator[bytes]:
         return (self.read(file, 0, file.size) for file in files)
 
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import os
 import re
 import stat
-import string
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from vhs import _core
 from vhs.format.records import Record
 from vhs.history.diff.differences import Found, Versions
 from vhs.history.diff.side import Side
 from vhs.history.lines import MAX_TEXT, Hunk, Lines, hunks_between, lines_of
+from vhs.manifest.comparison import Unshared
 from vhs.results.names import Difference
 from vhs.runtime.job import Job
 from vhs.runtime.messages import some_of, warn
@@ -23,7 +23,6 @@ from vhs.runtime.messages import some_of, warn
 _CONTEXT = 3
 _SHORT_ID = 7
 _HEADING_SIZE = 80
-_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()  # Of a line's 1 to 52 bytes in base 85.
 _NEEDS_ESCAPE = re.compile(rb'[^ -~]|["\\]')
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
 _HEADING = re.compile(rb"[A-Za-z_$]")
@@ -39,6 +38,7 @@ class _Blob(NamedTuple):
 def with_patches(
     job: Job,
     sides: tuple[Side, Side],
+    parts: tuple[Unshared, Unshared],
     shown: Sequence[tuple[Found, Difference]],
     text: bool,
     content_only: bool,
@@ -53,7 +53,7 @@ def with_patches(
             files.append(((old, new), item))
     read = [versions if _is_to_be_read(versions, item) else (None, None) for versions, item in files]
     contents = [
-        side.read_whole([file for versions in read if (file := versions[at]) and not file.target])
+        side.read_whole([file for versions in read if (file := versions[at]) and not file.target], parts[at])
         for at, side in enumerate(sides)
     ]
     for (versions, item), wanted in zip(files, read, strict=True):
@@ -159,10 +159,7 @@ def _blob_id(blob: _Blob | None) -> bytes:
 
 
 def _literal(data: bytes) -> bytes:
-    packed, step = zlib.compress(data, 1), len(_LENGTHS)
-    rows = (packed[at : at + step] for at in range(0, len(packed), step))
-    lines = (b"%c%b\n" % (_LENGTHS[len(row) - 1], base64.b85encode(row, pad=True)) for row in rows)
-    return b"literal %d\n%b\n" % (len(data), b"".join(lines))
+    return b"literal %d\n%b\n" % (len(data), _core.git_base85(zlib.compress(data, 1)))
 
 
 def _unified(old: Lines, new: Lines, hunks: list[Hunk]) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from vhs import _core
 from vhs.format.pages import PageRef, content_id
 from vhs.format.protection import Protection
 from vhs.format.records import Record
+from vhs.manifest.comparison import Unshared
 from vhs.manifest.cursor import Cursor
 from vhs.snapshot.files import FileReader, read_files
 from vhs.snapshot.reader import Reader
@@ -38,8 +39,8 @@ class Side(Protocol):
 
     def read(self, record: Record, start: int, length: int) -> bytes | bytearray: ...
 
-    def read_whole(self, files: Sequence[Record]) -> Iterator[bytes]:
-        """Yield the bytes of some small files in turn."""
+    def read_whole(self, files: Sequence[Record], part: Unshared) -> Iterator[bytes]:
+        """Yield the bytes of some small files in turn. `part` has what was read of its leaves."""
 
 
 class TablePages:
@@ -106,6 +107,6 @@ class StoredSide:
         self._open[1].read_into(memoryview(buffer), start)
         return buffer
 
-    def read_whole(self, files: Sequence[Record]) -> Iterator[bytes]:
-        rows = (self._reader.cursor.row(file.key) for file in files)
+    def read_whole(self, files: Sequence[Record], part: Unshared) -> Iterator[bytes]:
+        rows = (part.row(file.key, self._reader.cursor) for file in files)
         return read_files(self._reader.frames, list(filter(None, rows)))

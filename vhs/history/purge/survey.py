@@ -42,8 +42,11 @@ class Search:
         self.behind_symlinks: dict[bytes, UsageError] = {}
         self.damage: DamagedError | None = None
 
+    def has_seen(self, located: Located) -> bool:
+        return located.snapshot.manifest.content_id in self._outcomes
+
     def tainted(self, snapshots: Sequence[Located]) -> list[Located]:
-        new = [each for each in snapshots if each.snapshot.manifest.content_id not in self._outcomes]
+        new = [each for each in snapshots if not self.has_seen(each)]
         self._call.phase("search", "objects", lambda: (len(self._outcomes), None))
         for at, located in enumerate(new):
             self._call.check()
@@ -90,7 +93,11 @@ class Survey:
         self.leases: list[str] = []
         self.other_names: list[str] = []
         self._chosen = chosen
-        searched = [each[0] for each in holders.values() if any(self._is_chosen(at.holder) for at in each)]
+        searched = [
+            each[0]
+            for each in holders.values()
+            if search.has_seen(each[0]) or any(self._is_chosen(found.holder) for found in each)
+        ]
         for located in sorted(search.tainted(searched), key=lambda each: _age(each.snapshot)):
             self._sort(located, [each.holder for each in holders[located.snapshot.id]])
 
