@@ -6,7 +6,7 @@ import vhs
 from tests.support.commands import CommandLine
 from tests.support.mounts import Mounts
 
-pytest_plugins = ["testbed.fixtures", "tests.support.keys"]
+pytest_plugins = ["testbed.fixtures", "tests.support.keys", "tests.support.registries"]
 
 # With "fuse", every test of mounts runs as it would on a host with no EROFS.
 ONLY_BACKEND = os.environ.get("VHS_TEST_BACKEND")
@@ -18,6 +18,7 @@ def _own_folders(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("VHS_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("VHS_STATE_DIR", str(home / "state"))
+    monkeypatch.setenv("DOCKER_CONFIG", str(home / "docker"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for variable in ("VHS_REPO", "VHS_KEY_FILE", "VHS_CACHE_SIZE", "VHS_MOUNT_BACKEND", "VHS_MOUNT_XINO"):

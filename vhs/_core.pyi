@@ -151,7 +151,9 @@ class Intake:
     def __new__(cls, hasher: Hasher, gear: bytes, /) -> Intake: ...
     def begin(self, batch: Batch, /) -> int:
         """Empty a batch, and return how many bytes it takes."""
-    def add(self, batch: Batch, piece: bytes, offset: int, last: bool, /) -> tuple[int, int]:
+    def add(
+        self, batch: Batch, piece: bytes, offset: int, last: bool, aligned: bool = ..., /
+    ) -> tuple[int, int]:
         """Cut a piece of a file as `cut` does. Return the bytes consumed and the number of extents so far."""
     def claim(
         self, batch: Batch, segments: list[tuple[int, int]], live: bytes, banned: bytes, horizon: int, /

@@ -2,6 +2,7 @@
 
 from benchmarks.rows import (
     ageing,
+    containers,
     disk,
     encryption,
     fork,
@@ -38,6 +39,7 @@ ALL_ROWS = tuple(
         guests,
         fork,
         history,
+        containers,
         encryption,
         loop,
         threads,

@@ -35,8 +35,9 @@ static PyObject *add(IntakeObject *self, PyObject *arguments) {
     BatchObject *object;
     struct bytes data;
     unsigned long long offset;
-    int last;
-    if (!PyArg_ParseTuple(arguments, "O!O&Kp", &BatchType, &object, as_bytes, &data, &offset, &last))
+    int last, aligned = 0;
+    if (!PyArg_ParseTuple(arguments, "O!O&Kp|p", &BatchType, &object, as_bytes, &data, &offset, &last,
+                          &aligned))
         return NULL;
     struct batch *batch = &object->batch;
     if (!batch->buffer || data.length > BATCH_SIZE - batch->used)
@@ -45,9 +46,9 @@ static PyObject *add(IntakeObject *self, PyObject *arguments) {
     bool done;
     /* Getting the GIL back would take longer than a small file does. */
     if (data.length <= MAX_CHUNK)
-        done = intake_add(&self->intake, batch, data, offset, last, &consumed);
+        done = intake_add(&self->intake, batch, data, offset, last, aligned, &consumed);
     else
-        WITHOUT_GIL(done = intake_add(&self->intake, batch, data, offset, last, &consumed));
+        WITHOUT_GIL(done = intake_add(&self->intake, batch, data, offset, last, aligned, &consumed));
     if (!done) return PyErr_NoMemory();
     return Py_BuildValue("nI", (Py_ssize_t)consumed, table_extent_count(&self->intake.table));
 }

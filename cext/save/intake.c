@@ -13,11 +13,15 @@ static bool add_extents(struct table *table, struct batch *batch, size_t first_s
 }
 
 bool intake_add(struct intake *intake, struct batch *batch, struct bytes data, uint64_t offset, bool last,
-                size_t *consumed) {
+                bool aligned, size_t *consumed) {
     size_t first_span = batch_count(batch);
     memcpy(batch->buffer + batch->used, data.data, data.length);
-    struct piece piece = {
-        .buffer = batch->buffer, .start = batch->used, .length = data.length, .offset = offset, .last = last};
+    struct piece piece = {.buffer = batch->buffer,
+                          .start = batch->used,
+                          .length = data.length,
+                          .offset = offset,
+                          .last = last,
+                          .aligned = aligned};
     batch->used += *consumed = chunker_cut(&intake->chunker, &piece, &batch->spans);
     if (batch->spans.failed) return false;
     pthread_mutex_lock(&intake->lock);

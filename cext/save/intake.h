@@ -19,7 +19,7 @@ struct intake {
 /* Copies `data`, a piece as chunk/chunker.h describes one that fits the batch, and cuts it. A new span's
  * `item` is the index of its extent, which still lacks its ID and frame. False means out of memory. */
 bool intake_add(struct intake *intake, struct batch *batch, struct bytes data, uint64_t offset, bool last,
-                size_t *consumed);
+                bool aligned, size_t *consumed);
 /* Gives the extents [start, stop), whose frames have all been placed, to the last entry of `table`. */
 bool intake_attach(const struct intake *intake, uint32_t start, uint32_t stop, struct table *table);
 

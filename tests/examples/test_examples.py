@@ -15,13 +15,14 @@ from tests.examples.scene import Scene
 from tests.support.gateways import run_service
 from tests.support.mounts import Mounts, mounts_under
 from tests.support.needs import need, need_program, need_root
+from tests.support.registries import busybox_layer, layout_of, push
 from tests.support.trees import write_tree
 from vhs.cli import main
 
 # The commands that are left out of their blocks, and why. What they give to `vhs` is still parsed.
 NOT_RUN = {
     r"api\b": "it talks to Firecracker",
-    r"docker ": "it needs Docker",
+    r"(docker|podman) ": "it needs Docker or podman",
     r"export AWS_": "it points at a real provider",
     r"vhs .* /dev/vg/": "it needs an LVM volume; tests/restore has block devices",
     r"pip install ": "tests/test_installing.py installs vhs",
@@ -89,6 +90,14 @@ def run_typescript(code, folder):
 def test_an_example_runs(block, scene, request):
     assert block.language in (*PROGRAMS, "sh", "console"), "give the block its language, or `text`"
     code = scene.localised(request.getfixturevalue("s3_url") if "s3://" in code_to_run(block) else None)
+    if "localhost:5000" in code:
+        need_program("runc", "jq")
+        host = request.getfixturevalue("registry").host
+        push(
+            layout_of(scene.top / "pushed", busybox_layer(), runs={"Env": ["PATH=/bin"]}),
+            f"docker://{host}/busybox",
+        )
+        code = code.replace("localhost:5000", host)
     if block.language == "python":
         given = {"vhs": vhs, "repo": scene.repo, "base": scene.base}
         exec(code, given | {"key_from_your_kms": os.urandom(32), "resume_the_vm": lambda: None})

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import vhs
@@ -10,6 +11,7 @@ from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.cache.folder import CacheFolder
 from vhs.context import Host
 from vhs.store import open_store
+from vhs.store.memory import MemoryStore
 
 
 def varied_tree(top, version):
@@ -320,6 +322,43 @@ class ImportBundle(ImportTar):
     archive = "new.vhs"
 
 
+class ImportImage(ImportTar):
+    archive = "image"
+
+    def prepare(self):
+        Scene.prepare(self)
+        with self._origin() as origin:
+            origin.export(origin.pack(self.new), f"oci:{self.top / self.archive}", base=origin.pack(self.old))
+
+
+class ExportImage(Scene):
+    """Adds a tag to a layout, which lies beside the repository so that it is put back with that."""
+
+    fresh_name = None
+
+    def prepare(self):
+        super().prepare()
+        self._layout = self.location / "layout"
+        with self.open() as repo:
+            repo.export("work", f"oci:{self._layout}:old")
+            self.acknowledged[repo.pack(self.new, name="next").id] = "new"
+
+    def act(self, repo):
+        repo.export("next", f"oci:{self._layout}:new", base="work")
+
+    def check_whole(self, succeeded):
+        for tag in ("old", "new"):
+            with suppress(vhs.NotFoundError) if tag == "new" and not succeeded else nullcontext():
+                self._assert_tagged(tag)
+
+    def check_done(self):
+        self._assert_tagged("new")
+
+    def _assert_tagged(self, tag):
+        with vhs.Repository(MemoryStore(), True, Host(CacheFolder(str(self._cold)), 1)) as other:
+            self._assert_holds(other, other.import_(f"oci:{self._layout}:{tag}"), tag)
+
+
 class Gc(Scene):
     """Has a name to expire a snapshot of, a pack to delete and a pack to compact."""
 
@@ -356,6 +395,8 @@ SCENES = {
         Copy,
         ImportTar,
         ImportBundle,
+        ImportImage,
+        ExportImage,
         Gc,
     )
 }

@@ -166,6 +166,7 @@ def _merging(run):
         merged = run(f"{line} --prefer ours --name merged")
     run(f"show {merged['id']}")
     run("tree merged")
+    run("export merged oci:layout --base trunk", "of an image")
     run("lease acquire left")
     run("purge secret --name trunk --name right --name left --dry-run", "in a dry run")
     run("purge secret --name trunk --name right --name left")

@@ -29,6 +29,7 @@ _PARSERS = (
     "vhs/store/s3/address.py",
     "vhs/store/s3/conditions.py",
     "vhs/store/s3/etags.py",
+    "vhs/arguments/images.py",
     "vhs/arguments/json_objects.py",
     "vhs/arguments/patterns.py",
     "vhs/history/lines.py",

@@ -11,6 +11,7 @@ from tests.fuzz import (
     http_targets,
     layer_targets,
     mount_targets,
+    registry_targets,
     store_targets,
     typed_targets,
 )
@@ -27,6 +28,7 @@ TARGETS = {
         history_targets,
         host_targets,
         http_targets,
+        registry_targets,
         store_targets,
         typed_targets,
     )

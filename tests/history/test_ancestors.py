@@ -36,6 +36,16 @@ def test_one_that_is_forgotten_is_asked_for(repo):
         repo.merge(left, child(repo, None, "other"))
 
 
+def test_changes_that_a_given_ancestor_leaves_out_are_warned_of(repo, caplog):
+    main = child(repo, None, "main")
+    feature = child(repo, dev := child(repo, main, "dev"), "feature")
+    repo.rebase(feature, onto=main, from_=main)
+    assert "left out" not in caplog.text
+    rebased = repo.rebase(feature, onto=main, from_=dev)
+    assert f"give {main.id[:12]} as --ancestor" in caplog.text
+    assert repo.cat(repo.merge(rebased, dev, ancestor=main), "dev") == b"dev"
+
+
 def test_a_forgotten_merge_is_not_made_twice(repo):
     base = child(repo, None, "base")
     side = child(repo, base, "from-side")

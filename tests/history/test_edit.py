@@ -12,6 +12,9 @@ import vhs
 from tests.support.needs import need_root
 from tests.support.reads import cold
 from tests.support.trees import noise, write_tree
+from vhs.catalog.refs import resolve
+from vhs.snapshot.images import images_in
+from vhs.snapshot.reader import Reader
 
 MIB = 1 << 20
 
@@ -254,3 +257,39 @@ def test_the_command(cli, repo, source, tmp_path):
     cli("edit", "--name", "work", "--remove", "x", "--mkdir", "d/e", "--graft", "d/z=work:x")
     assert [*entries(repo, "work")] == ["d", "d/e", "d/z", "y"]
     assert "at least one of" in cli("edit", "work", status=2).stderr
+    cli("edit", "--name", "work", "--put", f"year=2026/x={source}/a=b")
+    assert repo.cat("work", "year=2026/x") == b"from a file"
+
+
+def test_what_is_put_among_images_is_an_image(repo, source):
+    data = noise(3 * MIB + 5)
+    write_tree(source, {"disk": "old", "same": data})
+    vm = repo.pack(parts={name: source / name for name in ("disk", "same")})
+    saved = repo.edit(vm, put={"disk": source / "same", "state": io.BytesIO(b"x")})
+    with repo._call() as call:
+        assert len(images_in(Reader(call, resolve(call.repo, saved.id)).cursor)) == 3
+    assert repo.cat(saved, "disk") == data and saved.bytes_stored < 20_000
+    with pytest.raises(vhs.UsageError, match="an image that is grafted"):
+        repo.edit(repo.pack(source / "disk"), graft={"disk": f"{repo.pack(source).id}:same"})
+
+
+def test_each_put_has_the_bytes_that_it_was_given(repo, source):
+    shared, file = io.BytesIO(b"hello"), source / "reused"
+    with repo.edit() as edit:
+        for name in "ab":
+            edit.put(name, shared)
+            file.write_text(name)
+            edit.put(f"file-{name}", file)
+        edit.put("version", "/proc/version")
+    assert [repo.cat(edit.saved, name) for name in ("a", "b", "file-a", "file-b")] == [
+        b"hello",
+        b"hello",
+        b"a",
+        b"b",
+    ]
+    assert repo.cat(edit.saved, "version").startswith(b"Linux")
+    with pytest.raises(vhs.SourceChangedError), repo.edit() as edit:
+        edit.put("large", write_tree(source, {"reused": noise(MIB)}) / "reused")
+        file.write_text("short")
+    with pytest.raises(vhs.UsageError, match="only one path"):
+        repo.edit(put=dict.fromkeys("ab", Trickle(b"once")))

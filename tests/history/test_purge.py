@@ -68,7 +68,8 @@ def test_pins_and_leases_are_reported_and_a_second_run_finishes(repo, history):
     repo.pin_delete(pin_id)
     again = repo.purge("app/.env")
     assert (again.pins, again.leases, len(repo.list())) == ((), (), 4)
-    assert repo.show("fork").id == repo.list()[1].id and is_erased(repo)
+    assert repo.cat("fork", "turn") and is_erased(repo)
+    assert repo.purge("turn")[0].id == repo.show("fork").id == repo.list()[1].id
 
 
 def test_only_some_names(repo, history):
@@ -147,3 +148,29 @@ def test_the_command(cli, repo, history):
     repo.lease_acquire("fork")
     assert "leased names; purge again once they are released: fork" in cli("purge", "app/.env").stderr
     assert cli.json("purge", "app/.env")["leases"] == ["fork"]
+
+
+def test_a_purge_takes_nothing_that_only_an_earlier_one_was_asked_to(repo, history, tmp_path):
+    repo.export(history[1], tmp_path / "backup.vhs")
+    repo.purge("turn", name="main")
+    repo.import_(tmp_path / "backup.vhs", name="rescued")
+    repo.purge("app/.env")
+    assert (repo.cat("fork", "turn"), repo.cat("rescued", "turn")) == (b"2", b"1") and is_erased(repo)
+    assert (len(repo.list(name="main")), len(repo.list(name="rescued"))) == (4, 1)
+
+
+@pytest.mark.parametrize("step", ["publish", "forget_snapshots"])
+@pytest.mark.parametrize("other", ["turn", "app/.env"])
+def test_two_at_once_leave_one_history(repo, history, monkeypatch, step, other):
+    original, rivals = getattr(rewrite, step), [other]
+
+    def after_another_purge(*given, **more):
+        if rivals:
+            repo.purge(rivals.pop())
+        return original(*given, **more)
+
+    monkeypatch.setattr(rewrite, step, after_another_purge)
+    repo.purge("app/.env")
+    assert [each.created_ns for each in repo.list()] == [each.created_ns for each in history[::-1]]
+    assert not repo.purge("app/.env", other, dry_run=True) and repo.show("fork").id == repo.list()[1].id
+    assert len({relative.parent for relative in repo.tree()}) == len(repo.tree()) and is_erased(repo)

@@ -74,6 +74,9 @@ def test_merges_go_by_key_and_never_conflict(repo, base, caplog):
     assert repo.merge(ours, theirs).config == repo.rebase(ours, onto=theirs).config == wanted
     assert "both sides changed env.N in the config" in caplog.text
     assert repo.merge(ours, theirs, prefer="theirs").config["env"]["N"] == "2"
+    old = repo.edit(config={"flag": 1, "db": {"port": 1}})
+    sides = repo.edit(old, config={"db": None}), repo.edit(old, config={"flag": True, "db": {"port": 2}})
+    assert json.dumps(repo.merge(*sides).config) == '{"flag": true}'
 
 
 @pytest.mark.parametrize("key", [False, b"k" * 32], ids=["plain", "encrypted"])
@@ -159,6 +162,12 @@ def test_a_wrong_file_is_refused_without_its_values(cli, source, tmp_path, text,
 def test_other_refusals(cli, repo, base, source):
     assert "both set and unset" in cli("edit", "base", "--env", "A=1", "--unset-env", "A", status=2).stderr
     assert "no such file" in cli("edit", "base", "--config", "missing.json", status=3).stderr
+    for words in (
+        ["--env", SECRET],
+        ["--config", f'{{"a": "{SECRET}"}}'],
+        ["--env", "A=1", f"TOKEN={SECRET}"],
+    ):
+        assert SECRET not in cli("fork", "base", "new", *words, status=2).stderr
     half = "x" * (MAX_CONFIG // 2)
     repo.edit(name="base", env={"A": half})
     with pytest.raises(vhs.UsageError, match="up to 1,048,576 bytes"):

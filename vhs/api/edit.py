@@ -73,7 +73,8 @@ class Editor:
 
     def write(self, path: InnerPath, data: bytes | str) -> None:
         """Give a path some bytes, or text as UTF-8."""
-        self.put(path, io.BytesIO(data.encode(errors="surrogateescape") if isinstance(data, str) else data))
+        given = data.encode(errors="surrogateescape") if isinstance(data, str) else memoryview(data)
+        self.put(path, io.BytesIO(given))
 
     def mkdir(self, path: InnerPath) -> None:
         """Make a directory, and those above it, unless they are there."""

@@ -141,3 +141,6 @@ def _zstd(reader: Reader) -> Iterator[bytes]:
                 yield frame.decompress(reader.read(3 + (1 if kind == _ZSTD_RUN_BLOCK else size) + checksum))
     except zstandard.ZstdError as error:
         raise _corrupt("zstd", error) from None
+
+
+NAMES: dict[Decoder, str] = {_gzip: "gzip", _zstd: "zstd", _xz: "xz", _bzip2: "bzip2"}

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import zstandard
 
 from vhs.archive.output import Output, open_output
-from vhs.archive.streams import BLOCK_SIZE
-from vhs.archive.tar.writer import Part, TarWriter
+from vhs.archive.tar.writer import TarWriter
 from vhs.context.own_paths import OwnPaths
 from vhs.errors import UsageError
 from vhs.manifest.cursor import Cursor
-from vhs.results.archives import ExportFormat
+from vhs.results.archives import FileFormat
 from vhs.runtime.messages import printable
 from vhs.snapshot.reader import Reader
 
-_ENDINGS: dict[str, ExportFormat] = {".tar": "tar", ".zst": "tar.zst", ".tzst": "tar.zst", ".vhs": "vhs"}
+_ENDINGS: dict[str, FileFormat] = {".tar": "tar", ".zst": "tar.zst", ".tzst": "tar.zst", ".vhs": "vhs"}
 _OTHER_ENDINGS = (".gz", ".tgz", ".xz", ".txz", ".bz2", ".tbz2", ".zip")
 
 
-def choose_format(given: ExportFormat | None, path: str | None, thin: bool) -> ExportFormat:
+def choose_format(given: FileFormat | None, path: str | None, thin: bool) -> FileFormat:
     ending = os.path.splitext(path or "")[1].lower()
     if given is None and ending in _OTHER_ENDINGS:
         raise UsageError(f"vhs does not write {ending}; export to .tar.zst, or to - and pipe that on")
@@ -35,12 +33,12 @@ def choose_format(given: ExportFormat | None, path: str | None, thin: bool) -> E
 
 
 def export(
-    reader: Reader, base: Reader | None, target: str | BinaryIO, format: ExportFormat, level: int
+    reader: Reader, base: Reader | None, target: str | BinaryIO, format: FileFormat, level: int
 ) -> int:
     """Write a snapshot as an archive, and return the bytes written."""
     reader.call.check()
     if isinstance(target, str):
-        _refuse_own_files(reader.call.repo.own, target)
+        refuse_own_files(reader.call.repo.own, target)
     with open_output(target) as output:
         if format == "vhs":
             from vhs.archive.bundle.exporter import export_bundle
@@ -51,7 +49,7 @@ def export(
     return output.size
 
 
-def _refuse_own_files(own: OwnPaths, path: str) -> None:
+def refuse_own_files(own: OwnPaths, path: str) -> None:
     """Refuse to replace one of vhs's own files. An earlier export may be replaced wherever it is."""
     if os.path.isfile(path):
         is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
@@ -72,7 +70,7 @@ def _export_tar(reader: Reader, output: Output, level: int | None) -> None:
         writer = TarWriter(reader)
         call.phase("write", "entries", lambda: (writer.entries_done, reader.snapshot.manifest.entries))
         # If gc moves the data, this starts again with the same blocks, and passes over those that are out.
-        for number, block in enumerate(_joined(writer.parts())):
+        for number, block in enumerate(writer.blocks()):
             call.check()
             if number == sent:
                 output.write(compressor.compress(block) if compressor else block)
@@ -81,15 +79,3 @@ def _export_tar(reader: Reader, output: Output, level: int | None) -> None:
     reader.read(write)
     if compressor:
         output.write(compressor.flush())
-
-
-def _joined(parts: Iterable[Part]) -> Iterator[bytes]:
-    held: list[Part] = []
-    size = 0
-    for part in parts:
-        held.append(part)
-        size += len(part)
-        if size >= BLOCK_SIZE:
-            yield b"".join(held)
-            held, size = [], 0
-    yield b"".join(held)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 from vhs.archive.compression import decoder_of
 from vhs.archive.extraction import Extraction
 from vhs.archive.limits import Limits
 from vhs.archive.oci import index, layouts
 from vhs.archive.oci.choice import choose
+from vhs.archive.oci.config import with_image
 from vhs.archive.oci.unpack import unpack
 from vhs.archive.source import Source
 from vhs.archive.streams import BadArchiveError, Reader
@@ -30,7 +31,9 @@ from vhs.save.reuse import LEARNING_THRESHOLD
 from vhs.save.save import save
 from vhs.value import Value
 
-_USUAL_COMPRESSION = 4
+USUAL_COMPRESSION = 4
+
+_Unpacked = tuple[index.Image, list[Any]]  # With its layers' descriptors.
 
 
 class Import(Value):
@@ -64,19 +67,22 @@ class Import(Value):
                 "gc deleted data that this import needed before it could commit, and a stream cannot be "
                 "read twice; nothing was saved, so import it again"
             )
-        if source.file is None or (source.size or 0) * _USUAL_COMPRESSION >= LEARNING_THRESHOLD:
+        if source.file is None or (source.size or 0) * USUAL_COMPRESSION >= LEARNING_THRESHOLD:
             attempt.reuse.learn_from_newest()
         if not source.is_stream:
             source.bytes_read = 0
         call.phase("read", "bytes", lambda: (source.bytes_read, None if source.file is None else source.size))
         edits = Edits(attempt)
         with edits.intake(only_live=source.is_stream) as intake:
-            tree = self._read(intake, self._limits(call))
+            tree, image = self._read(intake, self._limits(call))
         tree.write(edits)
         edits.bytes_read = source.bytes_read
-        return Content(edits=edits)
+        if image is None:
+            return Content(edits=edits)
+        config = with_image(attempt.parent, *image, source.path)
+        return Content(edits=edits, config=config, image=image[0].digests[0])
 
-    def _read(self, intake: Intake, limits: Limits) -> Tree:
+    def _read(self, intake: Intake, limits: Limits) -> tuple[Tree, _Unpacked | None]:
         source = self.source
         layout: layouts.Layout
         if source.folder is not None:
@@ -89,7 +95,7 @@ class Import(Value):
         reader, compressed = self._decompressed(outer)
         asked = self.format == "image"
         if not asked and (self.format == "tar" or not layouts.starts_like_image(reader, limits.afresh())):
-            return _read_tar(reader, intake, outer)
+            return _read_tar(reader, intake, outer), None
         if compressed or source.is_stream:
             layout = layouts.StreamLayout(TarReader(reader, outer), intake, limits)
         else:
@@ -102,17 +108,19 @@ class Import(Value):
                 "it has no image's index; to import its files as they are, use --format tar"
             )
         outer = limits.afresh()
-        return _read_tar(self._decompressed(outer)[0], intake, outer)
+        return _read_tar(self._decompressed(outer)[0], intake, outer), None
 
     def _decompressed(self, limits: Limits) -> tuple[Reader, bool]:
         raw = self.source.reader()
         decode = decoder_of(raw)
         return Reader(limits.metered(decode(raw) if decode else raw.rest())), decode is not None
 
-    def _read_image(self, layout: layouts.Layout, limits: Limits) -> Tree:
-        tree = Tree(limits)
-        unpack(layout, choose(index.list_images(layout), self.image, self.platform, self.source.name), tree)
-        return tree
+    def _read_image(self, layout: layouts.Layout, limits: Limits) -> tuple[Tree, _Unpacked]:
+        tree, image = (
+            Tree(limits),
+            choose(index.list_images(layout), self.image, self.platform, self.source.name),
+        )
+        return tree, (image, unpack(layout, image, tree))
 
 
 def _is_bundle(source: Source) -> bool:

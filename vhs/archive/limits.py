@@ -16,6 +16,10 @@ MAX_RATIO = 200
 _METADATA_AN_ENTRY = 256
 
 
+class LimitError(BadArchiveError):
+    """An archive has passed a limit, and is read no further."""
+
+
 class Limits:
     """An import's limits, and its use of them. `max_size` replaces the limit set by the archive's size."""
 
@@ -39,14 +43,14 @@ class Limits:
 
     def expect_entries(self, count: int) -> None:
         if count > self._max_entries:
-            raise BadArchiveError(
+            raise LimitError(
                 f"it has over {self._max_entries:,} entries; if you trust it, raise --max-entries"
             )
 
     def count_metadata(self, size: int) -> None:
         self._metadata += size
         if self._metadata > self._max_metadata:
-            raise BadArchiveError(
+            raise LimitError(
                 f"its paths and attributes take over {self._max_metadata:,} bytes; "
                 "if you trust it, raise --max-entries"
             )
@@ -71,4 +75,4 @@ class Limits:
         if limit is None:
             limit = FREE_EXPANSION + MAX_RATIO * (self._source.size or self._source.bytes_read)
         if size > limit:
-            raise BadArchiveError(f"it unpacks to over {limit:,} bytes; if you trust it, raise --max-size")
+            raise LimitError(f"it unpacks to over {limit:,} bytes; if you trust it, raise --max-size")

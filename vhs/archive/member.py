@@ -10,6 +10,8 @@ from vhs.format.paths import MAX_NAME
 from vhs.format.records import Record
 from vhs.runtime.messages import printable
 
+WHITEOUT = b".wh."  # In an image's layer, it starts the name of what is to go.
+
 _MAX_ID = (1 << 32) - 1
 _MAX_TARGET = 4095
 _MAX_XATTR_VALUE = 64 << 10
@@ -72,14 +74,18 @@ class Member:
             raise ValueError("it is the top of the archive, but not a directory")
 
 
-def clean_path(path: bytes, may_be_absolute: bool = False) -> bytes:
+def clean_path(path: bytes, is_in_layer: bool = False) -> bytes:
     """Check a member's path, and return its names joined by single slashes: empty for the top."""
     if len(path) > MAX_PATH:
         raise ValueError(f"a path is over {MAX_PATH:,} bytes")
     names = [name for name in path.split(b"/") if name and name != b"."]
-    if b".." in names or (path.startswith(b"/") and not may_be_absolute):
+    if b".." in names or (path.startswith(b"/") and not is_in_layer):
         raise ValueError(f"{shown(path)} leads outside the archive; make it with relative paths and no '..'")
-    if b"\0" in path or (len(path) > MAX_NAME and max(map(len, names), default=0) > MAX_NAME):
+
+    def is_too_long(name: bytes) -> bool:
+        return len(name.removeprefix(WHITEOUT) if is_in_layer else name) > MAX_NAME
+
+    if b"\0" in path or (len(path) > MAX_NAME and any(map(is_too_long, names))):
         raise ValueError(f"a name holds a NUL or is over {MAX_NAME} bytes")
     return b"/".join(names)
 

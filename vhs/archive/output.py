@@ -15,6 +15,8 @@ from vhs.context import Repo
 from vhs.errors import NoSpaceError, TargetError, UsageError
 from vhs.runtime.messages import printable
 
+PARTIAL = b".vhs-partial-"
+
 _DESCRIPTORS = (b"/dev/stdout", b"/dev/fd/", b"/proc/")
 
 
@@ -26,7 +28,7 @@ class Output:
 
     def write(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
-        with _explained(self._name):
+        with explaining_output(self._name):
             while rest:  # An unbuffered file may take only part.
                 written = self._file.write(rest)
                 rest = rest[len(rest) if written is None else written :]
@@ -34,7 +36,7 @@ class Output:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explaining_output(name: str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
@@ -52,21 +54,21 @@ def open_output(target: AnyPath | BinaryIO) -> Iterator[Output]:
                 f"an export goes to a path or a file that is open for binary writing, not {target!r}"
             )
         yield Output(target, "the output")
-        with _explained("the output"):
+        with explaining_output("the output"):
             target.flush()
         return
     path = os.fsencode(target)
     if not path or b"\0" in path:
         raise UsageError(f"'{printable(path)}' is not a path")
     name, mode = printable(path), None
-    with _explained(name), suppress(FileNotFoundError):
+    with explaining_output(name), suppress(FileNotFoundError):
         mode = os.stat(path).st_mode
     is_file = not path.endswith(b"/") if mode is None else stat.S_ISREG(mode)
     if is_file and not path.startswith(_DESCRIPTORS):
         with _replacing(os.path.realpath(path), mode, name) as file:
             yield Output(file, name)
         return
-    with _explained(name):  # A device, a FIFO or an open descriptor is written to, never replaced.
+    with explaining_output(name):  # A device, a FIFO or an open descriptor is written to, never replaced.
         file = open(path, "wb", buffering=0)  # noqa: SIM115
     with file:
         yield Output(file, name)
@@ -79,7 +81,7 @@ def scratch_file(repo: Repo) -> Iterator[tuple[Output, int]]:
 
     folder = repo.host.cache.path if repo.host.cache.ensure() else tempfile.gettempdir()
     name = f"a temporary file in {printable(folder)}"
-    with _explained(name):
+    with explaining_output(name):
         file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
     with file:
         yield Output(file, name), file.fileno()
@@ -88,8 +90,8 @@ def scratch_file(repo: Repo) -> Iterator[tuple[Output, int]]:
 @contextmanager
 def _replacing(path: bytes, old_mode: int | None, name: str) -> Iterator[BinaryIO]:
     folder = os.path.dirname(path)
-    partial = os.path.join(folder, b".vhs-partial-" + os.urandom(8).hex().encode())
-    with _explained(name):
+    partial = os.path.join(folder, PARTIAL + os.urandom(8).hex().encode())
+    with explaining_output(name):
         file = open(partial, "xb", buffering=0)  # noqa: SIM115
     try:
         with file:
@@ -97,14 +99,14 @@ def _replacing(path: bytes, old_mode: int | None, name: str) -> Iterator[BinaryI
                 with suppress(OSError):  # Some file systems have no modes.
                     os.fchmod(file.fileno(), old_mode & 0o777)
             yield file
-            with _explained(name):
+            with explaining_output(name):
                 os.fsync(file.fileno())
                 os.rename(partial, path)
     except BaseException:
         with suppress(OSError):
             os.unlink(partial)
         raise
-    with _explained(name), suppress(PermissionError):  # A folder may be writable but not readable.
+    with explaining_output(name), suppress(PermissionError):  # A folder may be writable but not readable.
         directory = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             os.fsync(directory)

@@ -20,6 +20,7 @@ class Source:
 
     def __init__(self, name: str, stream: BinaryIO | None = None, folder: bytes | None = None) -> None:
         self.name = name  # For messages.
+        self.path: str | None = None  # Absolute, if it may be opened again.
         self.folder = folder
         self.file: int | None = None
         self.start = 0
@@ -70,11 +71,14 @@ def open_source(given: AnyPath | BinaryIO) -> Iterator[Source]:
     with explaining_input("import", path):
         file = None if os.path.isdir(path) else open(path, "rb")  # noqa: SIM115
     if file is None:
-        yield Source(printable(path), folder=path)
+        source = Source(printable(path), folder=path)
+        source.path = os.fsdecode(os.path.realpath(path))
+        yield source
         return
     with file:
         try:
             source = Source(printable(path), file)
         except OSError as error:
             raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
+        source.path = None if source.is_stream else os.fsdecode(os.path.realpath(path))
         yield source

@@ -6,6 +6,7 @@ They are hints: each is confirmed against its snapshot's root before it is shown
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from vhs.catalog.refs import Located, find_by_id
@@ -24,6 +25,21 @@ def position_of(snapshot: SnapshotRecord) -> str:
 def marker_keys(protection: Protection, snapshot: SnapshotRecord, name: str | None) -> list[str]:
     spellings = [None, protection.spell(name)] if name else [None]
     return [layout.marker_key(spelling, position_of(snapshot)) for spelling in spellings]
+
+
+def image_marker(protection: Protection, snapshot: SnapshotRecord) -> str:
+    """Give the key that only an import of the snapshot's image may write, having checked its layers."""
+    return layout.image_marker_prefix(protection.spell(snapshot.annex.image)) + position_of(snapshot)
+
+
+def imports_of(repo: Repo, digest: str) -> Iterator[Located]:
+    """Yield the live snapshots that an image was imported as in this repository, newest first."""
+    prefix = layout.image_marker_prefix(repo.protection.spell(digest))
+    for marker in repo.store.list(prefix):
+        if layout.is_marker_position(position := marker.key.removeprefix(prefix)):
+            with suppress(DamagedError):
+                if (found := find_by_id(repo, id_at(position))) and found.snapshot.annex.image == digest:
+                    yield found
 
 
 def marked_positions(repo: Repo, name: str | None, cursor: str | None = None) -> Iterator[str]:

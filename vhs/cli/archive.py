@@ -13,9 +13,11 @@ from vhs.errors import UsageError
 from vhs.format.frames import DEFAULT_LEVEL, MAX_LEVEL
 from vhs.runtime.messages import printable
 
+_PLAIN_HTTP = "talk to the registry without TLS"
+
 
 def configure_import(parser: Parser) -> None:
-    parser.usage = "vhs import FILE [OPTIONS]"
+    parser.usage = "vhs import FILE [OPTIONS]\n       vhs import docker://HOST/NAME[:TAG|@DIGEST] [OPTIONS]"
     parser.add_argument(
         "file",
         metavar="FILE",
@@ -28,6 +30,7 @@ def configure_import(parser: Parser) -> None:
     parser.add_argument(
         "--format", choices=("tar", "image"), help="how to read it (default: as its bytes say)"
     )
+    parser.add_switch("--plain-http", _PLAIN_HTTP)
     parser.add_argument("--key-file", metavar="FILE", help="a bundle's key, if it is not the repository's")
     parser.add_argument("--max-entries", type=int, metavar="N", help="refuse more entries (default: 2000000)")
     parser.add_argument(
@@ -35,6 +38,7 @@ def configure_import(parser: Parser) -> None:
     )
     parser.examples(
         "vhs import rootfs.tar.zst --name debian",
+        "vhs import docker://registry.example.com/team/python:3.12 --name python",
         "docker save python:3.12 | vhs import - --name python",
         "vhs import ./oci-layout --image 3.12 --platform linux/arm64 --name python",
         "vhs import agent-1.vhs --name agent-1",
@@ -50,6 +54,7 @@ def run_import(arguments: Namespace, console: Console) -> None:
             format=arguments.format,
             image=arguments.image,
             platform=arguments.platform,
+            plain_http=arguments.plain_http,
             key_file=arguments.key_file,
             max_entries=arguments.max_entries,
             max_size=arguments.max_size,
@@ -60,10 +65,19 @@ def run_import(arguments: Namespace, console: Console) -> None:
 
 
 def configure_export(parser: Parser) -> None:
-    parser.usage = "vhs export REF FILE [OPTIONS]"
+    parser.usage = (
+        "vhs export REF FILE [OPTIONS]\n"
+        "       vhs export REF oci:DIRECTORY[:TAG] | oci-archive:FILE[:TAG] | docker://HOST/NAME[:TAG] "
+        "[OPTIONS]"
+    )
     parser.add_argument("ref", metavar="REF", help="a name, a snapshot ID or a unique prefix of one")
     parser.add_argument("file", metavar="FILE", help="ends in .tar, .tar.zst or .vhs; - is standard output")
-    parser.add_argument("--base", metavar="REF", help="make a thin bundle, without what this snapshot has")
+    parser.add_argument(
+        "--base",
+        metavar="REF",
+        help="make a thin bundle without what this snapshot has, or an image on its layers",
+    )
+    parser.add_switch("--plain-http", _PLAIN_HTTP)
     parser.add_argument("--format", choices=("tar", "tar.zst", "vhs"), help="default: as FILE ends, else tar")
     parser.add_argument(
         "--level",
@@ -76,6 +90,7 @@ def configure_export(parser: Parser) -> None:
         "vhs export agent-1 - | tar -xp --acls --xattrs --xattrs-include='*' -C /srv/copy",
         "vhs export agent-1 agent-1.vhs && vhs restore agent-1.vhs /srv/copy",
         "vhs export agent-1 changes.vhs --base debian",
+        "vhs export agent-1 docker://registry.example.com/team/agent:1 --base python",
     )
 
 
@@ -89,10 +104,11 @@ def run_export(arguments: Namespace, console: Console) -> None:
             base=arguments.base,
             format=arguments.format,
             level=arguments.level,
+            plain_http=arguments.plain_http,
             progress=console.progress(),
         )
-    console.result(done)
-    notes = [done.format, *([f"needs {short(done.base)}"] if done.base else [])]
+    console.result(done, filter(None, [done.digest]))
+    notes = [done.format, *([f"{'on' if done.digest else 'needs'} {short(done.base)}"] if done.base else [])]
     if repository.encrypted:
         notes.append("encrypted" if done.encrypted else "not encrypted")
     console.summary(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 from typing import Any
@@ -24,6 +25,10 @@ def add_config_options(parser: Parser) -> None:
 
 
 def config_arguments(arguments: Namespace) -> dict[str, Any]:
+    if not all("=" in text for text in arguments.env):  # The usual error would quote what may be a secret.
+        raise UsageError("--env takes KEY=VALUE, and one has no '='")
+    if (arguments.config or "").lstrip().startswith("{") and not os.path.exists(arguments.config):
+        raise UsageError("--config takes a file, and not JSON itself; pipe that into --config -")
     patch = None if arguments.config is None else _read_patch(arguments.config)
     return {"env": pairs(arguments.env, "--env"), "unset_env": arguments.unset_env, "config": patch}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 
@@ -28,7 +29,7 @@ def configure_edit(parser: Parser) -> None:
 
 
 def run_edit(arguments: Namespace, console: Console) -> None:
-    files = pairs(arguments.put, "--put", "PATH=FILE")
+    files = pairs(arguments.put, "--put", "PATH=FILE", _split_put)
     if [*files.values(), arguments.config].count("-") > 1:
         raise UsageError("standard input can be put at only one path, or else be the config")
     put = {path: path_or_stream(file, sys.stdin, "a file") for path, file in files.items()}
@@ -44,3 +45,10 @@ def run_edit(arguments: Namespace, console: Console) -> None:
             **config_arguments(arguments),
         )
     report_saved(console, saved)
+
+
+def _split_put(text: str) -> tuple[str, str, str]:
+    """Split at the first `=` after which there is a file, since PATH may hold one too."""
+    splits = [(text[:at], "=", text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
+    found = (each for each in splits if each[2] == "-" or os.path.lexists(os.path.expanduser(each[2])))
+    return next(found, text.partition("="))

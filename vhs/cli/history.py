@@ -97,15 +97,12 @@ def run_purge(arguments: Namespace, console: Console) -> None:
     )
     console.result(done, lines)
     for holders, names in (
-        ("mounts; unmount them", [f"{pin.directory} on {pin.host}" for pin in done.pins]),
+        ("mounts; unmount them, and purge again", [f"{pin.directory} on {pin.host}" for pin in done.pins]),
         ("leased names; purge again once they are released", list(done.leases)),
         ("other names; purge them too", list(done.names)),
     ):
         if names:
             warn(f"the data is still held by {holders}: {some_of(names)}")
     count = counted(len(done), "snapshot")
-    console.summary(
-        f"would replace {count}"
-        if done.dry_run
-        else f"replaced {count}; `vhs gc --thorough` erases the bytes"
-    )
+    advice = "; `vhs gc --thorough` erases the bytes" if done else ""
+    console.summary(f"would replace {count}" if done.dry_run else f"replaced {count}{advice}")

@@ -44,7 +44,7 @@ COMMANDS = {
     "pin": ("mounts", "list and delete the pins that keep mounted snapshots alive"),
     "copy": ("upkeep", "copy snapshots and names to another repository"),
     "import": ("archive", "save a tar, a container image or a .vhs bundle as a snapshot"),
-    "export": ("archive", "write a snapshot as a tar or a .vhs bundle"),
+    "export": ("archive", "write a snapshot as a tar, a container image or a .vhs bundle"),
     "du": ("compare", "add up the space that snapshots take, by name or tag"),
     "gc": ("upkeep", "apply retention, and free the space that nothing needs"),
     "verify": ("upkeep", "check that snapshots can be restored"),

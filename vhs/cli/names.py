@@ -10,6 +10,7 @@ from vhs.cli.browse import add_paging_options, say_if_more, tags_text
 from vhs.cli.config import add_config_options, config_arguments
 from vhs.cli.options import Parser, open_repository, pairs
 from vhs.cli.output import Console, columns, counted, local_time
+from vhs.errors import UsageError
 from vhs.results.names import Name
 from vhs.runtime.messages import printable, some_of
 
@@ -49,6 +50,8 @@ def configure_fork(parser: Parser) -> None:
 
 
 def run_fork(arguments: Namespace, console: Console) -> None:
+    if arguments.env and any(name.partition("=")[0].isupper() and "=" in name for name in arguments.names):
+        raise UsageError("one of the names looks like a variable; give each variable its own --env")
     with open_repository(arguments) as repository:
         forks = repository.fork(
             arguments.ref,

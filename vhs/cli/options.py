@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NoReturn, TextIO
 
@@ -131,10 +131,15 @@ def path_or_stream(path: str, stream: TextIO | None, what: str) -> str | BinaryI
     return stream.buffer
 
 
-def pairs(given: Sequence[str], flag: str, shape: str = "KEY=VALUE") -> dict[str, str]:
+def pairs(
+    given: Sequence[str],
+    flag: str,
+    shape: str = "KEY=VALUE",
+    split: Callable[[str], tuple[str, str, str]] = lambda text: text.partition("="),
+) -> dict[str, str]:
     result: dict[str, str] = {}
     for text in given:
-        key, equals, value = text.partition("=")
+        key, equals, value = split(text)
         if not equals:
             raise UsageError(f"{flag} takes {shape}, not {text!r}")
         if result.setdefault(key, value) != value:

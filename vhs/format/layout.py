@@ -66,6 +66,10 @@ def marker_key(spelling: str | None, position: str) -> str:
     return marker_prefix(spelling) + position
 
 
+def image_marker_prefix(spelling: str) -> str:
+    return f"{MARKERS}image/{spelling}/"
+
+
 def position_of_marker(spelling: str | None, key: str) -> str:
     return key.removeprefix(marker_prefix(spelling)).replace("/", "")
 

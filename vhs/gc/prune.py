@@ -10,7 +10,7 @@ from functools import partial
 from itertools import compress
 
 from vhs.catalog.lineage import Lineage
-from vhs.catalog.markers import marker_keys
+from vhs.catalog.markers import image_marker, marker_keys
 from vhs.catalog.root_scan import list_roots
 from vhs.catalog.roots import StoredRoot, read_root, update_root
 from vhs.context import Call
@@ -49,7 +49,9 @@ def _repair_markers(call: Call, roots: Sequence[StoredRoot]) -> None:
         if len(snapshot_id) != 2 * layout.SNAPSHOT_ID_SIZE or not layout.is_hex(snapshot_id):
             return False
         own = read_root(call.repo, layout.snapshot_key(snapshot_id))
-        return marker in _markers_of(protection, own) if own.root.snapshot else bool(own.root.intents)
+        if not own.root.snapshot:
+            return bool(own.root.intents)
+        return marker in (*_markers_of(protection, own), image_marker(protection, own.root.snapshot))
 
     def needed_among(markers: set[str]) -> set[str]:
         return set(compress(markers, call.map_io(is_needed, markers)))

@@ -11,7 +11,7 @@ from vhs.errors import SourceChangedError
 from vhs.format.paths import key_of
 from vhs.format.records import Record
 from vhs.mount.blocks.held_blocks import fingerprint, flush, ranges_in
-from vhs.mount.blocks.images import MAX_IMAGES, images_in, opened
+from vhs.mount.blocks.images import opened
 from vhs.mount.blocks.written_blocks import SAVED, UNSAVED, WRITTEN, WrittenBlocks
 from vhs.mount.save import MountSave, refuse_parts_beside
 from vhs.results import SavedSnapshot
@@ -22,6 +22,7 @@ from vhs.save.sources.mappings import Mapper
 from vhs.save.sources.origins import Sources, open_sources
 from vhs.save.sources.patches import Patch, Patches, pack_ranges, sparse_diffs, unpack_ranges
 from vhs.save.sources.stage import copy_ranges, staged
+from vhs.snapshot.images import MAX_IMAGES, images_in
 
 _FIRST_NODE = 2
 

@@ -18,7 +18,7 @@ from vhs.format.roots import TOKEN_SIZE
 from vhs.format.snapshots import SnapshotRecord
 from vhs.mount import drive, system
 from vhs.mount.backends import BACKENDS
-from vhs.mount.blocks.images import images_in, name_of
+from vhs.mount.blocks.images import name_of
 from vhs.mount.options import MountOptions
 from vhs.mount.repositories import Reopen, is_mount_of
 from vhs.mount.service import client
@@ -31,6 +31,7 @@ from vhs.mount.state.version import VERSION, check_version
 from vhs.mount.unmount import describe, release, warn_of_excluded
 from vhs.results.mounts import Mount
 from vhs.runtime.messages import note, printable, some_of
+from vhs.snapshot.images import images_in
 from vhs.snapshot.reader import Reader
 
 _EXIT_SECONDS = 2.0

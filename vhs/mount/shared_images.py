@@ -13,13 +13,13 @@ from typing import NamedTuple
 from vhs import _core
 from vhs.format.paths import own_range
 from vhs.mount import system
-from vhs.mount.blocks.images import images_in
 from vhs.mount.data.users import write_note
 from vhs.mount.overlay import lower
 from vhs.mount.overlay.choice import wanted_backend
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.runtime.messages import warn
+from vhs.snapshot.images import images_in
 from vhs.snapshot.reader import Reader
 
 _KEY_IN_ALIAS = 200  # Bytes, which leave room for an object's name.

@@ -43,14 +43,14 @@ class Intake:
             self._store_regions(read, [(0, size)] if regions is None else regions, size, count_zeros)
         return first, self._extents
 
-    def store_to_end(self, read: Callable[[int], bytes]) -> tuple[int, int]:
+    def store_to_end(self, read: Callable[[int], bytes], is_image: bool = False) -> tuple[int, int]:
         """Store a file of unknown size, of which `read` gives less than it is asked for only at the end."""
         first, start, rest = self._extents, 0, b""
         block = read(_PIECE)
         while block:
             self._tasks.check()
             piece, block = rest + block, read(_PIECE) if len(block) == _PIECE else b""
-            consumed = self._add(piece, start, last=not block)
+            consumed = self._add(piece, start, last=not block, is_image=is_image)
             start, rest = start + consumed, piece[consumed:]
         return first, self._extents
 
@@ -102,10 +102,10 @@ class Intake:
         if start < size:
             cut()
 
-    def _add(self, piece: bytes, offset: int, last: bool) -> int:
+    def _add(self, piece: bytes, offset: int, last: bool, is_image: bool = False) -> int:
         if len(piece) > self._room:
             self._hand_over()
-        consumed, self._extents = self._chunks.add(self._batch, piece, offset, last)
+        consumed, self._extents = self._chunks.add(self._batch, piece, offset, last, is_image)
         self._room -= consumed
         return consumed
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from functools import partial
 
 from vhs.cache.index import HostIndex
-from vhs.catalog.markers import marker_keys
+from vhs.catalog.markers import image_marker, marker_keys
 from vhs.catalog.publish import ATTEMPTS, PacksLostError, publish
 from vhs.catalog.refs import Located
 from vhs.catalog.reservation import Reservation
@@ -156,6 +156,8 @@ class _Writer:
             add = partial(self._index.add, content.edits.newly_read, epoch, completes, reuse.banned)
             caching.start(call.host.cpu, add)
 
+        markers = marker_keys(call.repo.protection, snapshot, wanted.name)
+        markers += [image_marker(call.repo.protection, snapshot)] if content.image else []
         if self._options.before_commit:
             self._options.before_commit(snapshot)
         call.phase("commit", "bytes", lambda: (self._packs.bytes_stored, None))
@@ -168,7 +170,7 @@ class _Writer:
                 min([self._stamp, *content.edits.stamps]),
                 wanted.updates(snapshot, name_root),
                 writer=writer,
-                markers=marker_keys(call.repo.protection, snapshot, wanted.name),
+                markers=markers,
                 unproven=[
                     pack for pack in snapshot.packs().keys() - reuse.live if not pack.startswith(writer)
                 ],

@@ -13,8 +13,8 @@ from vhs.catalog.refs import resolve
 from vhs.context import Call
 from vhs.format.records import Extent, Record
 from vhs.manifest import writer
-from vhs.mount.blocks.images import images_in
 from vhs.mount.views import nodes
+from vhs.snapshot.images import images_in
 from vhs.snapshot.reader import Reader
 
 LONG = 3000  # Extents, which is several leaves.

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Container
 
 from vhs.archive.extraction import Extraction
-from vhs.archive.member import Member
+from vhs.archive.member import WHITEOUT, Member
 from vhs.archive.tree import IMPLIED, Directory, Place, Tree
 
-WHITEOUT = b".wh."
 OPAQUE = b".wh..wh..opq"
 
 

@@ -32,15 +32,15 @@ def choose(images: list[Image], name: str | None, platform: str | None, where: s
         choices = _names_of(filter(was_pulled, images))
         raise NotFoundError(f"{where} {what} image {printable(name or '')}; it has {choices}")
     if all(image.missing for image in named):
-        raise _incomplete(next(image for image in _fitting(named, platform) + named if image.has_manifest))
-    fitting = _fitting(filter(was_pulled, named), platform)
-    if not fitting:
-        raise _no_such_platform(named, platform or "", where)
-    if all(image.missing for image in fitting):
-        raise _incomplete(fitting[0])
-    if len({image.layers for image in fitting}) > 1:
-        raise _ambiguous(fitting, where)
-    chosen = next(image for image in fitting if not image.missing)
+        raise _incomplete(next(image for image in fitting(named, platform) + named if image.has_manifest))
+    fit = fitting(filter(was_pulled, named), platform)
+    if not fit:
+        raise no_such_platform(named, platform or "", where)
+    if all(image.missing for image in fit):
+        raise _incomplete(fit[0])
+    if len({image.layers for image in fit}) > 1:
+        raise _ambiguous(fit, where)
+    chosen = next(image for image in fit if not image.missing)
     if platform is None and any(image.missing and image.names == chosen.names for image in named):
         note(f"chose {printable(chosen.platform)}, as {where} lacks the data of the others that it lists")
     return chosen
@@ -59,7 +59,7 @@ def _without_docker_hub(name: str) -> str:
     return (name.partition("/")[2] if name.startswith(_DOCKER_HUB) else name).removeprefix("library/")
 
 
-def _fitting(images: Iterable[Image], platform: str | None) -> list[Image]:
+def fitting(images: Iterable[Image], platform: str | None) -> list[Image]:
     """Return those that fit best."""
     fits = [(Fit.EXACT if platform is None else fit_of(platform, image.platform), image) for image in images]
     best = max((fit for fit, _ in fits), default=Fit.NONE)
@@ -71,9 +71,9 @@ def _incomplete(image: Image, remedy: str = "fetch or make it again") -> BadArch
     return BadArchiveError(f"it lacks {shown(image.missing)}{part}; {remedy}")
 
 
-def _no_such_platform(images: list[Image], platform: str, where: str) -> Exception:
+def no_such_platform(images: list[Image], platform: str, where: str) -> Exception:
     choices = f"it has {_platforms_of(image for image in images if not image.missing)}"
-    listed = _fitting(images, platform)
+    listed = fitting(images, platform)
     if not listed:
         return NotFoundError(f"{where} has no image for {printable(platform)}; {choices}")
     remedy = f"pull and save that platform, or choose another: {choices}"

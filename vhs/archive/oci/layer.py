@@ -6,10 +6,10 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from vhs.archive.compression import decoder_of
+from vhs.archive.compression import NAMES, decoder_of
 from vhs.archive.limits import Limits
-from vhs.archive.member import Member
-from vhs.archive.oci.changeset import OPAQUE, WHITEOUT
+from vhs.archive.member import WHITEOUT, Member
+from vhs.archive.oci.changeset import OPAQUE
 from vhs.archive.streams import Reader
 from vhs.archive.tar.reader import TarReader
 from vhs.save.intake import Intake
@@ -23,6 +23,7 @@ class Layer(NamedTuple):
     members: list[Member]
     digest: str  # Of the blob.
     diff_id: str  # Of the tar in it.
+    compression: str | None
 
 
 class _Digest:
@@ -55,7 +56,7 @@ def read_layer(
         if member.has_data and wanted(member.path):
             member.extents = tar.store_data(intake, limits)
         members.append(member)
-    return Layer(members, str(digest), str(diff_id))
+    return Layer(members, str(digest), str(diff_id), NAMES[decode] if decode else None)
 
 
 class HiddenPaths:

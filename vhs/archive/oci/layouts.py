@@ -53,24 +53,25 @@ class Layout(Protocol):
 
 
 class _Seekable(ABC):
-    def __init__(self, source: Source, intake: Intake, limits: Limits) -> None:
+    def __init__(self, source: Source, intake: Intake | None, limits: Limits) -> None:
         self._source = source
         self._intake = intake
         self._limits = limits
 
     @abstractmethod
-    def _blocks(self, path: bytes) -> Iterator[bytes]: ...
+    def blocks(self, path: bytes) -> Iterator[bytes]: ...
 
     def document(self, path: bytes) -> bytes:
-        return Reader(self._source.counted(self._blocks(path))).peek(MAX_DOCUMENT)
+        return Reader(self._source.counted(self.blocks(path))).peek(MAX_DOCUMENT)
 
     def layer(self, path: bytes, algorithms: tuple[str, str], wanted: Wanted) -> Layer:
-        blocks = self._source.counted(self._blocks(path))
+        assert self._intake, "it was opened only for its blobs"
+        blocks = self._source.counted(self.blocks(path))
         return read_layer(blocks, algorithms, wanted, self._intake, self._limits)
 
 
 class FolderLayout(_Seekable):
-    def __init__(self, source: Source, intake: Intake, limits: Limits) -> None:
+    def __init__(self, source: Source, intake: Intake | None, limits: Limits) -> None:
         super().__init__(source, intake, limits)
         self._top = os.path.realpath(source.folder or b".")
         self._read: set[bytes] = set()
@@ -89,7 +90,7 @@ class FolderLayout(_Seekable):
             return None
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
-    def _blocks(self, path: bytes) -> Iterator[bytes]:
+    def blocks(self, path: bytes) -> Iterator[bytes]:
         file = os.open(self._host_path(path), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
         try:
             size = os.fstat(file).st_size
@@ -117,7 +118,7 @@ class _Links(dict[bytes, bytes]):
 class TarLayout(_Seekable):
     """An uncompressed tar file."""
 
-    def __init__(self, source: Source, intake: Intake, limits: Limits) -> None:
+    def __init__(self, source: Source, intake: Intake | None, limits: Limits) -> None:
         super().__init__(source, intake, limits)
         assert source.file is not None
         self._file = source.file
@@ -132,7 +133,7 @@ class TarLayout(_Seekable):
         found = self._ranges.get(self._links.follow(path))
         return found[1] if found else None
 
-    def _blocks(self, path: bytes) -> Iterator[bytes]:
+    def blocks(self, path: bytes) -> Iterator[bytes]:
         return RangeReader(self._file, *self._ranges[self._links.follow(path)]).rest()
 
 

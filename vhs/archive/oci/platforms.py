@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from enum import IntEnum
 
 _ARCHITECTURES = {
@@ -36,6 +37,10 @@ def fit_of(asked: str, offered: str) -> Fit:
     if _with_variant(want) == _with_variant(have):
         return Fit.EQUIVALENT
     return Fit.PARTIAL if want == have[: len(want)] else Fit.NONE
+
+
+def host_platform() -> str:
+    return "/".join(_canonical(["linux", os.uname().machine]))
 
 
 def _words(platform: str) -> list[str]:

@@ -73,10 +73,13 @@ def xattrs_in(records: Records) -> dict[bytes, bytes]:
     return xattrs
 
 
-def records_of(xattrs: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+def records_of(xattrs: Mapping[bytes, bytes], raw: bool = False) -> dict[bytes, bytes]:
+    """Spell xattrs for GNU tar or, if `raw`, for Go's, which knows neither ACLs as text nor escapes."""
     records = {}
     for name, value in xattrs.items():
-        if name in _ACL_KEYS and (text := acl.to_text(value)):
+        if raw and b"=" not in name:
+            records[_XATTR + name] = value
+        elif name in _ACL_KEYS and (text := acl.to_text(value)):
             records[_ACL_KEYS[name]] = text
         else:
             records[_XATTR + name.replace(b"%", b"%25").replace(b"=", b"%3D")] = value

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import stat
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from vhs import _core
+from vhs.archive.member import WHITEOUT
+from vhs.archive.streams import BLOCK_SIZE
 from vhs.archive.tar import pax, sparse
 from vhs.archive.tar.header import BLOCK, FILE_TYPES, HARD_LINK, PAX_LOCAL, POSIX_MAGIC, Header, padding
 from vhs.errors import DamagedError
@@ -26,20 +30,34 @@ _ZEROS = bytes(1 << 20)
 Part = bytes | memoryview
 
 
+class Changes(NamedTuple):
+    """What a container image's layer holds."""
+
+    table: _core.Table  # Some entries of a snapshot, with the directories above them.
+    whiteouts: Mapping[bytes, Sequence[bytes]]  # The names that go, by the key of their directory.
+
+
 class TarWriter:
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._is_file = bool(reader.snapshot.file_name)
-        self._table = reader.cursor.load()
+    """The writer of a whole snapshot, or of a `layer`, which uses only what all container runtimes read."""
+
+    def __init__(self, reader: Reader, layer: Changes | None = None) -> None:
+        self._reader, self._layer = reader, layer
+        self._is_file = bool(reader.snapshot.file_name) and not layer
+        self._table = layer.table if layer else reader.cursor.load()
         check_tree(self._table, self._is_file)
         self.entries_done = 0
 
-    def parts(self) -> Iterator[Part]:
-        size = 0
+    def blocks(self) -> Iterator[bytes]:
+        """Yield the archive in blocks of about a megabyte, which one snapshot always cuts alike."""
+        held: list[Part] = []
+        size = done = 0
         for part in self._members():
+            held.append(part)
             size += len(part)
-            yield part
-        yield bytes(2 * BLOCK + -(size + 2 * BLOCK) % _RECORD_SIZE)
+            if size - done >= BLOCK_SIZE:
+                yield b"".join(held)
+                held, done = [], size
+        yield b"".join([*held, bytes(2 * BLOCK + -(size + 2 * BLOCK) % _RECORD_SIZE)])
 
     def _members(self) -> Iterator[Part]:
         # A second walk runs ahead of this one, so that frames are fetched many at a time.
@@ -56,7 +74,9 @@ class TarWriter:
             if linked_to is None and stat.S_ISREG(record.mode):
                 yield from self._file(index, record, path, fetched)
             else:
-                yield _headers(path, record, linked_to=linked_to)
+                yield headers(path, record, linked_to=linked_to, raw_xattrs=bool(self._layer))
+            for name in self._layer.whiteouts.get(record.key, ()) if self._layer else ():
+                yield headers(path + WHITEOUT + name, Record(b"", stat.S_IFREG))
 
     def _walk(self) -> Iterator[tuple[int, Record, bytes | None]]:
         """Yield each entry, with the path of the earlier hard link to it.
@@ -100,12 +120,12 @@ class TarWriter:
     ) -> Iterator[Part]:
         regions, count = _regions(self._extents(index, record), record.size)
         stored = sum(length for _, length in regions)
-        if record.size - stored < _LEAST_HOLES:
+        if self._layer or record.size - stored < _LEAST_HOLES:
             regions, stored = [(0, record.size)], record.size
-            yield _headers(path, record, stored)
+            yield headers(path, record, stored, raw_xattrs=bool(self._layer))
         else:
             holes = sparse.encode_map(regions)
-            yield _headers(path, record, len(holes) + stored, is_sparse=True) + holes
+            yield headers(path, record, len(holes) + stored, is_sparse=True) + holes
 
         chunks = (next(fetched) for _ in range(count))
         try:
@@ -145,9 +165,15 @@ def _regions(extents: Iterable[Extent], size: int) -> tuple[list[tuple[int, int]
     return regions if end == size else [*regions, (size, 0)], count
 
 
-def _headers(
-    path: bytes, record: Record, stored: int = 0, linked_to: bytes | None = None, is_sparse: bool = False
+def headers(
+    path: bytes,
+    record: Record,
+    stored: int = 0,
+    linked_to: bytes | None = None,
+    is_sparse: bool = False,
+    raw_xattrs: bool = False,
 ) -> bytes:
+    """Encode all that comes before a member's `stored` bytes."""
     records: dict[bytes, bytes] = {}
 
     def text(key: bytes, value: bytes) -> bytes:
@@ -185,7 +211,7 @@ def _headers(
     if record.mtime_ns:
         records[b"mtime"] = pax.encode_time(record.mtime * 10**9 + record.mtime_ns)
     if record.xattrs and not linked_to:
-        records |= pax.records_of(decode_xattrs(record.xattrs))
+        records |= pax.records_of(decode_xattrs(record.xattrs), raw_xattrs)
     if not records:
         return header.encode()
     data = pax.encode_records(records)

@@ -6,10 +6,12 @@ import stat
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 
+from vhs import _core
 from vhs.catalog.refs import Located
 from vhs.catalog.syntax import short
 from vhs.errors import NotFoundError, UsageError
 from vhs.format.paths import key_of, split_path
+from vhs.format.records import Record
 from vhs.format.snapshots import SnapshotRecord
 from vhs.history.edit.new_files import NewFile
 from vhs.history.edit.plan import Plan, Planned
@@ -40,7 +42,9 @@ class Edit(Value):
         if base and base.snapshot.file_name:
             _check_still_one_file(base.snapshot, entries)
         edits = Edits(attempt, base)
-        files = [entry.data for _, entry in entries if entry and isinstance(entry.data, NewFile)]
+        files = {
+            entry.data: entry.record for _, entry in entries if entry and isinstance(entry.data, NewFile)
+        }
         extents = _store(attempt, edits, plan, files) if files else {}
         for key, entry in entries:
             if entry is None:
@@ -82,18 +86,24 @@ def _graft_source(attempt: Attempt, readings: list[tuple[str, str]]) -> tuple[Lo
     return next(iter(found.values()), None) or (attempt.resolve(readings[0][0]), readings[0][1])
 
 
+def _is_image(record: Record) -> bool:
+    return bool(record.flags & _core.ENTRY_ALIGNED)
+
+
 def _check_still_one_file(base: SnapshotRecord, entries: list[tuple[bytes, Planned | None]]) -> None:
     for key, entry in entries:
-        if key and not (key == key_of([base.file_name]) and entry and stat.S_ISREG(entry.record.mode)):
+        if key and not (key == key_of([base.file_name]) and entry and _is_image(entry.record)):
             raise UsageError(
                 f"snapshot {short(base.id)} is the one file {printable(base.file_name)}, "
-                "so an edit can only replace that with another"
+                "so an edit can only replace that, with a file that is put or an image that is grafted"
             )
 
 
 def _store(
-    attempt: Attempt, edits: Edits, plan: Plan, files: list[NewFile]
+    attempt: Attempt, edits: Edits, plan: Plan, files: dict[NewFile, Record]
 ) -> dict[NewFile, tuple[int, int]]:
+    if len(pipes := [id(file.stream) for file in files if file.size is None]) > len(set(pipes)):
+        raise UsageError("a stream that cannot be read twice can be put at only one path")
     for file in files:
         file.rewind()
     size = None if any(file.size is None for file in files) else sum(file.size or 0 for file in files)
@@ -101,6 +111,6 @@ def _store(
         attempt.reuse.index_rows(plan.rewritten[key] for key in sorted(plan.rewritten))
     attempt.call.phase("read", "bytes", lambda: (sum(file.bytes_read for file in files), size))
     with edits.intake(only_live=size is None, bytes_to_read=size) as intake:
-        extents = {file: intake.store_to_end(file.read) for file in files}
+        extents = {file: intake.store_to_end(file.read, _is_image(record)) for file, record in files.items()}
     edits.bytes_read = sum(file.bytes_read for file in files)
     return extents

@@ -21,6 +21,7 @@ from vhs.manifest.key_set import KeySet
 from vhs.runtime.messages import printable
 from vhs.save.edits import Data
 from vhs.save.hard_links import Group, changed_groups, regrouped
+from vhs.snapshot.images import images_in
 from vhs.snapshot.lookup import ancestors_of, in_the_way
 
 _DIRECTORY_MODE = stat.S_IFDIR | 0o755
@@ -55,7 +56,7 @@ class Plan:
             self.rewritten[key], self._gone[key] = row, old
         xattrs = decode_xattrs(old.xattrs)
         xattrs.pop(b"security.capability", None)  # Linux too takes it from a file that is written.
-        self._set_touched(Record(*old[:4], xattrs=encode_xattrs(xattrs)), file)
+        self._set_touched(Record(*old[:4], xattrs=encode_xattrs(xattrs), flags=old.flags), file)
 
     def mkdir(self, key: bytes) -> None:
         if not (old := self._find(key)):
@@ -131,7 +132,10 @@ class Plan:
 
     def _create(self, key: bytes, mode: int, directory: Record, file: NewFile | None = None) -> Record:
         self._set_touched(directory)
-        return self._set_touched(Record(key, mode, directory.uid, directory.gid), file)
+        # One file of another kind would have a VM mounted as a tree.
+        is_image = bool(file and not directory.key and self._base and images_in(self._base))
+        record = Record(key, mode, directory.uid, directory.gid, flags=_core.ENTRY_ALIGNED * is_image)
+        return self._set_touched(record, file)
 
     def _set_touched(self, record: Record, file: NewFile | None = None) -> Record:
         record = record._replace(mtime=self._seconds, mtime_ns=self._nanoseconds)

@@ -43,6 +43,13 @@ def common_ancestor(call: Call, ours: Located, theirs: Located, option: str) -> 
         ) from None
 
 
+def is_ancestor(call: Call, older: Located, newer: Located) -> bool:
+    """Tell whether one snapshot is at or above another."""
+    return _Graph(call, [older, newer]).nearest_common(older.snapshot.id, newer.snapshot.id) == [
+        older.snapshot.id
+    ]
+
+
 class _Graph:
     """The ancestry of snapshots, read as it is asked for."""
 

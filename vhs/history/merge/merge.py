@@ -5,22 +5,23 @@ from __future__ import annotations
 import io
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from vhs.catalog.refs import Located, resolve
 from vhs.catalog.syntax import short
 from vhs.context import Call
-from vhs.errors import ConflictError, UsageError
+from vhs.errors import ConflictError, NotFoundError, UsageError
 from vhs.format.paths import names_of, path_of
 from vhs.history.lines import Prefer
-from vhs.history.merge.ancestor import common_ancestor
+from vhs.history.merge.ancestor import common_ancestor, is_ancestor
 from vhs.history.merge.trees import TreeMerge
 from vhs.history.merge.values import merge_configs, merge_exclusions
 from vhs.manifest.comparison import pieces_of
 from vhs.manifest.cursor import Cursor, Row, row_at
 from vhs.results import Change
 from vhs.results.history import Conflict, Merged, MergePlan
-from vhs.runtime.messages import printable
+from vhs.runtime.messages import printable, warn
 from vhs.save.attempt import Attempt
 from vhs.save.edits import Edits
 from vhs.save.options import SaveOptions
@@ -50,7 +51,12 @@ class Merge:
     def plan(self, call: Call) -> MergePlan:
         three = self._find(call, lambda ref: resolve(call.repo, ref))
         first, second, third = readers = [Reader(call, each) for each in three]
-        tree = first.read(lambda _: self._merge(*(reader.cursor for reader in readers)), second, third)
+
+        def work_out(_: Cursor) -> TreeMerge:
+            (tree := self._merge(*(reader.cursor for reader in readers))).relink()
+            return tree
+
+        tree = first.read(work_out, second, third)
         return MergePlan(
             ours=three.ours.snapshot.id,
             theirs=three.theirs.snapshot.id,
@@ -96,6 +102,7 @@ class Merge:
             )
         else:
             ancestor = find(given)
+            _warn_if_skipping(call, ancestor, *((ours, theirs) if self._verb == "merge" else (theirs, ours)))
         for other in (theirs, ancestor):
             if other.snapshot.file_name != ours.snapshot.file_name:
                 raise UsageError(f"cannot {self._verb}: {_kind_of(ours)}, and {_kind_of(other)}")
@@ -116,6 +123,16 @@ class Merge:
         )
         error.conflicts = conflicts
         return error
+
+
+def _warn_if_skipping(call: Call, given: Located, first: Located, second: Located) -> None:
+    if is_ancestor(call, given, second) and not is_ancestor(call, given, first):
+        with suppress(NotFoundError, UsageError):
+            nearest = short(common_ancestor(call, first, given, "").snapshot.id)
+            warn(
+                f"the changes from {nearest} to {short(given.snapshot.id)} are left out, but will count as "
+                f"merged; to bring them in later, give {nearest} as --ancestor"
+            )
 
 
 def _kind_of(located: Located) -> str:

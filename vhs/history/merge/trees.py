@@ -90,7 +90,7 @@ class TreeMerge:
     def relink(self) -> None:
         """Count and name again the groups of hard links that the outcome has not taken whole from one side.
 
-        Call it once the rows of `texts` have their data.
+        Before a save, call it once the rows of `texts` have their data.
         """
         tangled = self._tangled_groups()
         removed: dict[bytes, Record] = {

@@ -41,16 +41,28 @@ def merge_configs(ancestor: bytes, ours: bytes, theirs: bytes, prefer: Prefer) -
     """Merge configs key by key. They never conflict, since forks are often told apart by a variable."""
 
     def by_key(ours: bytes, theirs: bytes) -> bytes:
+        import json
+
         from vhs.format.snapshot_config import decode_config, encode_config
 
         disputed: list[str] = []
 
         def objects(where: str, old: Any, a: Any, b: Any) -> Any:
-            if not all(isinstance(each, dict) or each is _MISSING for each in (a, b)):
+            # Python holds 1 and true equal.
+            was, left, right = (
+                None if each is _MISSING else json.dumps(each, sort_keys=True) for each in (old, a, b)
+            )
+            if right in (was, left) or left == was:
+                return a if right in (was, left) else b
+            if not (isinstance(a, dict) and isinstance(b, dict)):
                 disputed.append(where[1:])
                 return b if prefer == "theirs" else a
-            old, a, b = (each if isinstance(each, dict) else {} for each in (old, a, b))
-            return pick_each(old, a, b, lambda key, x, y: objects(f"{where}.{key}", old.get(key), x, y))
+            old = old if isinstance(old, dict) else {}
+            merged = {
+                key: objects(f"{where}.{key}", *(each.get(key, _MISSING) for each in (old, a, b)))
+                for key in a | b
+            }
+            return {key: value for key, value in merged.items() if value is not _MISSING}
 
         config = objects("", *map(decode_config, (ancestor, ours, theirs)))
         if disputed and not prefer:

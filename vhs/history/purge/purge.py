@@ -63,7 +63,10 @@ def purge(call: Call, keys: Sequence[bytes], names: Collection[str], dry_run: bo
             "saves keep bringing the paths back; remove or exclude them there, and purge again"
         )
     if missing := [path_of(key) for key in keys if key not in search.found]:
-        warn(f"no snapshot{' of those names' if names else ''} has {some_of(missing)}")
+        warn(
+            f"no snapshot{' of those names' if names else ''} has {some_of(missing)}; "
+            "a path counts from a snapshot's top, and is no pattern"
+        )
     if other_links:
         warn(
             f"other hard links keep the bytes that were purged: {some_of(sorted(map(path_of, other_links)))}"

@@ -1,12 +1,13 @@
 """The replacement of a snapshot by one that lacks some paths.
 
-The new one has the old one's time, name, tags and expiry. Only once it is live is the old one forgotten. Its
-nonce comes from the old ID, by which a later run finds it again.
+The new one has the old one's time, name, tags and expiry. Only once it is live is the old one forgotten. A
+later run knows it again by its time and its manifest.
 """
 
 from __future__ import annotations
 
 import stat
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,14 +19,14 @@ from vhs.catalog.publish import Outcomes, PacksLostError, Update, found_again, p
 from vhs.catalog.refs import Located, located_in, own_root_of
 from vhs.catalog.removal import forget_snapshots
 from vhs.catalog.reservation import Reservation
-from vhs.catalog.roots import StoredRoot, update_root
+from vhs.catalog.roots import StoredRoot, read_root, update_root
 from vhs.context import Call
 from vhs.errors import ConflictError, DamagedError, VhsError
 from vhs.format import layout, paths
 from vhs.format.frames import DEFAULT_LEVEL
 from vhs.format.records import Record
 from vhs.format.roots import Root, Stub
-from vhs.format.snapshots import NONCE_SIZE, Exclusions, SnapshotRecord, time_after
+from vhs.format.snapshots import Exclusions, SnapshotRecord, time_after
 from vhs.history.purge.survey import Survey, Tainted
 from vhs.manifest.cursor import Cursor, Row
 from vhs.manifest.key_set import KeySet
@@ -37,8 +38,6 @@ from vhs.save.hard_links import changed_groups, regrouped
 from vhs.save.sources.merged_view import IGNORE_FILE
 from vhs.snapshot.reader import Reader
 
-_DOMAIN = b"vhs purge of "
-
 
 class Rewriter:
     """The rewriter of one survey's snapshots, which must come oldest first."""
@@ -48,28 +47,26 @@ class Rewriter:
         self._call, self._other_links = call, other_links
         below = (paths.descendants_range(paths.names_of(key)) for key in keys)
         self._keys, self._purged = keys, KeySet([*map(paths.own_range, keys), *below])
-        self._snapshots = dict(survey.snapshots)
         self._successors = dict(survey.lineage.successors)
-        by_nonce = {each.snapshot.identity[:NONCE_SIZE]: each.snapshot for each in self._snapshots.values()}
-        for old in (each.snapshot for each in self._snapshots.values()):
-            if (new := by_nonce.get(self._nonce(old))) and new.time_ns == old.time_ns:
-                self._successors[old.id] = new.id
+        self._by_time: dict[int, list[Located]] = defaultdict(list)
+        for located in survey.snapshots:
+            self._by_time[located.snapshot.time_ns].append(located)
         # Relatives differ in few pages, so the last one written has most of what the next needs.
         self._last: tuple[Located, int] | None = None
 
     def rewrite(self, tainted: Tainted) -> Rewritten | None:
         """Replace a snapshot. Return None if gc or another writer came between, so that it must be redone."""
-        call, old, last = self._call, tainted.located.snapshot, self._last
-        done = None if tainted.stays else self._snapshots.get(self._latest(old.id))
-        source = done or tainted.located
-        snapshot, stamp = found_again(call.repo, source)
+        call, last = self._call, self._last
+        old, stamp = found_again(call.repo, tainted.located)
         outcomes: Outcomes = {}
         self._last = None
         with suppress(PacksLostError), Reservation(call.repo) as reservation, Tasks(call) as uploads:
-            if snapshot.id == old.id:
-                packs = PackWriter(call.repo, uploads, reservation.writer, DEFAULT_LEVEL, reservation.hold)
-                reader = Reader(call, source.replace(snapshot=snapshot))
-                snapshot = reader.read(partial(self._write, old, tainted.stays, packs, last and last[0]))
+            packs = PackWriter(call.repo, uploads, reservation.writer, DEFAULT_LEVEL, reservation.hold)
+            reader = Reader(call, tainted.located.replace(snapshot=old))
+            snapshot = reader.read(partial(self._write, tainted, packs, last and last[0]))
+            if twin := self._twin_of(snapshot, tainted):
+                snapshot, stamp = found_again(call.repo, twin)
+            else:
                 packs.flush()
             own, updates = self._updates(tainted, snapshot)
             publish(
@@ -98,18 +95,52 @@ class Rewriter:
         own = next((each.holder for each in live if each.holder.key == layout.snapshot_key(new.id)), None)
         if tainted.own and not own:
             return None
-        if tainted.own:
+        if tainted.own and own:
             forget_snapshots(self._call.detached(), [tainted.own], successor=new.id)
+            if winner := self._rival(tainted.own, new):
+                forget_snapshots(self._call.detached(), [own], successor=winner)
+                self._successors[old.id] = winner
+                return None
         elif not own:  # A stub is how an ID finds a snapshot that only names hold.
             missing = StoredRoot(key=layout.snapshot_key(new.id))
             update_root(
                 self._call.repo, missing, lambda root: Root(stub=Stub.of(new)) if root == Root() else root
             )
         if not tainted.stays:
-            self._successors[old.id], self._snapshots[new.id] = new.id, live[0]
+            self._successors[old.id] = new.id
+            self._by_time[new.time_ns].insert(0, live[0])
         moved = (each.holder.root.name for each in live if each.holder is not own)
         return Rewritten(
             old_id=old.id, id=new.id, name=(own and own.root.name) or None, names=tuple(sorted(moved))
+        )
+
+    def _twin_of(self, new: SnapshotRecord, tainted: Tainted) -> Located | None:
+        """Find what an earlier run has written in the place of the same snapshot, for the same paths."""
+
+        def content(snapshot: SnapshotRecord) -> object:
+            return snapshot.manifest.content_id, snapshot.file_name, snapshot.annex.config
+
+        for located in self._by_time[new.time_ns]:
+            is_listed = located.holder.key.startswith(layout.SNAPSHOTS)
+            fits = not (is_listed and tainted.own) or located.holder.root.name == (
+                tainted.own and tainted.own.root.name
+            )
+            if (
+                fits
+                and content(located.snapshot) == content(new)
+                and located.snapshot.id not in self._successors
+            ):
+                return located
+        return None
+
+    def _rival(self, old: StoredRoot, new: SnapshotRecord) -> str | None:
+        """Name what another purge has put in a snapshot's place first. That is then the one to go on from."""
+        stub = read_root(self._call.repo, old.key).root.stub
+        if not (stub and stub.ancestor) or stub.ancestor == new.id:
+            return None
+        root = read_root(self._call.repo, layout.snapshot_key(stub.ancestor)).root
+        return (
+            stub.ancestor if (other := root.snapshot or root.stub) and other.time_ns == new.time_ns else None
         )
 
     def _updates(self, tainted: Tainted, new: SnapshotRecord) -> tuple[Root | None, list[Update]]:
@@ -135,8 +166,9 @@ class Rewriter:
         ]
 
     def _write(
-        self, old: SnapshotRecord, is_child: bool, packs: PackWriter, last: Located | None, cursor: Cursor
+        self, tainted: Tainted, packs: PackWriter, last: Located | None, cursor: Cursor
     ) -> SnapshotRecord:
+        old, is_child = tainted.located.snapshot, tainted.stays
         writer = ManifestWriter(self._call, packs)
         with suppress(DamagedError):
             if last:
@@ -150,7 +182,6 @@ class Rewriter:
             b"" if old.file_name and paths.key_of([old.file_name]) in self._purged else old.file_name,
             self._without_ignore_files(old.exclusions),
             old.annex.replace(second_parent=None if is_child else second, image=""),
-            nonce=None if is_child else self._nonce(old),
         ).replace(slack=old.slack)
 
     def _removals(self, cursor: Cursor) -> _core.Table:
@@ -185,6 +216,3 @@ class Rewriter:
             seen.add(snapshot_id)
             snapshot_id = self._successors[snapshot_id]
         return snapshot_id
-
-    def _nonce(self, old: SnapshotRecord) -> bytes:
-        return self._call.repo.protection.digest(_DOMAIN + bytes.fromhex(old.id))[:NONCE_SIZE]

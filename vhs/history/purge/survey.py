@@ -87,7 +87,7 @@ class Survey:
         holders: dict[str, list[Located]] = defaultdict(list)
         for found in filter(None, map(located_in, self.roots)):
             holders[found.snapshot.id].append(found)
-        self.snapshots = {snapshot_id: each[0] for snapshot_id, each in holders.items()}
+        self.snapshots = [each[-1] for each in holders.values()]  # In its own root, which sorts last.
         self.work: list[Tainted] = []
         self.pins: list[StoredRoot] = []
         self.leases: list[str] = []

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, cast, get_args, get_type_hints
 from vhs.api.base import Location
 from vhs.api.edit import Editor, nothing_to_edit
 from vhs.arguments.durations import Duration
+from vhs.arguments.images import LayoutPath, image_address
 from vhs.catalog.names.settings import KeepLast
 from vhs.errors import UsageError
 from vhs.host.http.fields import Field, Given, strings_in
@@ -68,6 +69,8 @@ class Operation:
         for name, value in given.items():
             field = self.fields.get(name)
             for path in strings_in(value) if field and field.formats else ():
+                if field and field.may_be_stream and isinstance(address := image_address(path), LayoutPath):
+                    path = address.path
                 if field and path.startswith("/"):
                     peer.check_path(path)
                     if field.may_be_stream:

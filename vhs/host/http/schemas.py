@@ -11,6 +11,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from vhs.api.base import Location
+from vhs.arguments.images import ImageAddress
 from vhs.results import Snapshot
 from vhs.value import Value
 
@@ -63,6 +64,8 @@ def _argument_choice(annotation: Any) -> Schema | None:
     origin, inner = get_origin(annotation), get_args(annotation)
     if annotation == Location:
         return {"type": "string", "format": LOCATION, "pattern": "^(/|[Ss]3://)", "description": inner[1]}
+    if annotation == ImageAddress:
+        return {"type": "string", "pattern": "^(docker://|oci(-archive)?:/)", "description": inner[1]}
     if origin is Annotated:
         return {"type": "string", "description": inner[1]}
     if annotation is int:

@@ -10,13 +10,14 @@ from vhs.format.paths import own_range
 from vhs.manifest.key_set import KeySet
 from vhs.mount.backends.read_only import ReadOnly
 from vhs.mount.blocks.held_blocks import fingerprint, flush, read_report
-from vhs.mount.blocks.images import images_in, name_of, opened
+from vhs.mount.blocks.images import name_of, opened
 from vhs.mount.blocks.written_blocks import UNSAVED, WRITTEN, WrittenBlocks
 from vhs.mount.repositories import mounted_snapshot
 from vhs.mount.shared_images import shareable
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
 from vhs.restore.baseline import Baseline, Written
+from vhs.snapshot.images import images_in
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:

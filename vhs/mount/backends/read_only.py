@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 from vhs.mount.backends.protocol import Backend, Serve
-from vhs.mount.blocks.images import images_in
 from vhs.mount.erofs.bases import is_huge
 from vhs.mount.overlay import lower
 from vhs.mount.repositories import mounted_snapshot
@@ -15,6 +14,7 @@ from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import Kind, MountRecord
 from vhs.restore.baseline import Baseline
 from vhs.results import SavedSnapshot
+from vhs.snapshot.images import images_in
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, ClassVar
 
 from vhs.mount import system
 from vhs.mount.backends.protocol import Backend, Serve
-from vhs.mount.blocks.images import images_in
 from vhs.mount.erofs.layers import Layers
 from vhs.mount.overlay import lower, originals, upper
 from vhs.mount.overlay.choice import choose, wanted_backend
@@ -17,6 +16,7 @@ from vhs.mount.state import quota
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import Kind, MountRecord
 from vhs.results import SavedSnapshot
+from vhs.snapshot.images import images_in
 from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:

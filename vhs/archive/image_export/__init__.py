@@ -1,0 +1,1 @@
+"""The export of a snapshot as a container image."""

@@ -1,0 +1,1 @@
+"""Registries of container images, by the OCI distribution spec."""
