@@ -49,24 +49,23 @@ def registry_replies(bench):
             else:
                 bench.repo.import_("docker://localhost/a", plain_http=True, platform="amd64", max_size="16M")
 
-    layout = OciLayout()
-    layout.index(
-        layout.image(tar_of_files({"a": b"1"})) | {"platform": {"os": "linux", "architecture": "amd64"}}
-    )
-    config, layer, manifest, index = (_reply(200, blob) for blob in layout.blobs.values())
+    def blobs(content):
+        """Each seed has its own, or the host index would lead the second to packs that `reset` has taken."""
+        layout = OciLayout()
+        image = layout.image(tar_of_files({"a": content}))
+        layout.index(image | {"platform": {"os": "linux", "architecture": "amd64"}})
+        return list(layout.blobs.values())
+
     challenge = _reply(401, WWW_Authenticate='Bearer realm="http://localhost/token",service=s,scope="a b"')
-    login = challenge, _reply(200, b'{"token": "t"}')
+    config, layer, manifest, index = (_reply(200, blob) for blob in blobs(b"1"))
+    redirected = index, manifest, _reply(307, Location="//other/x"), config, layer
+    second = blobs(b"2")
+    config, layer, manifest, _ = (_reply(200, blob) for blob in second)
+    resumed = manifest, config, layer[:-9], _reply(206, second[1][1:], Content_Range="bytes 1-")
     upload = _reply(202, Location="/up?state=1"), _reply(201)
     return [
-        b"i" + join(*login, index, manifest, _reply(307, Location="//other/x"), config, layer),
-        b"i"
-        + join(
-            _reply(429, Retry_After="0"),
-            manifest,
-            config,
-            layer[:-9],
-            _reply(206, [*layout.blobs.values()][1][1:], Content_Range="bytes 1-"),
-        ),
+        b"i" + join(challenge, _reply(200, b'{"token": "t"}'), *redirected),
+        b"i" + join(_reply(429, Retry_After="0"), *resumed),
         b"e" + join(_reply(404), _reply(404), _reply(200), *upload, _reply(201)),
     ], run
 
