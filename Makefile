@@ -4,7 +4,7 @@ C_SOURCES := $(wildcard cext/*.[ch] cext/*/*.[ch])
 # More than CI has cores, since tests of mounts and servers wait much of the time.
 WORKERS := --numprocesses 4 --dist loadfile
 
-.PHONY: bytecode demo test test-conda lint benchmark clean fuzz sanitize
+.PHONY: bytecode demo test test-conda test-wheel wheel lint benchmark clean fuzz sanitize
 
 demo: bytecode
 	$(BIN)/python -m benchmarks.demo
@@ -12,14 +12,24 @@ demo: bytecode
 test: bytecode
 	$(BIN)/python -m pytest $(WORKERS)
 
-# conda-forge's Python is built against an old C library, and lacks some system calls. Its version differs from
-# Debian's, so its C core lies beside the other. This run also has trees on the backend that `make test` does not choose.
+# conda-forge's Python is built against an old C library, and lacks some system calls.
+# This run also has trees on the backend that `make test` does not choose.
 test-conda:
 	.ci/install-servers --python
 	.tools/python/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--editable '.[dev]' --config-settings editable_mode=compat
 	.tools/python/bin/python -m compileall -q vhs
 	VHS_TEST_BACKEND=fuse .tools/python/bin/python -m pytest $(WORKERS) tests/mount tests/store/s3/end_to_end/test_host_cache.py
+
+# The wheel is built from the source archive, so nothing stale gets in. auditwheel checks it, and gives it its tag.
+wheel: .venv/installed
+	rm -rf dist build/wheel
+	$(BIN)/python -m build --no-isolation --outdir build/wheel >/dev/null
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+test-wheel: wheel
+	.ci/install-servers --python
+	.ci/check-wheel .tools/python/bin/python dist/*.whl
 
 fuzz: .venv/fuzzer-installed
 	$(BIN)/python -m tests.sanitizers fuzz $(FUZZ)
@@ -40,6 +50,7 @@ bytecode: .venv/installed
 
 # The default kind of editable install adds an import hook that costs more than all of vhs's own imports.
 .venv/installed: pyproject.toml setup.py $(C_SOURCES)
+	rm -f vhs/*.so
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' \
 		--config-settings editable_mode=compat

@@ -10,6 +10,7 @@ core = Extension(
     depends=sorted(glob("cext/**/*.h", recursive=True)),
     define_macros=[("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
     extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
+    py_limited_api=True,
 )
 
-setup(ext_modules=[core])
+setup(ext_modules=[core], options={"bdist_wheel": {"py_limited_api": "cp311"}})

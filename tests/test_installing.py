@@ -1,5 +1,6 @@
-"""Each way to install gives a working `vhs` outside the checkout."""
+"""Each way to install gives a working `vhs` outside the checkout. `make test-wheel` has the wheel."""
 
+import json
 import os
 import shutil
 import site
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import need_program
+from tests.support.mounts import Mounts
+from tests.support.needs import need_program, need_root
 from tests.support.trees import assert_same_tree, noise, write_tree
 
 CHECKOUT = Path(__file__).parents[1]
@@ -57,8 +59,8 @@ def built(clone, kind, folder):
     return product
 
 
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_install_pack_and_restore(clone, source, tmp_path, kind):
+@pytest.mark.parametrize("kind", ["sdist", "git"])
+def test_install_pack_restore_and_mount(clone, repo, source, tmp_path, monkeypatch, kind):
     requirement = f"git+file://{clone}" if kind == "git" else built(clone, kind, tmp_path / "dist")
     home = tmp_path / "venv"
     venv.create(home, symlinks=True)
@@ -77,7 +79,16 @@ def test_install_pack_and_restore(clone, source, tmp_path, kind):
     } <= shipped
     assert Path("vhs/py.typed") in shipped and not (packages / "tests").exists()
 
+    monkeypatch.setenv("VHS_REPO", repo.location)
     write_tree(source, {"folder/file": noise(300_000)})
     run(command, "pack", source, "--name", "work", cwd=tmp_path)
     run(command, "restore", "work", "target", cwd=tmp_path)
     assert_same_tree(source, tmp_path / "target")
+
+    need_root()
+    with Mounts(repo, tmp_path) as mounts:
+        mounts.watch(
+            json.loads(run(command, "mount", "work", "mount", "--writable", "--json", cwd=tmp_path))["pid"]
+        )
+        assert (tmp_path / "mount/folder/file").read_bytes() == noise(300_000)
+        run(command, "unmount", "mount", cwd=tmp_path)

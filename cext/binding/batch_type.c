@@ -3,10 +3,11 @@
 
 static void batch_dealloc(BatchObject *self) {
     batch_free(&self->batch);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
-PyTypeObject BatchType = {TYPE_OF("Batch", BatchObject, batch), .tp_new = PyType_GenericNew};
+DEFINE_TYPE(Batch, "Batch", BatchObject, SLOT(Py_tp_dealloc, batch_dealloc),
+            SLOT(Py_tp_new, PyType_GenericNew));
 
 typedef struct {
     PyObject_HEAD
@@ -16,7 +17,7 @@ typedef struct {
 
 static void view_dealloc(ViewObject *self) {
     Py_XDECREF(self->owner);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static int view_get(PyObject *self, Py_buffer *buffer, int flags) {
@@ -24,11 +25,10 @@ static int view_get(PyObject *self, Py_buffer *buffer, int flags) {
     return PyBuffer_FillInfo(buffer, self, (void *)bytes.data, bytes.length, true, flags);
 }
 
-PyTypeObject ViewType = {TYPE_OF("_View", ViewObject, view),
-                         .tp_as_buffer = &(PyBufferProcs){view_get, NULL}};
+DEFINE_TYPE(View, "_View", ViewObject, SLOT(Py_tp_dealloc, view_dealloc), SLOT(Py_bf_getbuffer, view_get));
 
 PyObject *view_of(PyObject *owner, const void *data, size_t length) {
-    ViewObject *view = PyObject_New(ViewObject, &ViewType);
+    ViewObject *view = PyObject_New(ViewObject, ViewType);
     if (!view) return NULL;
     view->owner = Py_NewRef(owner);
     view->bytes = bytes_of(data, length);

@@ -3,6 +3,8 @@
 #ifndef VHS_BINDING_H
 #define VHS_BINDING_H
 
+/* The stable ABI of 3.11, so that one build serves every later Python. */
+#define Py_LIMITED_API 0x030B0000
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -47,14 +49,23 @@ typedef struct {
     struct hasher hasher;
 } ClaimantObject;
 
-extern PyTypeObject TableType, BatchType, HasherType, IntakeType, ViewType, WalkType, CaptureType, TargetType,
-    ObjectsType, GatherType;
+/* Each type is made from its spec when the module is loaded. */
+#define EACH_TYPE(X) \
+    X(Table) X(Batch) X(Hasher) X(Intake) X(View) X(Walk) X(Capture) X(Target) X(Objects) X(Gather)
+#define DECLARE_TYPE(Name)           \
+    extern PyTypeObject *Name##Type; \
+    extern PyType_Spec Name##Spec;
+EACH_TYPE(DECLARE_TYPE)
+
 extern PyObject *FailureError;
 extern PyMethodDef layer_functions[], erofs_functions[], mount_functions[];
 
-#define TYPE_OF(name, Object, prefix)                                                           \
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "vhs._core." name, .tp_basicsize = sizeof(Object), \
-                                .tp_flags = Py_TPFLAGS_DEFAULT, .tp_dealloc = (destructor)prefix##_dealloc
+#define SLOT(slot, value) {slot, (void *)value}
+#define DEFINE_TYPE(Name, name, Object, ...)                                 \
+    PyTypeObject *Name##Type;                                                \
+    PyType_Spec Name##Spec = {"vhs._core." name, sizeof(Object), 0,          \
+                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, \
+                              (PyType_Slot[]){__VA_ARGS__, {0}}}
 #define METHOD(name, function) {name, (PyCFunction)(void (*)(void))function, METH_VARARGS, NULL}
 #define NO_ARGUMENTS PyObject *Py_UNUSED(arguments)
 
@@ -69,6 +80,9 @@ extern PyMethodDef layer_functions[], erofs_functions[], mount_functions[];
 #define DECLARE_FAILURE(name) \
     struct failure name;      \
     name.code = 0
+
+/* The last step of each type's dealloc. */
+void free_object(void *self);
 
 /* Both return a new reference, or raise the failure if there is one and return NULL. */
 PyObject *none_or_raise(const struct failure *failure);

@@ -15,17 +15,17 @@ static void capture_dealloc(CaptureObject *self) {
     Py_XDECREF(self->walk);
     Py_XDECREF(self->edits);
     Py_XDECREF(self->ranges);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static PyObject *capture_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *walk, *edits;
     HasherObject *hasher;
     struct bytes gear;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!O&", &WalkType, &walk, &TableType, &edits, &HasherType, &hasher,
+    if (!PyArg_ParseTuple(arguments, "O!O!O!O&", WalkType, &walk, TableType, &edits, HasherType, &hasher,
                           as_bytes, &gear))
         return NULL;
-    CaptureObject *self = (CaptureObject *)type->tp_alloc(type, 0);
+    CaptureObject *self = (CaptureObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->walk = Py_NewRef(walk), self->edits = Py_NewRef(edits);
     self->capture.walk = &((WalkObject *)walk)->walk;
@@ -62,7 +62,7 @@ static PyObject *confine(CaptureObject *self, PyObject *arguments) {
 
 static PyObject *fill(CaptureObject *self, PyObject *arguments) {
     BatchObject *batch;
-    if (!PyArg_ParseTuple(arguments, "O!", &BatchType, &batch)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", BatchType, &batch)) return NULL;
     DECLARE_FAILURE(failure);
     bool more = false;
     WITHOUT_GIL(capture_fill(&self->capture, &batch->batch, &more, &failure));
@@ -102,5 +102,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject CaptureType = {TYPE_OF("Capture", CaptureObject, capture), .tp_new = capture_new,
-                            .tp_methods = methods};
+DEFINE_TYPE(Capture, "Capture", CaptureObject, SLOT(Py_tp_dealloc, capture_dealloc),
+            SLOT(Py_tp_new, capture_new), SLOT(Py_tp_methods, methods));

@@ -7,10 +7,10 @@ void claimant_start(ClaimantObject *self, struct table *table, pthread_mutex_t *
 }
 
 static bool parse_segments(PyObject *list, struct array *segments) {
-    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(list); index++) {
+    for (Py_ssize_t index = 0; index < PyList_Size(list); index++) {
         int fd;
         unsigned long long hints;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "iK", &fd, &hints)) return false;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "iK", &fd, &hints)) return false;
         if (!array_append(segments, &(struct segment){fd, hints}, sizeof(struct segment)))
             return PyErr_NoMemory();
     }
@@ -32,7 +32,7 @@ PyObject *claimant_claim(ClaimantObject *self, PyObject *arguments) {
     PyObject *list;
     struct reuse reuse;
     unsigned long long horizon;
-    if (!PyArg_ParseTuple(arguments, "O!O!O&O&K", &BatchType, &batch, &PyList_Type, &list, as_bytes,
+    if (!PyArg_ParseTuple(arguments, "O!O!O&O&K", BatchType, &batch, &PyList_Type, &list, as_bytes,
                           &reuse.live, as_bytes, &reuse.banned, &horizon))
         return NULL;
     struct array segments = {0}, frames = {0};

@@ -8,7 +8,7 @@ static PyObject *write_erofs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     TableObject *table;
     HasherObject *hasher;
     struct bytes id;
-    if (!PyArg_ParseTuple(arguments, "O!O!O&", &TableType, &table, &HasherType, &hasher, as_bytes, &id))
+    if (!PyArg_ParseTuple(arguments, "O!O!O&", TableType, &table, HasherType, &hasher, as_bytes, &id))
         return NULL;
     if (id.length != EROFS_ID_SIZE) return PyErr_Format(PyExc_ValueError, "an image's ID is 16 bytes");
     struct erofs image = {0};
@@ -26,7 +26,7 @@ static PyObject *write_erofs(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *list_object_names(PyObject *Py_UNUSED(module), PyObject *arguments) {
     TableObject *table;
     HasherObject *hasher;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &TableType, &table, &HasherType, &hasher)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", TableType, &table, HasherType, &hasher)) return NULL;
     struct array names = {0};
     bool done;
     WITHOUT_GIL(done = object_names(&table->table, &hasher->hasher, &names));
@@ -37,10 +37,10 @@ static PyObject *list_object_names(PyObject *Py_UNUSED(module), PyObject *argume
 
 static PyObject *first_hidden(PyObject *Py_UNUSED(module), PyObject *arguments) {
     TableObject *object;
-    if (!PyArg_ParseTuple(arguments, "O!", &TableType, &object)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", TableType, &object)) return NULL;
     for (uint32_t index = 0; index < table_count(&object->table); index++)
         if (passes_for_whiteout(table_entry(&object->table, index))) return PyLong_FromUnsignedLong(index);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* Compares the rows [old, old_end) of `a` and [new, new_end) of `b`. */
@@ -65,16 +65,15 @@ static bool compare_rows(const struct table *a, uint32_t old, uint32_t old_end, 
 static PyObject *changed_entries(PyObject *Py_UNUSED(module), PyObject *arguments) {
     TableObject *before, *after;
     PyObject *ranges;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!", &TableType, &before, &PyList_Type, &ranges, &TableType,
-                          &after))
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", TableType, &before, &PyList_Type, &ranges, TableType, &after))
         return NULL;
     const struct table *a = &before->table, *b = &after->table;
     PyObject *gone = PyList_New(0), *changed = PyList_New(0);
     bool done = gone && changed;
     uint32_t new = 0;
-    for (Py_ssize_t index = 0; done && index < PyList_GET_SIZE(ranges); index++) {
+    for (Py_ssize_t index = 0; done && index < PyList_Size(ranges); index++) {
         unsigned start, stop;
-        if (!(done = PyArg_Parse(PyList_GET_ITEM(ranges, index), "(II)", &start, &stop))) break;
+        if (!(done = PyArg_Parse(PyList_GetItem(ranges, index), "(II)", &start, &stop))) break;
         if (stop > table_count(a)) stop = table_count(a);
         if (start >= stop) continue;
         struct bytes last = entry_key(a, table_entry(a, stop - 1));

@@ -10,12 +10,12 @@ typedef struct {
 
 static void gather_dealloc(GatherObject *self) {
     gather_free(&self->gather);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static PyObject *add(GatherObject *self, PyObject *arguments) {
     TableObject *leaf;
-    if (!PyArg_ParseTuple(arguments, "O!", &TableType, &leaf)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", TableType, &leaf)) return NULL;
     if (self->gather.order.size) return PyErr_Format(PyExc_ValueError, "the frames have been listed");
     return gather_add(&self->gather, &leaf->table) ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
@@ -50,7 +50,7 @@ static PyObject *take(GatherObject *self, PyObject *arguments) {
     unsigned frame;
     Py_buffer plain;
     HasherObject *hasher;
-    if (!PyArg_ParseTuple(arguments, "Iy*O!", &frame, &plain, &HasherType, &hasher)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "Iy*O!", &frame, &plain, HasherType, &hasher)) return NULL;
     struct array taken = {0}, left = {0};
     PyObject *result = NULL;
     bool done;
@@ -101,5 +101,5 @@ static PyMethodDef methods[] = {
     METHOD("place", place), METHOD("placement", placement), {NULL},
 };
 
-PyTypeObject GatherType = {TYPE_OF("Gather", GatherObject, gather), .tp_new = PyType_GenericNew,
-                           .tp_methods = methods};
+DEFINE_TYPE(Gather, "Gather", GatherObject, SLOT(Py_tp_dealloc, gather_dealloc),
+            SLOT(Py_tp_new, PyType_GenericNew), SLOT(Py_tp_methods, methods));

@@ -1,6 +1,6 @@
 #include "binding.h"
 
-static void hasher_dealloc(HasherObject *self) { Py_TYPE(self)->tp_free(self); }
+static void hasher_dealloc(HasherObject *self) { free_object(self); }
 
 static PyObject *hasher_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     const char *key;
@@ -8,15 +8,15 @@ static PyObject *hasher_new(PyTypeObject *type, PyObject *arguments, PyObject *P
     unsigned lanes = UINT_MAX;
     if (!PyArg_ParseTuple(arguments, "z#|I", &key, &length, &lanes)) return NULL;
     if (key && length != HASH_KEY_SIZE) return PyErr_Format(PyExc_ValueError, "a key is 32 bytes");
-    HasherObject *self = (HasherObject *)type->tp_alloc(type, 0);
+    HasherObject *self = (HasherObject *)PyType_GenericAlloc(type, 0);
     if (self) self->hasher = hasher_make((const uint8_t *)key, lanes);
     return (PyObject *)self;
 }
 
 static bool parse_spans(PyObject *list, size_t size, struct array *spans) {
-    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(list); index++) {
+    for (Py_ssize_t index = 0; index < PyList_Size(list); index++) {
         struct span span = {0};
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "II", &span.start, &span.length)) return false;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "II", &span.start, &span.length)) return false;
         if (span.length > MAX_CHUNK || (uint64_t)span.start + span.length > size)
             return PyErr_Format(PyExc_ValueError, "a chunk is too long, or lies outside the data");
         if (!array_append(spans, &span, sizeof span)) return PyErr_NoMemory();
@@ -42,5 +42,5 @@ static PyObject *lanes(HasherObject *self, NO_ARGUMENTS) { return PyLong_FromLon
 
 static PyMethodDef methods[] = {METHOD("ids", ids), METHOD("lanes", lanes), {NULL}};
 
-PyTypeObject HasherType = {TYPE_OF("Hasher", HasherObject, hasher), .tp_new = hasher_new,
-                           .tp_methods = methods};
+DEFINE_TYPE(Hasher, "Hasher", HasherObject, SLOT(Py_tp_dealloc, hasher_dealloc), SLOT(Py_tp_new, hasher_new),
+            SLOT(Py_tp_methods, methods));

@@ -10,14 +10,14 @@ typedef struct {
 static void intake_dealloc(IntakeObject *self) {
     dedup_free(&self->claimant.dedup);
     table_free(&self->intake.table);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static PyObject *intake_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     HasherObject *hasher;
     struct bytes gear;
-    if (!PyArg_ParseTuple(arguments, "O!O&", &HasherType, &hasher, as_bytes, &gear)) return NULL;
-    IntakeObject *self = (IntakeObject *)type->tp_alloc(type, 0);
+    if (!PyArg_ParseTuple(arguments, "O!O&", HasherType, &hasher, as_bytes, &gear)) return NULL;
+    IntakeObject *self = (IntakeObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->intake.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     claimant_start(&self->claimant, &self->intake.table, &self->intake.lock, hasher);
@@ -27,7 +27,7 @@ static PyObject *intake_new(PyTypeObject *type, PyObject *arguments, PyObject *P
 
 static PyObject *begin(IntakeObject *Py_UNUSED(self), PyObject *arguments) {
     BatchObject *batch;
-    if (!PyArg_ParseTuple(arguments, "O!", &BatchType, &batch)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", BatchType, &batch)) return NULL;
     return batch_begin(&batch->batch) ? PyLong_FromLong(BATCH_SIZE) : PyErr_NoMemory();
 }
 
@@ -36,7 +36,7 @@ static PyObject *add(IntakeObject *self, PyObject *arguments) {
     struct bytes data;
     unsigned long long offset;
     int last, aligned = 0;
-    if (!PyArg_ParseTuple(arguments, "O!O&Kp|p", &BatchType, &object, as_bytes, &data, &offset, &last,
+    if (!PyArg_ParseTuple(arguments, "O!O&Kp|p", BatchType, &object, as_bytes, &data, &offset, &last,
                           &aligned))
         return NULL;
     struct batch *batch = &object->batch;
@@ -56,7 +56,7 @@ static PyObject *add(IntakeObject *self, PyObject *arguments) {
 static PyObject *attach(IntakeObject *self, PyObject *arguments) {
     TableObject *edits;
     unsigned start, stop;
-    if (!PyArg_ParseTuple(arguments, "O!II", &TableType, &edits, &start, &stop)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!II", TableType, &edits, &start, &stop)) return NULL;
     if (start > stop || stop > table_extent_count(&self->intake.table) || !table_count(&edits->table) ||
         (start < stop && !table_frame_count(&self->intake.table)))
         return PyErr_Format(PyExc_IndexError, "no such extents, or no entry to take them");
@@ -78,5 +78,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject IntakeType = {TYPE_OF("Intake", IntakeObject, intake), .tp_new = intake_new,
-                           .tp_methods = methods};
+DEFINE_TYPE(Intake, "Intake", IntakeObject, SLOT(Py_tp_dealloc, intake_dealloc), SLOT(Py_tp_new, intake_new),
+            SLOT(Py_tp_methods, methods));

@@ -55,7 +55,7 @@ static PyObject *is_preallocated(PyObject *Py_UNUSED(module), PyObject *argument
 static int as_version(PyObject *pair, void *version) {
     TableObject *object;
     Py_ssize_t index;
-    if (!PyArg_ParseTuple(pair, "O!n", &TableType, &object, &index)) return 0;
+    if (!PyArg_ParseTuple(pair, "O!n", TableType, &object, &index)) return 0;
     if (index < 0 || index >= table_count(&object->table))
         return PyErr_SetString(PyExc_IndexError, "no such entry"), 0;
     *(struct version *)version = (struct version){&object->table, table_entry(&object->table, index)};
@@ -67,7 +67,7 @@ static PyObject *take_extents(PyObject *Py_UNUSED(module), PyObject *arguments) 
     TableObject *object;
     struct version under, over = {NULL, &nothing};
     struct bytes ranges = bytes_of(NULL, 0);
-    if (!PyArg_ParseTuple(arguments, "O!O&|O&O&", &TableType, &object, as_version, &under, as_version, &over,
+    if (!PyArg_ParseTuple(arguments, "O!O&|O&O&", TableType, &object, as_version, &under, as_version, &over,
                           as_bytes, &ranges))
         return NULL;
     struct table *table = &object->table;
@@ -86,7 +86,7 @@ static PyObject *take_extents(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyObject *linked_entries(PyObject *Py_UNUSED(module), PyObject *arguments) {
     TableObject *object;
-    if (!PyArg_ParseTuple(arguments, "O!", &TableType, &object)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", TableType, &object)) return NULL;
     PyObject *list = PyList_New(0);
     for (uint32_t index = 0; list && index < table_count(&object->table); index++)
         if (table_entry(&object->table, index)->link_count &&
@@ -99,7 +99,7 @@ static PyObject *judge_entries(PyObject *Py_UNUSED(module), PyObject *arguments)
     TableObject *object;
     Py_ssize_t start, stop, base_length;
     struct bytes text;
-    if (!PyArg_ParseTuple(arguments, "O!nnO&n", &TableType, &object, &start, &stop, as_bytes, &text,
+    if (!PyArg_ParseTuple(arguments, "O!nnO&n", TableType, &object, &start, &stop, as_bytes, &text,
                           &base_length))
         return NULL;
     const struct table *table = &object->table;

@@ -12,8 +12,14 @@
 
 PyObject *FailureError;
 
+void free_object(void *self) {
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
 PyObject *none_or_raise(const struct failure *failure) {
-    if (!failure->code) Py_RETURN_NONE;
+    if (!failure->code) return Py_NewRef(Py_None);
     if (failure->code == ENOMEM) return PyErr_NoMemory();
     PyObject *details =
         Py_BuildValue("isy#", failure->code, failure->what, failure->path, (Py_ssize_t)failure->path_length);
@@ -118,7 +124,7 @@ static PyObject *write_segment(PyObject *Py_UNUSED(module), PyObject *arguments)
     TableObject *table;
     unsigned start, stop;
     unsigned long long stamp;
-    if (!PyArg_ParseTuple(arguments, "iO!IIK", &out.fd, &TableType, &table, &start, &stop, &stamp))
+    if (!PyArg_ParseTuple(arguments, "iO!IIK", &out.fd, TableType, &table, &start, &stop, &stamp))
         return NULL;
     if (start > stop || stop > table_extent_count(&table->table))
         return PyErr_Format(PyExc_IndexError, "no such extents");
@@ -149,7 +155,7 @@ static PyObject *configure_spill(PyObject *Py_UNUSED(module), PyObject *argument
     Py_ssize_t threshold;
     if (!PyArg_ParseTuple(arguments, "yn", &folder, &threshold)) return NULL;
     array_configure_spill(folder, threshold);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *file_system_type(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -206,6 +212,11 @@ static PyMethodDef functions[] = {
     {NULL},
 };
 
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
+    *type = (PyTypeObject *)PyType_FromSpec(spec);
+    return *type && !PyModule_AddType(module, *type);
+}
+
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "vhs._core", .m_size = -1,
                                         .m_methods = functions};
 
@@ -244,8 +255,6 @@ PyMODINIT_FUNC PyInit__core(void) {
         CONSTANT(MAX_IGNORE_BYTES),
         CONSTANT(IGNORE_FILE_OVERHEAD),
     };
-    PyTypeObject *types[] = {&TableType, &BatchType,   &HasherType, &IntakeType,  &ViewType,
-                             &WalkType,  &CaptureType, &TargetType, &ObjectsType, &GatherType};
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);
@@ -253,8 +262,8 @@ PyMODINIT_FUNC PyInit__core(void) {
                 !PyModule_AddFunctions(module, mount_functions) &&
                 !PyModule_AddFunctions(module, layer_functions) &&
                 !PyModule_AddFunctions(module, erofs_functions);
-    for (size_t index = 0; done && index < Py_ARRAY_LENGTH(types); index++)
-        done = !PyModule_AddType(module, types[index]);
+#define ADD_TYPE(Name) done = done && add_type(module, &Name##Spec, &Name##Type);
+    EACH_TYPE(ADD_TYPE)
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(constants); index++)
         done = !PyModule_AddIntConstant(module, constants[index].name, constants[index].value);
     if (!done) Py_CLEAR(module);

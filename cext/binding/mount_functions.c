@@ -107,7 +107,10 @@ static PyObject *list_mounts(PyObject *Py_UNUSED(module), PyObject *arguments) {
     for (long count = IDS_A_CALL; found && count == IDS_A_CALL;) {
         uint64_t ids[IDS_A_CALL] = {0};
         WITHOUT_GIL(count = syscall(SYS_listmount, &request, ids, (size_t)IDS_A_CALL, 0));
-        if (count < 0) Py_SETREF(found, Py_NewRef(Py_None));
+        if (count < 0) {
+            Py_DECREF(found);
+            found = Py_NewRef(Py_None);
+        }
         for (long index = 0; found && index < count; index++)
             if (!append_new(found, PyLong_FromUnsignedLongLong(request.parameter = ids[index])))
                 Py_CLEAR(found);

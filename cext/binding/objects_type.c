@@ -20,19 +20,19 @@ static PyObject *clear(ObjectsObject *self, NO_ARGUMENTS) {
     for (size_t index = 0; index < ARRAY_COUNT(held, struct held_frame); index++)
         Py_XDECREF(ARRAY_ITEMS(held, struct held_frame)[index].owner);
     array_free(&held);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static void objects_dealloc(ObjectsObject *self) {
     Py_DECREF(clear(self, NULL));
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static PyObject *objects_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     HasherObject *hasher;
     unsigned long long salt;
-    if (!PyArg_ParseTuple(arguments, "O!K", &HasherType, &hasher, &salt)) return NULL;
-    ObjectsObject *self = (ObjectsObject *)type->tp_alloc(type, 0);
+    if (!PyArg_ParseTuple(arguments, "O!K", HasherType, &hasher, &salt)) return NULL;
+    ObjectsObject *self = (ObjectsObject *)PyType_GenericAlloc(type, 0);
     if (self) objects_start(&self->objects, hasher->hasher, salt);
     return (PyObject *)self;
 }
@@ -48,14 +48,14 @@ static Py_ssize_t length(PyObject *self) {
 static PyObject *node(ObjectsObject *self, PyObject *arguments) {
     struct bytes name;
     if (!PyArg_ParseTuple(arguments, "O&", as_bytes, &name)) return NULL;
-    if (!is_object_name(name)) Py_RETURN_NONE;
+    if (!is_object_name(name)) return Py_NewRef(Py_None);
     return PyLong_FromUnsignedLongLong(objects_node(&self->objects, name.data));
 }
 
 static PyObject *learn(ObjectsObject *self, PyObject *arguments) {
     TableObject *table;
     int replace;
-    if (!PyArg_ParseTuple(arguments, "O!p", &TableType, &table, &replace)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!p", TableType, &table, &replace)) return NULL;
     bool done;
     WITHOUT_GIL(done = objects_learn(&self->objects, &table->table, replace));
     return done ? Py_NewRef(Py_None) : PyErr_NoMemory();
@@ -127,7 +127,7 @@ static PyObject *check(ObjectsObject *self, PyObject *arguments) {
     struct frame frame;
     if (!PyArg_ParseTuple(arguments, "O&", as_frame, &frame)) return NULL;
     WITHOUT_GIL(objects_check(&self->objects, &frame));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *preload(ObjectsObject *self, PyObject *arguments) {
@@ -211,7 +211,5 @@ static PyMethodDef methods[] = {
     METHOD("clear", clear), METHOD("answer", answer), METHOD("serve", serve),     {NULL},
 };
 
-static PySequenceMethods sequence = {.sq_length = length};
-
-PyTypeObject ObjectsType = {TYPE_OF("Objects", ObjectsObject, objects), .tp_new = objects_new,
-                            .tp_methods = methods, .tp_as_sequence = &sequence};
+DEFINE_TYPE(Objects, "Objects", ObjectsObject, SLOT(Py_tp_dealloc, objects_dealloc),
+            SLOT(Py_tp_new, objects_new), SLOT(Py_tp_methods, methods), SLOT(Py_sq_length, length));

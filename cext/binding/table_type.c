@@ -5,7 +5,7 @@
 
 static void table_dealloc(TableObject *self) {
     table_free(&self->table);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static Py_ssize_t length(PyObject *self) { return table_count(&((TableObject *)self)->table); }
@@ -76,12 +76,12 @@ static PyObject *files_ending_with(TableObject *self, PyObject *arguments) {
     const struct table *table = &self->table;
     PyObject *list;
     if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &list)) return NULL;
-    Py_ssize_t count = PyList_GET_SIZE(list);
+    Py_ssize_t count = PyList_Size(list);
     struct bytes *endings = PyMem_Calloc(count + 1, sizeof *endings);
     if (!endings) return PyErr_NoMemory();
     PyObject *found = PyList_New(0);
     for (Py_ssize_t at = 0; found && at < count; at++)
-        if (!as_bytes(PyList_GET_ITEM(list, at), &endings[at])) Py_CLEAR(found);
+        if (!as_bytes(PyList_GetItem(list, at), &endings[at])) Py_CLEAR(found);
     for (uint32_t index = 0; found && index < table_count(table); index++) {
         const struct entry *entry = table_entry(table, index);
         Py_ssize_t at = entry->extent_count ? 0 : count;
@@ -155,9 +155,9 @@ static PyObject *append(TableObject *self, PyObject *arguments) {
     *entry = given;
     if (!table_set_blob(table, entry, target, xattrs)) return PyErr_NoMemory();
     uint64_t end = 0;
-    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(extents); index++)
-        if (!append_extent(table, PyList_GET_ITEM(extents, index), &end)) return NULL;
-    Py_RETURN_NONE;
+    for (Py_ssize_t index = 0; index < PyList_Size(extents); index++)
+        if (!append_extent(table, PyList_GetItem(extents, index), &end)) return NULL;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *rename_last(TableObject *self, PyObject *arguments) {
@@ -170,13 +170,13 @@ static PyObject *rename_last(TableObject *self, PyObject *arguments) {
     if (!array_append(&table->keys, key.data, key.length)) return PyErr_NoMemory();
     table_entry(table, last)->key = table->keys.size - key.length;
     table_entry(table, last)->key_length = key.length;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *extend(TableObject *self, PyObject *arguments) {
     TableObject *from;
     Py_ssize_t start, stop;
-    if (!PyArg_ParseTuple(arguments, "O!nn", &TableType, &from, &start, &stop) ||
+    if (!PyArg_ParseTuple(arguments, "O!nn", TableType, &from, &start, &stop) ||
         !check_range(&from->table, start, stop))
         return NULL;
     if (start < stop && !check_next_key(&self->table, table_count(&self->table),
@@ -190,10 +190,10 @@ static PyObject *extend(TableObject *self, PyObject *arguments) {
 static PyObject *edited(TableObject *self, PyObject *arguments) {
     TableObject *edits;
     Py_ssize_t start, stop;
-    if (!PyArg_ParseTuple(arguments, "O!nn", &TableType, &edits, &start, &stop) ||
+    if (!PyArg_ParseTuple(arguments, "O!nn", TableType, &edits, &start, &stop) ||
         !check_range(&edits->table, start, stop))
         return NULL;
-    TableObject *result = (TableObject *)PyType_GenericNew(&TableType, NULL, NULL);
+    TableObject *result = (TableObject *)PyType_GenericNew(TableType, NULL, NULL);
     if (!result) return NULL;
     DECLARE_FAILURE(failure);
     WITHOUT_GIL(table_merge(&result->table, &self->table, &edits->table, start, stop, &failure));
@@ -204,19 +204,20 @@ static PyObject *edited(TableObject *self, PyObject *arguments) {
 
 static PyObject *has_edit_flags(TableObject *self, NO_ARGUMENTS) {
     for (uint32_t index = 0; index < table_count(&self->table); index++)
-        if (table_entry(&self->table, index)->flags & (ENTRY_DELETE | ENTRY_SAME_DATA)) Py_RETURN_TRUE;
-    Py_RETURN_FALSE;
+        if (table_entry(&self->table, index)->flags & (ENTRY_DELETE | ENTRY_SAME_DATA))
+            return PyBool_FromLong(true);
+    return PyBool_FromLong(false);
 }
 
 static PyObject *shift_ids(TableObject *self, PyObject *arguments) {
     PyObject *list;
     if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &list)) return NULL;
-    Py_ssize_t count = PyList_GET_SIZE(list);
+    Py_ssize_t count = PyList_Size(list);
     struct id_range *ranges = PyMem_Calloc(count + 1, sizeof *ranges);
     if (!ranges) return PyErr_NoMemory();
     bool done = true;
     for (Py_ssize_t index = 0; done && index < count; index++)
-        done = PyArg_ParseTuple(PyList_GET_ITEM(list, index), "III", &ranges[index].from, &ranges[index].to,
+        done = PyArg_ParseTuple(PyList_GetItem(list, index), "III", &ranges[index].from, &ranges[index].to,
                                 &ranges[index].count);
     if (done && count) WITHOUT_GIL(idmap_shift(&self->table, ranges, count));
     PyMem_Free(ranges);
@@ -272,9 +273,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject TableType = {
-    TYPE_OF("Table", TableObject, table),
-    .tp_new = PyType_GenericNew,
-    .tp_methods = methods,
-    .tp_as_sequence = &(PySequenceMethods){.sq_length = length},
-};
+DEFINE_TYPE(Table, "Table", TableObject, SLOT(Py_tp_dealloc, table_dealloc),
+            SLOT(Py_tp_new, PyType_GenericNew), SLOT(Py_tp_methods, methods), SLOT(Py_sq_length, length));

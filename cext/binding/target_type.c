@@ -4,13 +4,13 @@ static void target_dealloc(TargetObject *self) {
     target_free(&self->target);
     Py_XDECREF(self->wanted);
     Py_XDECREF(self->walk);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static bool mark_partial(struct target *target, PyObject *keys) {
-    for (Py_ssize_t at = 0; at < PyList_GET_SIZE(keys); at++) {
+    for (Py_ssize_t at = 0; at < PyList_Size(keys); at++) {
         struct bytes key;
-        if (!as_bytes(PyList_GET_ITEM(keys, at), &key)) return false;
+        if (!as_bytes(PyList_GetItem(keys, at), &key)) return false;
         uint32_t index = table_find(target->wanted, key);
         if (index != NO_INDEX) listing_node(&target->result, index)->flags |= NODE_PARTIAL;
     }
@@ -20,10 +20,10 @@ static bool mark_partial(struct target *target, PyObject *keys) {
 static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *wanted, *partial;
     int single_file, spares_holders = false;
-    if (!PyArg_ParseTuple(arguments, "O!O!p|p", &TableType, &wanted, &PyList_Type, &partial, &single_file,
+    if (!PyArg_ParseTuple(arguments, "O!O!p|p", TableType, &wanted, &PyList_Type, &partial, &single_file,
                           &spares_holders))
         return NULL;
-    TargetObject *self = (TargetObject *)type->tp_alloc(type, 0);
+    TargetObject *self = (TargetObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->wanted = Py_NewRef(wanted);
     self->target.wanted = &((TableObject *)wanted)->table;
@@ -39,11 +39,12 @@ static PyObject *target_new(PyTypeObject *type, PyObject *arguments, PyObject *P
 static PyObject *reconcile(TargetObject *self, PyObject *arguments) {
     WalkObject *walk;
     TableObject *had;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &WalkType, &walk, &TableType, &had)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", WalkType, &walk, TableType, &had)) return NULL;
     /* The walk is over and needs its guide no longer. Letting go avoids a cycle. */
     walk->walk.guide = NULL;
     Py_CLEAR(walk->guide);
-    Py_XSETREF(self->walk, Py_NewRef((PyObject *)walk));
+    Py_CLEAR(self->walk);
+    self->walk = Py_NewRef((PyObject *)walk);
     DECLARE_FAILURE(failure);
     WITHOUT_GIL(target_reconcile(&self->target, &walk->walk, &had->table, &failure));
     return none_or_raise(&failure);
@@ -93,7 +94,7 @@ static PyObject *present_bytes(TargetObject *self, PyObject *arguments) {
 static PyObject *compare(TargetObject *self, PyObject *arguments) {
     BatchObject *batch;
     HasherObject *hasher;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &BatchType, &batch, &HasherType, &hasher)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!O!", BatchType, &batch, HasherType, &hasher)) return NULL;
     DECLARE_FAILURE(failure);
     bool more = false;
     WITHOUT_GIL(target_compare(&self->target, &hasher->hasher, &batch->batch, &more, &failure));
@@ -102,7 +103,7 @@ static PyObject *compare(TargetObject *self, PyObject *arguments) {
 
 static PyObject *settle(TargetObject *self, NO_ARGUMENTS) {
     WITHOUT_GIL(target_settle(&self->target));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* What the plan does to an entry as a user sees it, or NULL if nothing. */
@@ -146,7 +147,7 @@ static PyObject *remove_extras(TargetObject *self, NO_ARGUMENTS) {
 static PyObject *run_step(TargetObject *self, PyObject *arguments,
                           bool (*stage)(struct target *, struct batch *, bool *, struct failure *)) {
     BatchObject *batch;
-    if (!PyArg_ParseTuple(arguments, "O!", &BatchType, &batch)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!", BatchType, &batch)) return NULL;
     DECLARE_FAILURE(failure);
     bool more;
     WITHOUT_GIL(stage(&self->target, &batch->batch, &more, &failure));
@@ -210,7 +211,7 @@ static PyObject *unmatched_uses(TargetObject *self, PyObject *arguments) {
     Py_ssize_t place;
     BatchObject *object;
     uint32_t index = 0;
-    if (!PyArg_ParseTuple(arguments, "nO!", &place, &BatchType, &object) ||
+    if (!PyArg_ParseTuple(arguments, "nO!", &place, BatchType, &object) ||
         !planned_frame(target, place, &index))
         return NULL;
     const struct batch *batch = &object->batch;
@@ -239,7 +240,7 @@ static PyObject *write_frame(TargetObject *self, PyObject *arguments) {
     HasherObject *hasher = NULL;
     PyObject *result = NULL;
     uint32_t index = 0;
-    if (!PyArg_ParseTuple(arguments, "ny*O!|O!", &place, &plain, &BatchType, &batch, &HasherType, &hasher))
+    if (!PyArg_ParseTuple(arguments, "ny*O!|O!", &place, &plain, BatchType, &batch, HasherType, &hasher))
         return NULL;
     if (planned_frame(target, place, &index)) {
         if (plain.len != table_frame(target->wanted, index)->plain) {
@@ -302,5 +303,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject TargetType = {TYPE_OF("Target", TargetObject, target), .tp_new = target_new,
-                           .tp_methods = methods};
+DEFINE_TYPE(Target, "Target", TargetObject, SLOT(Py_tp_dealloc, target_dealloc), SLOT(Py_tp_new, target_new),
+            SLOT(Py_tp_methods, methods));

@@ -11,18 +11,18 @@ static void walk_dealloc(WalkObject *self) {
     Py_XDECREF(self->guide);
     Py_XDECREF(self->find_rules);
     Py_XDECREF(self->written);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static bool set_origins(struct source *source, PyObject *list) {
-    source->count = PyList_GET_SIZE(list);
+    source->count = PyList_Size(list);
     if (!source->count) return PyErr_Format(PyExc_ValueError, "a walk needs an origin");
     if (!(source->origins = calloc(source->count, sizeof *source->origins))) return PyErr_NoMemory();
     for (size_t index = 0; index < source->count; index++) {
         struct origin *origin = source->origins + index;
         struct bytes name;
         int trust;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "O&ii", as_bytes, &name, &origin->fd, &trust))
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "O&ii", as_bytes, &name, &origin->fd, &trust))
             return false;
         if (!name_is_valid(name) && (name.length || source->count > 1))
             return PyErr_Format(PyExc_ValueError, "an origin's name is invalid");
@@ -35,9 +35,9 @@ static bool set_origins(struct source *source, PyObject *list) {
 }
 
 static bool set_own(struct walk *walk, PyObject *list) {
-    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(list); index++) {
+    for (Py_ssize_t index = 0; index < PyList_Size(list); index++) {
         unsigned long long device, inode;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "KK", &device, &inode)) return false;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "KK", &device, &inode)) return false;
         struct file_id id = {inode, major(device) << 20 | minor(device)};
         if (!array_append(&walk->own, &id, sizeof id)) return PyErr_NoMemory();
     }
@@ -45,9 +45,9 @@ static bool set_own(struct walk *walk, PyObject *list) {
 }
 
 static bool set_ignore_files(struct walk *walk, PyObject *list) {
-    for (Py_ssize_t index = 0; list && index < PyList_GET_SIZE(list); index++) {
+    for (Py_ssize_t index = 0; list && index < PyList_Size(list); index++) {
         struct bytes directory, text;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(list, index), "O&O&", as_bytes, &directory, as_bytes, &text))
+        if (!PyArg_ParseTuple(PyList_GetItem(list, index), "O&O&", as_bytes, &directory, as_bytes, &text))
             return false;
         if (!walk_add_ignore_file(walk, directory, text)) return PyErr_NoMemory();
     }
@@ -55,9 +55,9 @@ static bool set_ignore_files(struct walk *walk, PyObject *list) {
 }
 
 static bool set_keys(struct key_set *set, PyObject *bounds) {
-    for (Py_ssize_t index = 0; bounds && index < PyList_GET_SIZE(bounds); index++) {
+    for (Py_ssize_t index = 0; bounds && index < PyList_Size(bounds); index++) {
         struct bytes bound;
-        if (!as_bytes(PyList_GET_ITEM(bounds, index), &bound)) return false;
+        if (!as_bytes(PyList_GetItem(bounds, index), &bound)) return false;
         if (index && bytes_compare(key_set_bound(set, index - 1), bound) >= 0)
             return PyErr_Format(PyExc_ValueError, "bounds must be sorted");
         if (!key_set_add_bound(set, bound)) return PyErr_NoMemory();
@@ -130,7 +130,7 @@ static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords)
     int metadata_known, unlock = false, skip_ignore_files = false, is_layer = false;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!y*y*pO!O&|O!O!O&pO!OppO!O!", names, &PyList_Type,
                                      &origins, &self->cached_nodes, &self->cached_names, &metadata_known,
-                                     &PyList_Type, &own, as_bytes, &excludes, &TargetType, &guide,
+                                     &PyList_Type, &own, as_bytes, &excludes, TargetType, &guide,
                                      &PyList_Type, &ignore_files, as_bytes, &keep, &unlock, &PyDict_Type,
                                      &written, &find_rules, &skip_ignore_files, &is_layer, &PyList_Type,
                                      &only, &PyList_Type, &vouched))
@@ -150,7 +150,7 @@ static bool configure(WalkObject *self, PyObject *arguments, PyObject *keywords)
 }
 
 static PyObject *walk_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    WalkObject *self = (WalkObject *)type->tp_alloc(type, 0);
+    WalkObject *self = (WalkObject *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     DECLARE_FAILURE(failure);
     bool done = configure(self, arguments, keywords);
@@ -237,7 +237,7 @@ static PyObject *read_marks_again(WalkObject *self, PyObject *arguments) {
     int everything;
     if (!PyArg_ParseTuple(arguments, "p", &everything)) return NULL;
     WITHOUT_GIL(layer_read_marks_again(&self->walk, everything));
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *summary(WalkObject *self, NO_ARGUMENTS) {
@@ -259,7 +259,7 @@ struct dirty_files {
 static bool add_dirty_file(void *context, struct bytes key, struct node *node,
                            struct node *Py_UNUSED(other)) {
     struct dirty_files *files = context;
-    return !layer_may_be_dirty(node, files->since) || PyList_GET_SIZE(files->list) >= files->most ||
+    return !layer_may_be_dirty(node, files->since) || PyList_Size(files->list) >= files->most ||
            append_new(files->list, path_of_key(key));
 }
 
@@ -288,4 +288,5 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-PyTypeObject WalkType = {TYPE_OF("Walk", WalkObject, walk), .tp_new = walk_new, .tp_methods = methods};
+DEFINE_TYPE(Walk, "Walk", WalkObject, SLOT(Py_tp_dealloc, walk_dealloc), SLOT(Py_tp_new, walk_new),
+            SLOT(Py_tp_methods, methods));
