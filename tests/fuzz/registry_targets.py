@@ -82,7 +82,7 @@ def docker_config(bench):
         with mock.patch.object(
             credentials.subprocess, "run", return_value=mock.Mock(returncode=0, stdout=answer)
         ):
-            login_in(config, "localhost", "it")
+            login_in(config, "localhost", "a/b", "it")
 
     configs = {"auths": {"https://localhost/v1/": {"auth": "YTpi"}}}, {"credHelpers": {"localhost": "a"}}
     return [join(json.dumps(config).encode(), b'{"Username": "a", "Secret": "b"}') for config in configs], run

@@ -1,6 +1,7 @@
 """Taking paths out of all history."""
 
 import os
+import threading
 
 import pytest
 
@@ -174,3 +175,28 @@ def test_two_at_once_leave_one_history(repo, history, monkeypatch, step, other):
     assert [each.created_ns for each in repo.list()] == [each.created_ns for each in history[::-1]]
     assert not repo.purge("app/.env", other, dry_run=True) and repo.show("fork").id == repo.list()[1].id
     assert len({relative.parent for relative in repo.tree()}) == len(repo.tree()) and is_erased(repo)
+
+
+def test_the_loser_of_a_race_hands_its_names_to_the_winner(repo, history, monkeypatch):
+    repo.forget(history[1])
+    forget, publish = rewrite.forget_snapshots, rewrite.publish
+    rival_waits, names_moved = threading.Event(), threading.Event()
+
+    def publishing(*given, **more):
+        if threading.current_thread() is rival:
+            rival_waits.set()
+            assert names_moved.wait(60)
+        return publish(*given, **more)
+
+    def forgetting(*given, **more):
+        if threading.current_thread() is not rival:
+            names_moved.set()
+            rival.join()
+        return forget(*given, **more)
+
+    monkeypatch.setattr(rewrite, "publish", publishing)
+    monkeypatch.setattr(rewrite, "forget_snapshots", forgetting)
+    (rival := threading.Thread(target=repo.purge, args=["app/.env"])).start()
+    assert rival_waits.wait(60)
+    repo.purge("app/.env")
+    assert len(repo.list()) == 3 and repo.show("fork").id == repo.list()[1].id

@@ -13,7 +13,7 @@ from vhs.api.save import config_change, save_options
 from vhs.arguments.checks import parse_size, whole_number
 from vhs.arguments.durations import Duration
 from vhs.arguments.host_paths import host_path
-from vhs.arguments.images import ImageAddress, LayoutPath, Reference, image_address
+from vhs.arguments.images import DEFAULT_TAG, ImageAddress, LayoutPath, Reference, image_address
 from vhs.catalog.key_file import KeyPath, read_key
 from vhs.catalog.refs import resolve
 from vhs.context import Call
@@ -97,6 +97,7 @@ class ArchiveMethods(RepositoryBase):
                 platform=platform,
                 max_entries=most_entries,
                 max_size=most_bytes,
+                default_image=DEFAULT_TAG if address else None,
             )
             return importing.run(call, options, key)
 

@@ -43,6 +43,7 @@ class Import(Value):
     platform: str | None
     max_entries: int | None
     max_size: int | None
+    default_image: str | None = None  # It is taken if it is there, and none was asked for.
 
     def run(self, call: Call, options: SaveOptions, key: bytes | None) -> SavedSnapshot:
         source = self.source
@@ -116,10 +117,10 @@ class Import(Value):
         return Reader(limits.metered(decode(raw) if decode else raw.rest())), decode is not None
 
     def _read_image(self, layout: layouts.Layout, limits: Limits) -> tuple[Tree, _Unpacked]:
-        tree, image = (
-            Tree(limits),
-            choose(index.list_images(layout), self.image, self.platform, self.source.name),
-        )
+        images, name = index.list_images(layout), self.image
+        if name is None and any(self.default_image in image.names for image in images):
+            name = self.default_image
+        tree, image = Tree(limits), choose(images, name, self.platform, self.source.name)
         return tree, (image, unpack(layout, image, tree))
 
 

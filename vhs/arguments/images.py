@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 from vhs.arguments.host_paths import host_path
 from vhs.errors import wrong_value
-from vhs.runtime.messages import printable
+from vhs.runtime.messages import printable, warn
 
 ImageAddress: TypeAlias = Annotated[
     str, "An image: docker://HOST/NAME[:TAG], oci:/DIRECTORY[:TAG] or oci-archive:/FILE[:TAG]."
@@ -16,6 +16,7 @@ ImageAddress: TypeAlias = Annotated[
 DOCKER_HUB = "docker.io"
 DEFAULT_TAG = "latest"
 
+_OTHER_TRANSPORTS = ("docker-archive", "docker-daemon", "containers-storage")
 _MAX_LENGTH = 512
 _HOST = r"([\w-]{1,63}(\.[\w-]{1,63})*|\[[0-9a-f:]+\])(:(?P<port>\d{1,5}))?"
 _COMPONENT = r"[a-z0-9]+((\.|_|__|-+)[a-z0-9]+)*"
@@ -48,10 +49,18 @@ def image_address(given: object) -> Reference | LayoutPath | None:
     transport, colon, rest = given.strip().partition(":")
     if transport.lower() == "docker" and rest.startswith("//"):
         return parse_reference(given, rest[2:])
+    if colon and transport in _OTHER_TRANSPORTS:
+        warn(f"'{printable(given)}' is taken as a file; for an image, write docker://, oci: or oci-archive:")
     if not colon or transport not in ("oci", "oci-archive"):
         return None
     path, colon, tag = rest.partition(":")
-    if not path or "\0" in path or (colon and not re.fullmatch(r"\w[\w.:@+/-]{0,254}", tag, re.ASCII)):
+    if path == "-" or path.startswith("//"):
+        raise wrong_value(given, f"{transport}: takes a path on this host; a registry is at docker://")
+    if (
+        not path
+        or "\0" in path
+        or (colon and not re.fullmatch(r"[^\W_]([\w.:@+/-]{0,253}[^\W_])?", tag, re.ASCII))
+    ):
         raise wrong_value(given, f"'{printable(given)}' is not {transport}:PATH[:TAG]; the path has no colon")
     return LayoutPath(host_path(path), tag or None, transport == "oci-archive")
 

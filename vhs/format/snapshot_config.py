@@ -80,7 +80,7 @@ def _check_variable(name: object) -> None:
         raise UsageError(f"{shown(before_value)} is not the name of a variable: use text with no '=' or NUL")
 
 
-def _patched(target: object, patch: object) -> Any:
+def patched(target: object, patch: object) -> Any:
     """Apply a merge patch, by RFC 7396."""
     if not isinstance(patch, dict):
         return patch
@@ -89,7 +89,7 @@ def _patched(target: object, patch: object) -> Any:
         if value is None:
             result.pop(key, None)
         else:
-            result[key] = _patched(result.get(key), value)
+            result[key] = patched(result.get(key), value)
     return result
 
 
@@ -116,5 +116,5 @@ class ConfigChange(Value):
     def applied_to(self, stored: bytes) -> bytes:
         config = decode_config(stored)
         for patch in self.patches:
-            config = _patched(config, patch)
+            config = patched(config, patch)
         return encode_config(config)

@@ -160,3 +160,13 @@ def test_tls_is_checked_and_never_left_unasked(repo, registry, guarded, authorit
     ):
         repo.import_(f"docker://{host}/public")
     assert not registry.front.requests
+
+
+@pytest.mark.parametrize("guarded", ["basic"], indirect=True)
+def test_a_login_for_a_namespace_and_several_challenges_in_one_header(repo, guarded):
+    log_in(
+        {"auths": {f"{guarded.host}/other": {"auth": "d3Jvbmc="}, f"{guarded.host}/private": {"auth": BASIC}}}
+    )
+    challenges = {"WWW-Authenticate": 'Negotiate, Digest realm="a, Bearer b", qop=auth, Basic realm="x"'}
+    guarded.front.spoil = lambda _, answer: answer.status == 401 and Answer(401, challenges)
+    assert pulls(repo, guarded.image)

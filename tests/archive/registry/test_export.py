@@ -81,7 +81,7 @@ def test_every_target_gets_the_same_digest(repo, registry, base, sibling, tmp_pa
     digests = {repo.export(sibling, target, base=base, plain_http=True).digest for target in targets}
     with vhs.Repository.open(tmp_path / "other", create=True, key=b"k" * 32, threads=1) as other:
         repo.copy("base", "sibling", to=other)
-        digests.add(other.export("sibling", f"oci:{tmp_path}/out:b", base="base").digest)
+        digests.add(other.export("sibling", f"oci:{tmp_path}/out:b", base="base", plain_http=True).digest)
     assert len(digests) == 1
     run("skopeo", "--insecure-policy", "copy", targets[2], f"oci:{tmp_path}/from-tar:a")
     for image in ("out:a", "out:b", "from-tar:a"):
@@ -105,6 +105,33 @@ def test_a_base_s_layers_come_from_its_layout_or_are_made_anew(repo, tmp_path, c
     layout.rename(tmp_path / "elsewhere")
     assert len(layers_at("first")) == 3 and "cannot be fetched" not in caplog.text
     assert len(layers_at("second")) == 2 and "gives another digest" in caplog.text
+
+
+def test_a_source_that_may_come_back_never_changes_the_digest(repo, registry, base, tmp_path):
+    with pytest.raises(vhs.UsageError, match="give --plain-http"):
+        repo.export(base, f"oci:{tmp_path}/out")
+    registry.front.spoil = lambda *_: Answer(429)
+    with pytest.raises(vhs.StoreUnavailableError, match=r"cannot be fetched now: .*429"):
+        repo.export(base, f"oci:{tmp_path}/out", plain_http=True)
+    assert repo.export(repo.edit(base, config={"image": {"source": None}}), f"oci:{tmp_path}/out").digest
+
+
+def test_a_snapshot_of_no_image_runs_as_its_base_does_but_for_its_own_config(repo, source, tmp_path, caplog):
+    runs = {"Env": ["PATH=/bin"], "WorkingDir": "/app", "Cmd": ["old"]}
+    base = repo.import_(
+        layout_of(tmp_path / "layout", tar_of_files({"a": b"1"}), runs=runs, architecture="mips")
+    )
+    own = repo.pack(source, config={"image": {"config": {"Cmd": ["new"]}}}, env={"A": "1"})
+    for ref, tag in ((repo.edit(own, env={"A": "other"}), ":other"), (own, "")):
+        repo.export(ref, f"oci:{tmp_path}/out{tag}", base=base)
+    image = repo.import_(f"oci:{tmp_path}/out").config["image"]
+    assert (image["architecture"], image["config"]) == (
+        "mips",
+        runs | {"Env": ["A=1", "PATH=/bin"], "Cmd": ["new"]},
+    )
+    assert repo.import_(tmp_path / "out") and "with several configs" in caplog.text
+    with pytest.raises(vhs.UsageError, match=r"config\.Cmd in the config must be a list of strings"):
+        repo.export(repo.edit(own, config={"image": {"config": {"Cmd": "ls -l"}}}), f"oci:{tmp_path}/out")
 
 
 def test_a_purged_image_does_not_get_its_old_layers_back(repo, base, tmp_path):

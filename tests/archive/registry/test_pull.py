@@ -234,6 +234,8 @@ def test_a_passing_429_is_waited_out_and_a_stall_can_be_cancelled(repo, registry
         ("docker://localhost:5000", "only a host"),
         ("docker://example.test/" + "a-" * 100_000, "an image is"),
         ("oci:", "is not oci:PATH"),
+        ("oci:folder:_tag", "is not oci:PATH"),
+        ("oci://localhost:5000/a", "a registry is at docker://"),
     ],
     ids=lambda value: str(value)[:40],
 )

@@ -12,17 +12,22 @@ from vhs.archive.exporter import refuse_own_files
 from vhs.archive.image_export.layer import Content, write_layer
 from vhs.archive.image_export.originals import Originals
 from vhs.archive.image_export.targets import ArchiveTarget, FolderTarget, RegistryTarget, Target, as_json
-from vhs.archive.oci.config import OWN_KEYS, part_of
+from vhs.archive.oci.config import image_config
 from vhs.archive.oci.documents import CONFIG, MANIFEST, digest_of
-from vhs.archive.oci.platforms import host_platform
 from vhs.archive.registry.client import Registry
 from vhs.archive.streams import BadArchiveError
 from vhs.arguments.durations import SECOND
 from vhs.arguments.images import DEFAULT_TAG, LayoutPath, Reference
 from vhs.catalog.syntax import short
 from vhs.context import Call
-from vhs.errors import CancelledError, NoSpaceError, VhsError
-from vhs.format.snapshot_config import ENV, IMAGE, decode_config
+from vhs.errors import (
+    AccessDeniedError,
+    CancelledError,
+    NotFoundError,
+    SourceError,
+    StoreUnavailableError,
+    UsageError,
+)
 from vhs.format.snapshots import SnapshotRecord
 from vhs.results.archives import Exported, ExportFormat
 from vhs.runtime.messages import warn
@@ -45,14 +50,14 @@ def export_image(
     reader: Reader, base: Reader | None, address: Reference | LayoutPath, plain_http: bool
 ) -> Exported:
     call, lowest = reader.call, base or reader
-    originals = Originals.of(lowest.snapshot)
+    image, originals = image_config(reader.snapshot, lowest.snapshot), Originals.of(lowest.snapshot)
     target = _open_target(call, address, plain_http, originals.reference if originals else None)
     with ExitStack() as files:
         stack = _original_layers(lowest, originals, target, plain_http, files) if originals else None
         stack = stack or _Stack([], [], []).under(*write_layer(lowest, None, files), lowest.snapshot)
         if base:
             stack = stack.under(*write_layer(reader, base, files), reader.snapshot)
-        config = _document(CONFIG, _image_config(reader.snapshot, lowest.snapshot, stack))
+        config = _document(CONFIG, _with_layers(image, reader.snapshot, stack))
         described = {"config": config.descriptor(), "layers": [layer.descriptor() for layer in stack.layers]}
         manifest = _document(MANIFEST, {"schemaVersion": 2, "mediaType": MANIFEST, **described})
         distinct = {blob.digest: blob for blob in (*stack.layers, config) if blob.blocks}
@@ -92,9 +97,12 @@ def _original_layers(
     missing = [layer for layer in dict.fromkeys(originals.layers) if not target.has(layer)]
     try:
         fetched = originals.fetch(reader.call, missing, plain_http, files) if missing else []
-    except (CancelledError, NoSpaceError):
-        raise
-    except (VhsError, BadArchiveError) as error:
+    except (StoreUnavailableError, AccessDeniedError, UsageError) as error:
+        raise type(error)(
+            f"the target lacks the layers that {short(reader.snapshot.id)} was imported from, and they "
+            f"cannot be fetched now: {error}"
+        ) from None
+    except (NotFoundError, SourceError, BadArchiveError) as error:
         warn(
             f"the target lacks the layers that {short(reader.snapshot.id)} was imported from, and they "
             f"cannot be fetched ({error}); so it is written as one new layer, which gives another digest"
@@ -106,20 +114,10 @@ def _original_layers(
     )
 
 
-def _image_config(snapshot: SnapshotRecord, base: SnapshotRecord, stack: _Stack) -> dict[str, Any]:
-    """Make an image's config from a snapshot's. One that knows of no image runs as its base does."""
-    config = decode_config(snapshot.annex.config)
-    inherited = {} if IMAGE in config else decode_config(base.annex.config)
-    kept = config.get(IMAGE, inherited.get(IMAGE, {}))
-    image = {key: value for key, value in kept.items() if key not in (*OWN_KEYS, "history")}
-    if not image.get("architecture"):
-        image |= zip(("os", "architecture", "variant"), host_platform().split("/"), strict=False)
-    variables = sorted((inherited.get(ENV, {}) | config.get(ENV, {})).items())
+def _with_layers(image: dict[str, Any], snapshot: SnapshotRecord, stack: _Stack) -> dict[str, Any]:
     steps = [step for step in stack.history if isinstance(step, dict) and not step.get("empty_layer")]
     return image | {
-        "os": image.get("os") or "linux",
         "created": _time_of(snapshot),
-        "config": part_of(image, "config") | {"Env": [f"{name}={value}" for name, value in variables]},
         "rootfs": {"type": "layers", "diff_ids": stack.diff_ids},
         # Runtimes refuse a history that does not fit the layers.
         **({"history": stack.history} if len(steps) == len(stack.layers) else {}),

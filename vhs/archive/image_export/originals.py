@@ -61,16 +61,16 @@ class Originals:
         self, call: Call, wanted: list[Content], plain_http: bool, files: ExitStack
     ) -> Callable[[Content], Iterable[bytes]]:
         if self.reference:
-            # A config may come from a stranger, so it cannot have credentials sent in the clear.
-            is_plain = self._source.startswith("http:")
-            registry = Registry(call, self.reference, is_plain, anonymous=is_plain and not plain_http)
+            if (is_plain := self._source.startswith("http:")) and not plain_http:
+                raise UsageError(f"{self.reference.host} was reached over plain HTTP, so give --plain-http")
+            registry = Registry(call, self.reference, is_plain)
             downloads = files.enter_context(open_downloads(call, registry, (each[1:3] for each in wanted)))
             call.phase(
                 "read", "bytes", lambda: (downloads.bytes_arrived(), sum(each.size for each in wanted))
             )
             return lambda layer: downloads.blocks(layer.digest)
         if not self._source.startswith("/"):
-            raise NotFoundError("it came through a pipe")
+            raise NotFoundError("its config has no source")
         if not (os.path.isfile(self._source) or os.path.isdir(self._source)):
             raise NotFoundError(f"{printable(self._source)} is gone")
         source = files.enter_context(open_source(self._source))

@@ -9,7 +9,7 @@ from vhs.archive.oci.index import Image
 from vhs.archive.oci.platforms import Fit, fit_of
 from vhs.archive.streams import BadArchiveError
 from vhs.errors import NotFoundError, UsageError
-from vhs.runtime.messages import note, printable, some_of
+from vhs.runtime.messages import note, printable, some_of, warn
 
 _DOCKER_HUB = ("docker.io/", "index.docker.io/")
 
@@ -41,6 +41,8 @@ def choose(images: list[Image], name: str | None, platform: str | None, where: s
     if len({image.layers for image in fit}) > 1:
         raise _ambiguous(fit, where)
     chosen = next(image for image in fit if not image.missing)
+    if any(image.config != chosen.config for image in fit if not image.missing):
+        warn(f"{where} has these files with several configs, and the first is kept; choose with --image")
     if platform is None and any(image.missing and image.names == chosen.names for image in named):
         note(f"chose {printable(chosen.platform)}, as {where} lacks the data of the others that it lists")
     return chosen

@@ -12,10 +12,12 @@ from urllib.parse import urlencode
 
 from vhs.archive.registry.credentials import Login, config_path, find_login
 from vhs.archive.registry.transport import Request, Transport, origin_of, read_all, with_query
+from vhs.arguments.images import Reference
 from vhs.errors import AccessDeniedError, SourceError
 from vhs.runtime.messages import printable
 
 _PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]*))')
+_CHALLENGE = re.compile(r'(\w++)((?:[\s,]*+\w++=(?:"[^"]*+"|[^\s,]*+))*+)')  # A scheme, and its parameters.
 _MAX_CHALLENGE = 8 << 10
 _MAX_REPLY = 1 << 20
 
@@ -24,26 +26,22 @@ class Authenticator:
     """One call's `Authorization` for one registry. Threads may share it."""
 
     def __init__(
-        self,
-        host: str,
-        scopes: list[str],
-        transport: Transport,
-        check: Callable[[int, str], None],
-        anonymous: bool,
+        self, reference: Reference, scopes: list[str], transport: Transport, check: Callable[[int, str], None]
     ) -> None:
         """`check` raises for a status that is not about credentials, given the `Retry-After`."""
-        self._host, self._scopes, self._transport, self._check = host, scopes, transport, check
-        self._anonymous = anonymous
+        self._host, self._scopes, self._transport, self._check = reference.host, scopes, transport, check
+        self._name = reference.name
         self._lock = threading.Lock()
         self.header = ""
 
     @cached_property
     def _login(self) -> Login | None:
-        return None if self._anonymous else find_login(self._host)
+        return find_login(self._host, self._name)
 
     def renew(self, refused: str, challenges: list[str]) -> None:
         """Replace the header that was `refused`, unless another thread has."""
-        by_scheme = {text.partition(" ")[0].lower(): text[:_MAX_CHALLENGE] for text in challenges}
+        text = ", ".join(challenges)[:_MAX_CHALLENGE]
+        by_scheme = {found[1].lower(): found[2] for found in _CHALLENGE.finditer(text)}
         with self._lock:
             if self.header != refused:
                 return

@@ -58,7 +58,6 @@ class Registry:
         *,
         pushes: bool = False,
         mounts_from: str | None = None,
-        anonymous: bool = False,
     ) -> None:
         self._job, self.reference, self._mounts_from = job, reference, mounts_from
         host, name = reference[:2]
@@ -68,7 +67,7 @@ class Registry:
         self._transport = Transport(plain_http)
         scopes = [f"repository:{name}:pull{',push' * pushes}"]
         scopes += [f"repository:{mounts_from}:pull"] if mounts_from else []
-        self._authenticator = Authenticator(host, scopes, self._transport, self._check_not_busy, anonymous)
+        self._authenticator = Authenticator(reference, scopes, self._transport, self._check_not_busy)
 
     def manifest(self, version: str) -> tuple[bytes, str | None]:
         """Fetch a manifest or an index by its tag or digest. Give also the digest that it claims."""
@@ -140,7 +139,13 @@ class Registry:
             if reply.status != 201:
                 raise TargetError(self._unexpected(reply, data, f"the upload of {digest}"))
 
-        self._patiently(upload, _BusyError, BrokenExchangeError)
+        try:
+            self._patiently(upload, _BusyError, BrokenExchangeError)
+        except BrokenExchangeError as error:  # A refusal that comes before the body's end is not read.
+            raise StoreUnavailableError(
+                f"cannot upload {digest}: {error}; the registry may be down, "
+                f"or refuse {size:,} bytes in one request"
+            ) from None
 
     def put_manifest(self, manifest: bytes) -> None:
         headers = {"Content-Type": MANIFEST, "Content-Length": str(len(manifest))}

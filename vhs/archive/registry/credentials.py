@@ -35,22 +35,22 @@ def config_path() -> str:
     return os.path.join(host_path(os.environ.get("DOCKER_CONFIG") or "~/.docker"), "config.json")
 
 
-def find_login(host: str) -> Login | None:
+def find_login(host: str, name: str) -> Login | None:
     path = config_path()
     try:
         with explaining_input("read", path), open(path, "rb") as file:
             data = file.read(_MAX_CONFIG)
     except NotFoundError:
         return None
-    return login_in(data, host, printable(path))
+    return login_in(data, host, name, printable(path))
 
 
-def login_in(data: bytes, host: str, what: str) -> Login | None:
+def login_in(data: bytes, host: str, name: str, what: str) -> Login | None:
     config = _parsed((data.strip() and data) or b"{}", what)
-    helper = _entry_for(part_of(config, "credHelpers"), host) or config.get("credsStore")
+    helper = _entry_for(part_of(config, "credHelpers"), host, name) or config.get("credsStore")
     if helper and (login := _ask_helper(str(helper), _HUB_LOGIN if host == DOCKER_HUB else host)):
         return login
-    entry = _entry_for(part_of(config, "auths"), host)
+    entry = _entry_for(part_of(config, "auths"), host, name)
     if not isinstance(entry, dict):
         return None
     if token := entry.get("identitytoken"):
@@ -72,11 +72,13 @@ def _parsed(data: bytes, what: str) -> dict[str, Any]:
     raise AccessDeniedError(f"{what} is not a JSON object, so its credentials cannot be read")
 
 
-def _entry_for(entries: dict[str, Any], host: str) -> Any:
-    """Find a host's entry. Its key may be a URL."""
+def _entry_for(entries: dict[str, Any], host: str, name: str) -> Any:
+    """Find the entry whose key is the longest start of an image's name, or else a URL of its host."""
+    parts = [host, *name.split("/")]
+    starts = ("/".join(parts[:count]) for count in range(len(parts), 0, -1))
     spellings = (host, f"index.{host}") if host == DOCKER_HUB else (host,)
-    matching = (key for key in entries if key.lower().split("://")[-1].partition("/")[0] in spellings)
-    return entries.get(host) or next((entries[key] for key in matching), None)
+    urls = (key for key in entries if key.lower().partition("://")[2].partition("/")[0] in spellings)
+    return next((entries[key] for key in (*starts, *spellings, *urls) if key in entries), None)
 
 
 def _ask_helper(name: str, server: str) -> Login | None:

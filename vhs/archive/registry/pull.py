@@ -107,10 +107,15 @@ class Pull:
     def _imported_before(self, attempt: Attempt, digest: str) -> tuple[Edits, list[Any]] | None:
         for found in imports_of(self._call.repo, digest):
             layers = decode_config(found.snapshot.annex.config).get(IMAGE, {}).get(LAYERS)
-            if attempt.reuse.admit(found):
+            listed = (
+                [isinstance(each, dict) and each.get("digest") for each in layers]
+                if isinstance(layers, list)
+                else None
+            )
+            if listed == [blob.digest for blob, _ in self._image.layers] and attempt.reuse.admit(found):
                 self._limits.expect_entries(found.snapshot.manifest.entries)
                 attempt.relatives.append(found)
-                return Edits(attempt, found), layers if isinstance(layers, list) else []
+                return Edits(attempt, found), layers
         return None
 
     def _download(self, attempt: Attempt) -> tuple[Edits, list[Any]]:

@@ -15,11 +15,11 @@ from functools import partial
 from vhs import _core
 from vhs.catalog.fence import admit
 from vhs.catalog.markers import marker_keys
-from vhs.catalog.publish import Outcomes, PacksLostError, Update, found_again, publish
-from vhs.catalog.refs import Located, located_in, own_root_of
+from vhs.catalog.publish import Outcomes, PacksLostError, Update, found_again, publish, publish_stored
+from vhs.catalog.refs import Located, find_by_id, located_in, own_root_of
 from vhs.catalog.removal import forget_snapshots
 from vhs.catalog.reservation import Reservation
-from vhs.catalog.roots import StoredRoot, read_root, update_root
+from vhs.catalog.roots import StoredRoot, read_control, read_root, update_root
 from vhs.context import Call
 from vhs.errors import ConflictError, DamagedError, VhsError
 from vhs.format import layout, paths
@@ -100,6 +100,7 @@ class Rewriter:
             if winner := self._rival(tainted.own, new):
                 forget_snapshots(self._call.detached(), [own], successor=winner)
                 self._successors[old.id] = winner
+                self._hand_over([each.holder for each in live if each.holder is not own], new, winner)
                 return None
         elif not own:  # A stub is how an ID finds a snapshot that only names hold.
             missing = StoredRoot(key=layout.snapshot_key(new.id))
@@ -116,10 +117,6 @@ class Rewriter:
 
     def _twin_of(self, new: SnapshotRecord, tainted: Tainted) -> Located | None:
         """Find what an earlier run has written in the place of the same snapshot, for the same paths."""
-
-        def content(snapshot: SnapshotRecord) -> object:
-            return snapshot.manifest.content_id, snapshot.file_name, snapshot.annex.config
-
         for located in self._by_time[new.time_ns]:
             is_listed = located.holder.key.startswith(layout.SNAPSHOTS)
             fits = not (is_listed and tainted.own) or located.holder.root.name == (
@@ -127,7 +124,7 @@ class Rewriter:
             )
             if (
                 fits
-                and content(located.snapshot) == content(new)
+                and _content(located.snapshot) == _content(new)
                 and located.snapshot.id not in self._successors
             ):
                 return located
@@ -143,15 +140,19 @@ class Rewriter:
             stub.ancestor if (other := root.snapshot or root.stub) and other.time_ns == new.time_ns else None
         )
 
+    def _hand_over(self, names: list[StoredRoot], lost: SnapshotRecord, winner_id: str) -> None:
+        """Move names on to a rival's replacement, if that holds just what ours did."""
+        stamp = read_control(self._call.repo)[0].epoch
+        winner = find_by_id(self._call.repo, winner_id)
+        if names and winner and _content(winner.snapshot) == _content(lost):
+            updates = [Update(seen, partial(_moved, lost.id, winner_id)) for seen in names]
+            publish_stored(self._call, winner, stamp, updates)
+
     def _updates(self, tainted: Tainted, new: SnapshotRecord) -> tuple[Root | None, list[Update]]:
         """List the roots that are to hold the new snapshot, after the model for its own if it has one."""
-
-        def move(root: Root) -> Root:
-            if not (root.snapshot and root.snapshot.id in (tainted.located.snapshot.id, new.id)):
-                raise ConflictError("the name has moved on")
-            return root if root.snapshot.id == new.id else admit(root, root.name, None)
-
-        updates = [Update(seen, move) for seen in tainted.names]
+        updates = [
+            Update(seen, partial(_moved, tainted.located.snapshot.id, new.id)) for seen in tainted.names
+        ]
         if tainted.stays:
             tags = own_root_of(self._call.repo, tainted.located).tags
             model = Root(name=tainted.names[0].root.name, tags=tags, changed_ns=new.time_ns)
@@ -216,3 +217,13 @@ class Rewriter:
             seen.add(snapshot_id)
             snapshot_id = self._successors[snapshot_id]
         return snapshot_id
+
+
+def _content(snapshot: SnapshotRecord) -> object:
+    return snapshot.manifest.content_id, snapshot.file_name, snapshot.annex.config
+
+
+def _moved(old_id: str, new_id: str, name: Root) -> Root:
+    if not (name.snapshot and name.snapshot.id in (old_id, new_id)):
+        raise ConflictError("the name has moved on")
+    return name if name.snapshot.id == new_id else admit(name, name.name, None)
