@@ -134,6 +134,7 @@ def _upkeep(run):
     run("cache warm work")
     run("cache info")
     run("cache clear")
+    run("completion bash")
 
 
 def _failing(run):
