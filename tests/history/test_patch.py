@@ -33,6 +33,19 @@ def test_git_applies_the_patch_of_random_edits_both_ways(repo, tmp_path, seed):
             assert trees.read(top) == expected
 
 
+def test_files_from_anywhere_in_many_frames_are_patched_in_batches(repo, source, tmp_path, monkeypatch):
+    monkeypatch.setattr("vhs.snapshot.files._FILES_AT_ONCE", 200_000)
+    monkeypatch.setattr("vhs.history.diff.patch._MOST_QUEUED", 200_000)
+    choice = random.Random(0)
+    old = {f"{at:03}": b"\0" * (at % 2) + choice.randbytes(20_000).hex("\n", 30).encode() for at in range(90)}
+    new = {name: data + b"more\n" * (int(name) % 5 == 0) for name, data in old.items()}
+    write_tree(source, old)
+    write_tree(other := tmp_path / "other", new)
+    patch = patch_of(repo, repo.pack(source), repo.pack(other))
+    Git(tmp_path / "git")("--work-tree=.", "apply", input=patch, cwd=source)
+    assert {file.name: file.read_bytes() for file in source.iterdir()} == new
+
+
 def without_binary_data(patch):
     """zlib's versions compress differently."""
     return [part.partition(b"GIT binary patch\n")[:2] for part in patch.split(b"diff --git")]

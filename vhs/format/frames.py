@@ -59,7 +59,10 @@ def matching_level(plain: bytes | memoryview, stored_length: int) -> int:
     return next((level for level in _TRIED_LEVELS if len(compress(plain, level)) <= enough), MAX_LEVEL)
 
 
-def decompress(stored: bytes | memoryview, length: int, what: str) -> bytes | memoryview:
+def decompress(
+    stored: bytes | memoryview, length: int, what: str, enough: int | None = None
+) -> bytes | memoryview:
+    """Decode a frame of `length` bytes, or at least `enough` of them."""
     if len(stored) == length:
         return stored
     if _contexts.decompressor is None:
@@ -67,7 +70,10 @@ def decompress(stored: bytes | memoryview, length: int, what: str) -> bytes | me
     try:
         # The frame's own claim sizes the output, so it is checked before it is believed.
         if zstandard.frame_content_size(stored) == length:
-            return _contexts.decompressor.decompress(stored)
+            if enough is None or enough >= length:
+                return _contexts.decompressor.decompress(stored)
+            if len(start := _contexts.decompressor.stream_reader(stored).read(enough)) == enough:
+                return start
     except zstandard.ZstdError:
         pass
     raise DamagedError(f"{what} cannot be decompressed")

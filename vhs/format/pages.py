@@ -111,10 +111,10 @@ def decode_refs(content: bytes, placement: bytes, what: str) -> list[PageRef]:
                 raise DamagedError(f"{what} is malformed: a page lies outside its frame")
             if refs and refs[-1][:2] >= (key, offset):
                 raise DamagedError(f"{what} is malformed: its pages are out of order")
-            frame = Frame(pack, start, stored, plain)
-            refs.append(
-                PageRef(key, offset, identity, entries, file_bytes, frame, at, length, checksum, usage)
-            )
+            # These take half as long as the classes' own constructors, which are written in Python.
+            frame = tuple.__new__(Frame, (pack, start, stored, plain))
+            fields = key, offset, identity, entries, file_bytes, frame, at, length, checksum, usage
+            refs.append(tuple.__new__(PageRef, fields))
     except struct.error:
         refs = []
     if not refs or content_at != len(content) or placement_at != len(placement):

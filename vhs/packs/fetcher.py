@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from vhs.cache.frames import Stored
@@ -21,7 +21,6 @@ _REMOTE_RANGE = 4 << 20
 _LOCAL_RANGE = 1 << 20
 _MAX_GAP = 64 << 10
 _WINDOW_BYTES = 16 << 20
-_FEWEST_FOR_A_THREAD = 2
 _TAIL_GUESS = 16 << 10
 MAX_PACK = 256 << 20  # Far more than any pack.
 
@@ -115,24 +114,22 @@ class Fetcher:
                     recent.add((scope, frame), plains[frame])
         return plains
 
-    def load_on_all_cores(self, wanted: Iterable[Frame]) -> dict[Frame, bytes]:
-        """Do as `load` does, for frames that take long to decode. Not for threads of either pool."""
-        cpu, ordered = self._repo.host.cpu, sorted(wanted)
-        share = max(_FEWEST_FOR_A_THREAD, -(-len(ordered) // cpu.size))
-        parts = self.call.map(
-            cpu, self.load, (ordered[at : at + share] for at in range(0, len(ordered), share))
-        )
-        return {frame: plain for part in parts for frame, plain in part.items()}
+    def stream(
+        self, sorted_frames: Iterable[Frame], consume: Consumer, enough: Mapping[Frame, int] | None = None
+    ) -> None:
+        """Call `consume` with each frame's number and bytes, on the CPU pool, in bounded memory.
 
-    def stream(self, sorted_frames: Iterable[Frame], consume: Consumer) -> None:
-        """Call `consume` with each frame's number and bytes, on the CPU pool, in bounded memory."""
+        Of a frame in `enough`, only so many bytes are decoded.
+        """
         with Tasks(self.call) as tasks:
             first = 0
             for run in ranges(sorted_frames, self._limit):
-                self._start_range(tasks, run, first, consume)
+                self._start_range(tasks, run, first, consume, enough or {})
                 first += len(run)
 
-    def _start_range(self, tasks: Tasks, run: list[Frame], first: int, consume: Consumer) -> None:
+    def _start_range(
+        self, tasks: Tasks, run: list[Frame], first: int, consume: Consumer, enough: Mapping[Frame, int]
+    ) -> None:
         repo = self._repo
         size = run[-1].offset + run[-1].stored - run[0].offset
         handed_on = False
@@ -144,7 +141,7 @@ class Fetcher:
             for number, frame in enumerate(run, first):
                 tasks.check()
                 try:
-                    consume(number, self.decode(frame, fetched.pop(frame)))
+                    consume(number, self.decode(frame, fetched.pop(frame), enough.get(frame)))
                 except DamagedError:
                     self.evict(frame)
                     raise
@@ -182,11 +179,13 @@ class Fetcher:
                     raise FrameError(f"{key} is cut short", frame)
         return fetched
 
-    def decode(self, frame: Frame, stored: bytes | memoryview) -> bytes | memoryview:
+    def decode(
+        self, frame: Frame, stored: bytes | memoryview, enough: int | None = None
+    ) -> bytes | memoryview:
         key = pack_key(frame.pack)
         try:
             data = self._repo.protection.unseal(stored, key, frame.offset)
-            return frames.decompress(data, frame.plain, f"the frame at {frame.offset} in {key}")
+            return frames.decompress(data, frame.plain, f"the frame at {frame.offset} in {key}", enough)
         except DamagedError as error:
             self.evict(frame)
             raise FrameError(str(error), frame) from error

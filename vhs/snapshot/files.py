@@ -6,7 +6,6 @@ import io
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 from vhs import _core
@@ -29,6 +28,8 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _BUFFER_SIZE = 64 << 10
+_FILES_AT_ONCE = 16 << 20
+_OVERLAP = "its manifest is malformed: a file's extents overlap"
 
 
 def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) -> memoryview:
@@ -44,20 +45,12 @@ def checked_chunk(frames: Fetcher, extent: Extent, plain: bytes | memoryview) ->
 
 def read_extents(frames: Fetcher, extents: Iterable[Extent], buffer: memoryview, start: int) -> None:
     """Fill all of `buffer` with a file's bytes from `start`, given the extents that overlap those."""
-    _fill(frames, frames.each(extents, _frame_of), buffer, start)
-
-
-def _frame_of(extent: Extent) -> Frame:
-    return Frame(*extent.frame)
-
-
-def _fill(frames: Fetcher, fetched: Iterable[tuple[Extent, bytes]], buffer: memoryview, start: int) -> None:
     filled, stop = start, start + len(buffer)
-    for extent, plain in fetched:
+    for extent, plain in frames.each(extents, lambda extent: Frame(*extent.frame)):
         chunk = checked_chunk(frames, extent, plain)
         low, high = max(extent.offset, start), min(extent.offset + extent.length, stop)
         if low < filled:
-            raise DamagedError("its manifest is malformed: a file's extents overlap")
+            raise DamagedError(_OVERLAP)
         skip = extent.skip + low - extent.offset
         buffer[filled - start : low - start] = bytes(low - filled)
         buffer[low - start : high - start] = chunk[skip : skip + high - low]
@@ -66,18 +59,37 @@ def _fill(frames: Fetcher, fetched: Iterable[tuple[Extent, bytes]], buffer: memo
 
 
 def read_files(frames: Fetcher, rows: Sequence[Row]) -> Iterator[bytes]:
-    """Yield the bytes of some small files in turn, many frames at a time. Not for a pool's threads."""
+    """Yield the bytes of some small files in turn, reading many at a time. Not for a pool's threads."""
+    first = size = 0
+    for end, row in enumerate(rows, 1):
+        if (size := size + row.record.size) >= _FILES_AT_ONCE or end == len(rows):
+            yield from map(bytes, _read_together(frames, rows[first:end]))
+            first, size = end, 0
 
-    def extents(row: Row) -> list[Extent]:
-        return list(map(Extent._make, row.data[0].extents(row.data[1])))
 
-    fetched = frames.each(
-        (extent for row in rows for extent in extents(row)), _frame_of, frames.load_on_all_cores
-    )
-    for row in rows:
-        buffer = bytearray(row.record.size)
-        _fill(frames, islice(fetched, len(extents(row))), memoryview(buffer), 0)
-        yield bytes(buffer)
+def _read_together(frames: Fetcher, rows: Sequence[Row]) -> list[bytearray]:
+    files = [bytearray(row.record.size) for row in rows]
+    uses: dict[Frame, list[tuple[Extent, bytearray]]] = {}
+    enough: dict[Frame, int] = {}
+    for (_, (table, index)), file in zip(rows, files, strict=True):
+        filled = 0
+        for extent in map(Extent._make, table.extents(index)):
+            if extent.offset < filled:
+                raise DamagedError(_OVERLAP)
+            filled = extent.offset + extent.length
+            uses.setdefault(frame := Frame(*extent.frame), []).append((extent, file))
+            # A redacted chunk is checked by what follows it.
+            end = extent.frame_offset + extent.length if extent.length == extent.chunk_length else frame.plain
+            enough[frame] = max(end, enough.get(frame, 0))
+    ordered = sorted(uses)
+
+    def fill(number: int, plain: bytes | memoryview) -> None:
+        for extent, file in uses[ordered[number]]:
+            chunk = checked_chunk(frames, extent, plain)[extent.skip : extent.skip + extent.length]
+            file[extent.offset : extent.offset + extent.length] = chunk
+
+    frames.stream(ordered, fill, enough)
+    return files
 
 
 class Extents(Protocol):

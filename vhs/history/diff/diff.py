@@ -20,7 +20,6 @@ from vhs.restore.baseline import Baseline, FindBaseline
 from vhs.restore.selection import chosen_paths
 from vhs.results import Page
 from vhs.results.names import Difference
-from vhs.runtime.job import Job
 from vhs.runtime.messages import printable, warn
 from vhs.save.sources.origins import open_sources
 from vhs.snapshot.reader import Reader
@@ -86,17 +85,17 @@ def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:
 
 
 def _compare(
-    job: Job, before: Side, after: Side, options: DiffOptions, directory: bytes | None = None
+    call: Call, before: Side, after: Side, options: DiffOptions, directory: bytes | None = None
 ) -> Page[Difference]:
     sides = before, after
-    parts = unshared_parts(job, sides, ranges := _ranges(sides, options.paths, directory))
-    found = differences(job, sides, parts, ranges, options.content_only)
+    parts = unshared_parts(call, sides, ranges := _ranges(sides, options.paths, directory))
+    found = differences(call, sides, parts, ranges, options.content_only)
     described = ((each, difference_of(each)) for each in found)
     shown = [(each, item) for each, item in described if not f"{item.path}/".startswith(after.own_paths)]
     if options.patch or options.stat:
         from vhs.history.diff.patch import with_patches
 
-        return Page(items=tuple(with_patches(job, sides, parts, shown, options.patch, options.content_only)))
+        return Page(items=tuple(with_patches(call, sides, parts, shown, options.patch, options.content_only)))
     return Page(
         items=tuple(sorted((item for _, item in shown), key=lambda item: paths.split_path(item.path)))
     )

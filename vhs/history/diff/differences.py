@@ -11,7 +11,7 @@ from vhs import _core
 from vhs.format import paths
 from vhs.format.records import Record
 from vhs.history.diff.side import Leaf, Read, Side
-from vhs.manifest.comparison import Piece, Unshared, changed_keys
+from vhs.manifest.comparison import Piece, Unshared, changed_keys, unshared_entries
 from vhs.manifest.cursor import KeyRange
 from vhs.results.names import Aspect, Difference
 from vhs.runtime.job import Job
@@ -41,7 +41,7 @@ def unshared_parts(
             job.check()
             yield table
 
-    return Unshared(tables(0)), Unshared(tables(1))
+    return unshared_entries(tables(0), tables(1))
 
 
 def differences(

@@ -8,18 +8,21 @@ import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from vhs import _core
+from vhs.context import Call
 from vhs.format.records import Record
 from vhs.history.diff.differences import Found, Versions
 from vhs.history.diff.side import Side
-from vhs.history.lines import MAX_TEXT, Hunk, Lines, hunks_between, lines_of
+from vhs.history.lines import MAX_TEXT, Hunk, Lines, has_early_nul, hunks_between, lines_of
 from vhs.manifest.comparison import Unshared
 from vhs.results.names import Difference
-from vhs.runtime.job import Job
+from vhs.runtime.job import Outcome, Tasks
 from vhs.runtime.messages import some_of, warn
 
+_MOST_QUEUED = 32 << 20
 _CONTEXT = 3
 _SHORT_ID = 7
 _HEADING_SIZE = 80
@@ -36,7 +39,7 @@ class _Blob(NamedTuple):
 
 
 def with_patches(
-    job: Job,
+    call: Call,
     sides: tuple[Side, Side],
     parts: tuple[Unshared, Unshared],
     shown: Sequence[tuple[Found, Difference]],
@@ -56,13 +59,26 @@ def with_patches(
         side.read_whole([file for versions in read if (file := versions[at]) and not file.target], parts[at])
         for at, side in enumerate(sides)
     ]
-    for (versions, item), wanted in zip(files, read, strict=True):
-        job.check()
-        blobs = [
-            record and _Blob(_mode_of(record), (record.target or next(content)) if any(wanted) else None)
-            for record, content in zip(versions, contents, strict=True)
-        ]
-        yield _described(item, blobs[0], blobs[1], text)
+    outcomes: list[Outcome[Difference]] = []
+    queued = 0
+    with Tasks(call) as tasks:
+        for (versions, item), wanted in zip(files, read, strict=True):
+            tasks.check()
+            blobs = [
+                record and _Blob(_mode_of(record), (record.target or next(content)) if any(wanted) else None)
+                for record, content in zip(versions, contents, strict=True)
+            ]
+            data = [blob.data for blob in blobs if blob and blob.data]
+            describe = partial(_described, item, blobs[0], blobs[1], text)
+            if text and any(map(has_early_nul, data)):  # That is mostly zlib, which needs no GIL.
+                outcomes.append(tasks.start(call.host.cpu, describe))
+                if (queued := queued + sum(map(len, data))) > _MOST_QUEUED:
+                    tasks.wait()
+                    queued = 0
+            else:
+                outcomes.append(Outcome())
+                outcomes[-1].value = describe()
+    yield from (outcome.value for outcome in outcomes)
     if text and (huge := [item.path for versions, item in files if _has_data(item) and _is_huge(versions)]):
         warn(f"git cannot apply the patch: it lacks the data of {some_of(huge)}, over {MAX_TEXT >> 20} MiB")
 
