@@ -35,7 +35,6 @@ def test_git_applies_the_patch_of_random_edits_both_ways(repo, tmp_path, seed):
 
 def test_files_from_anywhere_in_many_frames_are_patched_in_batches(repo, source, tmp_path, monkeypatch):
     monkeypatch.setattr("vhs.snapshot.files._FILES_AT_ONCE", 200_000)
-    monkeypatch.setattr("vhs.history.diff.patch._MOST_QUEUED", 200_000)
     choice = random.Random(0)
     old = {f"{at:03}": b"\0" * (at % 2) + choice.randbytes(20_000).hex("\n", 30).encode() for at in range(90)}
     new = {name: data + b"more\n" * (int(name) % 5 == 0) for name, data in old.items()}

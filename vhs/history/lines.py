@@ -37,13 +37,9 @@ class Hunk(NamedTuple):
         return Hunk(self.old_start, later.old_stop, self.new_start, later.new_stop)
 
 
-def has_early_nul(data: bytes) -> bool:
-    return data.find(0, 0, _SNIFFED) >= 0
-
-
 def lines_of(data: bytes) -> Lines | None:
     """Split a file into lines, unless it is binary or passes a limit."""
-    if len(data) > MAX_TEXT or has_early_nul(data):
+    if len(data) > MAX_TEXT or data.find(0, 0, _SNIFFED) >= 0:
         return None
     if len(data) > MAX_LINES and data.count(b"\n") > MAX_LINES:
         return None

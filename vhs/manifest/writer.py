@@ -11,7 +11,7 @@ from vhs import _core
 from vhs.context import Call
 from vhs.format import limits, wire
 from vhs.format.packs import METADATA
-from vhs.format.pages import USAGE_SIZE, Draft, PageRef, content_id, draft_interior, wrap_page
+from vhs.format.pages import MAX_LEVEL, USAGE_SIZE, Draft, PageRef, content_id, draft_interior, wrap_page
 from vhs.format.records import Frame, Record
 from vhs.manifest.cursor import Cursor, index_of, position
 from vhs.manifest.pages import malformed
@@ -32,14 +32,19 @@ class ManifestWriter:
         self._packs = packs
         self._leaves: dict[bytes, PageRef] = {}
         self._interior: dict[tuple[PageRef, ...], PageRef] = {}
+        self._offered: set[PageRef] = set()  # The interior pages.
         self.written_leaves: Sequence[PageRef] = ()  # Of the last manifest.
 
-    def offer(self, cursor: Cursor) -> list[PageRef]:
-        """Allow reuse of a live, undamaged manifest's pages. Return its leaves."""
-        leaves = cursor.leaves()
-        self._leaves.update((leaf.content_id, leaf) for leaf in leaves)
-        self._interior.update((page.children, ref) for ref, page in cursor.pages.interior.items())
-        return leaves
+    def offer(self, cursor: Cursor) -> None:
+        """Allow reuse of a live, undamaged manifest's pages. Nothing under an offered page is looked at."""
+        refs, above = [cursor.top], MAX_LEVEL + 1
+        interior: list[PageRef] = []
+        while above > 1 and (refs := [ref for ref in refs if ref not in self._offered]):
+            interior += refs
+            refs, above = cursor.children(refs, above)
+        self._leaves.update((leaf.content_id, leaf) for leaf in refs)
+        self._interior.update((page.children, ref) for ref, page in cursor.pages.interiors(interior))
+        self._offered.update(interior)
 
     def write(self, edits: _core.Table, base: Cursor | None = None) -> PageRef:
         """Store `base` with `edits` applied, and return the new top page."""
@@ -62,12 +67,15 @@ class ManifestWriter:
         return refs[0]
 
     def _edit(self, base: Cursor, edits: _core.Table) -> Iterator[PageRef | Draft]:
-        leaves = self.offer(base)
+        self.offer(base)
+        leaves = base.leaves()
         runs = list(_touched_runs(leaves, edits))
         tables = base.pages.tables([leaves[first:end] for first, end, _, _ in runs])
         done = 0
         for (first, end, start, stop), table in zip(runs, tables, strict=True):
             yield from leaves[done:first]
+            # A leaf that comes out the same stays where it is, though another manifest may have a copy.
+            self._leaves.update((leaf.content_id, leaf) for leaf in leaves[first:end])
             yield from draft_leaves(_edited(table, edits, start, stop))
             done = end
         yield from leaves[done:]

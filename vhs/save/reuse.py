@@ -172,7 +172,8 @@ class Reuse:
                         continue
                     budget -= cost
                     self._index.add(cursor.pages.table(*leaves), self._control.epoch, dead=self.banned)
-                seen.update(leaf.content_id for leaf in self._writer.offer(cursor))
+                self._writer.offer(cursor)
+                seen.update(leaf.content_id for leaf in cursor.leaves())
             except DamagedError:
                 continue
             self.live |= packs

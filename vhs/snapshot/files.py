@@ -5,8 +5,9 @@ from __future__ import annotations
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 from vhs import _core
 from vhs.catalog.refs import Located
@@ -26,6 +27,8 @@ from vhs.snapshot.reader import Reader
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
+
+Result = TypeVar("Result")
 
 _BUFFER_SIZE = 64 << 10
 _FILES_AT_ONCE = 16 << 20
@@ -60,36 +63,68 @@ def read_extents(frames: Fetcher, extents: Iterable[Extent], buffer: memoryview,
 
 def read_files(frames: Fetcher, rows: Sequence[Row]) -> Iterator[bytes]:
     """Yield the bytes of some small files in turn, reading many at a time. Not for a pool's threads."""
+    return map_files(frames, [[row] for row in rows], lambda _, data: data[0])
+
+
+def map_files(
+    frames: Fetcher, groups: Sequence[Sequence[Row]], function: Callable[[int, list[bytes]], Result]
+) -> Iterator[Result]:
+    """Yield in turn what `function` makes of each group's number and files. Not for a pool's threads.
+
+    It is called on any thread, as soon as a group has been read.
+    """
     first = size = 0
-    for end, row in enumerate(rows, 1):
-        if (size := size + row.record.size) >= _FILES_AT_ONCE or end == len(rows):
-            yield from map(bytes, _read_together(frames, rows[first:end]))
+    for end, group in enumerate(groups, 1):
+        size += sum(row.record.size for row in group)
+        if size >= _FILES_AT_ONCE or end == len(groups):
+            yield from _map_together(frames, dict(enumerate(groups[first:end], first)), function)
             first, size = end, 0
 
 
-def _read_together(frames: Fetcher, rows: Sequence[Row]) -> list[bytearray]:
-    files = [bytearray(row.record.size) for row in rows]
-    uses: dict[Frame, list[tuple[Extent, bytearray]]] = {}
+def _map_together(
+    frames: Fetcher, groups: dict[int, Sequence[Row]], function: Callable[[int, list[bytes]], Result]
+) -> list[Result]:
+    files = {number: [bytearray(row.record.size) for row in rows] for number, rows in groups.items()}
+    uses: dict[Frame, list[tuple[int, Extent, bytearray]]] = {}
     enough: dict[Frame, int] = {}
-    for (_, (table, index)), file in zip(rows, files, strict=True):
-        filled = 0
-        for extent in map(Extent._make, table.extents(index)):
-            if extent.offset < filled:
-                raise DamagedError(_OVERLAP)
-            filled = extent.offset + extent.length
-            uses.setdefault(frame := Frame(*extent.frame), []).append((extent, file))
-            # A redacted chunk is checked by what follows it.
-            end = extent.frame_offset + extent.length if extent.length == extent.chunk_length else frame.plain
-            enough[frame] = max(end, enough.get(frame, 0))
-    ordered = sorted(uses)
+    unread = dict.fromkeys(groups, 0)  # Counts of extents.
+    for number, rows in groups.items():
+        for row, file in zip(rows, files[number], strict=True):
+            for extent in _checked_extents(row):
+                uses.setdefault(frame := Frame(*extent.frame), []).append((number, extent, file))
+                is_whole = extent.length == extent.chunk_length  # A redacted one is checked by what follows.
+                end = extent.frame_offset + extent.length if is_whole else frame.plain
+                enough[frame] = max(end, enough.get(frame, 0))
+                unread[number] += 1
+    ordered, counting = sorted(uses), threading.Lock()
+    results: dict[int, Result] = {}
 
-    def fill(number: int, plain: bytes | memoryview) -> None:
-        for extent, file in uses[ordered[number]]:
+    def finish(number: int) -> None:
+        frames.call.check()
+        results[number] = function(number, list(map(bytes, files[number])))
+
+    def fill(at: int, plain: bytes | memoryview) -> None:
+        for number, extent, file in uses[ordered[at]]:
             chunk = checked_chunk(frames, extent, plain)[extent.skip : extent.skip + extent.length]
             file[extent.offset : extent.offset + extent.length] = chunk
+            with counting:
+                left = unread[number] = unread[number] - 1
+            if not left:
+                finish(number)
 
     frames.stream(ordered, fill, enough)
-    return files
+    for number in sorted(groups.keys() - results.keys()):  # They have no data.
+        finish(number)
+    return [results[number] for number in groups]
+
+
+def _checked_extents(row: Row) -> Iterator[Extent]:
+    filled = 0
+    for extent in map(Extent._make, row.data[0].extents(row.data[1])):
+        if extent.offset < filled:
+            raise DamagedError(_OVERLAP)
+        filled = extent.offset + extent.length
+        yield extent
 
 
 class Extents(Protocol):

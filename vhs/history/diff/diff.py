@@ -43,14 +43,14 @@ def diff(
         if options.idmap:
             raise UsageError("--idmap says how IDs are shifted on disk, so it needs a directory to compare")
         second = Reader(call, found)
-        return first.read(lambda _: _compare(call, *_stored_sides(first, second), options), second)
+        return first.read(lambda _: _compare(first, *_stored_sides(first, second), options), second)
     other = host_path(other)
     if not os.path.lexists(other):
         raise NotFoundError(f"there is no name, snapshot or directory '{printable(other)}'")
     with open_sources(other, None) as sources:
         disk = Disk(sources=sources, idmap=options.idmap, ignore_files=options.ignore_files, other=first)
         baseline = find_baseline(call, path := os.fsencode(other))
-        return first.read(lambda _: _compare(call, *_sides(disk, baseline), options, path))
+        return first.read(lambda _: _compare(first, *_sides(disk, baseline), options, path))
 
 
 def _stored_sides(first: Reader, second: Reader) -> tuple[Side, Side]:
@@ -85,9 +85,9 @@ def _snapshot_meant_by(repo: Repo, other: AnyPath) -> Located | None:
 
 
 def _compare(
-    call: Call, before: Side, after: Side, options: DiffOptions, directory: bytes | None = None
+    first: Reader, before: Side, after: Side, options: DiffOptions, directory: bytes | None = None
 ) -> Page[Difference]:
-    sides = before, after
+    call, sides = first.call, (before, after)
     parts = unshared_parts(call, sides, ranges := _ranges(sides, options.paths, directory))
     found = differences(call, sides, parts, ranges, options.content_only)
     described = ((each, difference_of(each)) for each in found)
@@ -95,7 +95,8 @@ def _compare(
     if options.patch or options.stat:
         from vhs.history.diff.patch import with_patches
 
-        return Page(items=tuple(with_patches(call, sides, parts, shown, options.patch, options.content_only)))
+        patched = with_patches(first.frames, sides, parts, shown, options.patch, options.content_only)
+        return Page(items=tuple(patched))
     return Page(
         items=tuple(sorted((item for _, item in shown), key=lambda item: paths.split_path(item.path)))
     )

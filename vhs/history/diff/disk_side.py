@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from vhs import _core
@@ -156,8 +156,8 @@ class DiskSide(TablePages):
         except OSError as error:
             raise _unreadable(self._sources, "read", b"/".join(names), error.errno or 0) from error
 
-    def read_whole(self, files: Sequence[Record], part: Unshared) -> Iterator[bytes]:
-        return (self.read(file, 0, file.size) for file in files)
+    def row(self, file: Record, part: Unshared) -> None:
+        return None
 
 
 def _unreadable(sources: Sources, verb: str, path: bytes, code: int) -> SourceError:

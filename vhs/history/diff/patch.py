@@ -8,21 +8,19 @@ import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from vhs import _core
-from vhs.context import Call
 from vhs.format.records import Record
 from vhs.history.diff.differences import Found, Versions
 from vhs.history.diff.side import Side
-from vhs.history.lines import MAX_TEXT, Hunk, Lines, has_early_nul, hunks_between, lines_of
+from vhs.history.lines import MAX_TEXT, Hunk, Lines, hunks_between, lines_of
 from vhs.manifest.comparison import Unshared
+from vhs.packs.fetcher import Fetcher
 from vhs.results.names import Difference
-from vhs.runtime.job import Outcome, Tasks
 from vhs.runtime.messages import some_of, warn
+from vhs.snapshot.files import map_files
 
-_MOST_QUEUED = 32 << 20
 _CONTEXT = 3
 _SHORT_ID = 7
 _HEADING_SIZE = 80
@@ -39,7 +37,7 @@ class _Blob(NamedTuple):
 
 
 def with_patches(
-    call: Call,
+    frames: Fetcher,
     sides: tuple[Side, Side],
     parts: tuple[Unshared, Unshared],
     shown: Sequence[tuple[Found, Difference]],
@@ -54,31 +52,29 @@ def with_patches(
             new = new._replace(mode=old.mode)
         if (old and _mode_of(old)) != (new and _mode_of(new)) or ((old or new) and "content" in aspects):
             files.append(((old, new), item))
-    read = [versions if _is_to_be_read(versions, item) else (None, None) for versions, item in files]
-    contents = [
-        side.read_whole([file for versions in read if (file := versions[at]) and not file.target], parts[at])
-        for at, side in enumerate(sides)
+    rows = [
+        [
+            side.row(file, part) if file and not file.target and _is_to_be_read(versions, item) else None
+            for file, side, part in zip(versions, sides, parts, strict=True)
+        ]
+        for versions, item in files
     ]
-    outcomes: list[Outcome[Difference]] = []
-    queued = 0
-    with Tasks(call) as tasks:
-        for (versions, item), wanted in zip(files, read, strict=True):
-            tasks.check()
-            blobs = [
-                record and _Blob(_mode_of(record), (record.target or next(content)) if any(wanted) else None)
-                for record, content in zip(versions, contents, strict=True)
-            ]
-            data = [blob.data for blob in blobs if blob and blob.data]
-            describe = partial(_described, item, blobs[0], blobs[1], text)
-            if text and any(map(has_early_nul, data)):  # That is mostly zlib, which needs no GIL.
-                outcomes.append(tasks.start(call.host.cpu, describe))
-                if (queued := queued + sum(map(len, data))) > _MOST_QUEUED:
-                    tasks.wait()
-                    queued = 0
-            else:
-                outcomes.append(Outcome())
-                outcomes[-1].value = describe()
-    yield from (outcome.value for outcome in outcomes)
+
+    def describe(number: int, stored: list[bytes]) -> Difference:
+        versions, item = files[number]
+
+        def blob(at: int) -> _Blob | None:
+            if not (file := versions[at]):
+                return None
+            if not _is_to_be_read(versions, item):
+                return _Blob(_mode_of(file), None)
+            if rows[number][at]:
+                return _Blob(_mode_of(file), stored.pop(0))
+            return _Blob(_mode_of(file), file.target or bytes(sides[at].read(file, 0, file.size)))
+
+        return _described(item, blob(0), blob(1), text)
+
+    yield from map_files(frames, [list(filter(None, pair)) for pair in rows], describe)
     if text and (huge := [item.path for versions, item in files if _has_data(item) and _is_huge(versions)]):
         warn(f"git cannot apply the patch: it lacks the data of {some_of(huge)}, over {MAX_TEXT >> 20} MiB")
 

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from vhs import _core
+from vhs.errors import DamagedError
 from vhs.format.pages import PageRef, content_id
 from vhs.format.protection import Protection
 from vhs.format.records import Record
 from vhs.manifest.comparison import Unshared
-from vhs.manifest.cursor import Cursor
-from vhs.snapshot.files import FileReader, read_files
+from vhs.manifest.cursor import Cursor, Row
+from vhs.snapshot.files import FileReader
 from vhs.snapshot.reader import Reader
 
 Read = Callable[[Record, int, int], bytes | bytearray]  # Of a file's bytes, by start and length.
@@ -39,8 +40,8 @@ class Side(Protocol):
 
     def read(self, record: Record, start: int, length: int) -> bytes | bytearray: ...
 
-    def read_whole(self, files: Sequence[Record], part: Unshared) -> Iterator[bytes]:
-        """Yield the bytes of some small files in turn. `part` has what was read of its leaves."""
+    def row(self, file: Record, part: Unshared) -> Row | None:
+        """Give a stored file's extents, which `part` may have. With None, any thread may `read` the file."""
 
 
 class TablePages:
@@ -107,6 +108,7 @@ class StoredSide:
         self._open[1].read_into(memoryview(buffer), start)
         return buffer
 
-    def read_whole(self, files: Sequence[Record], part: Unshared) -> Iterator[bytes]:
-        rows = (part.row(file.key, self._reader.cursor) for file in files)
-        return read_files(self._reader.frames, list(filter(None, rows)))
+    def row(self, file: Record, part: Unshared) -> Row | None:
+        if row := part.row(file.key, self._reader.cursor):
+            return row
+        raise DamagedError("its manifest is malformed: its entries are out of order")
