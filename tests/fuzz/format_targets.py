@@ -157,6 +157,7 @@ def frame(bench):
     def run(data):
         length, stored = split(data, 2)
         length = int.from_bytes(length[:3], "little")
+        assert len(frames.decompress(stored, length, "the frame", length // 2)) >= length // 2
         assert len(frames.decompress(stored, length, "the frame")) == length
 
     return [join(b"\0\1", frames.compress(b"ab" * 128, 1))], run

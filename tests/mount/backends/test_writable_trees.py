@@ -349,7 +349,12 @@ def timeless(top):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VHS_TEST_SEEDS", 3))))
-def test_random_operations_agree_with_a_plain_directory(mounts, repo, source, seed):
+def test_random_operations_agree_with_a_plain_directory(mounts, repo, source, backend, seed):
+    def as_shown(top):
+        # On `fuse`, links made in the mount show different inode numbers if the kernel evicts one meanwhile.
+        unsure = {"first_hard_link": ""} if backend == "fuse" else {}
+        return {path: entry._replace(**unsure) for path, entry in fingerprint(top).items()}
+
     chooser = random.Random(seed)
     for _ in range(150):
         outcome(random_operation(chooser, source), source)
@@ -362,8 +367,9 @@ def test_random_operations_agree_with_a_plain_directory(mounts, repo, source, se
         if chooser.random() < 0.2:
             mounts.stop_service()
             mounts("work", shown, writable=True)
-        mounts.save_and_compare(shown, name="work")
-        assert timeless(shown) == timeless(source)
+        restored = mounts.restored(repo.pack(shown, name="work"))
+        assert timeless(restored) == timeless(source)
+        assert as_shown(shown) == as_shown(restored)
         if chooser.random() < 0.2:
             repo.unmount(shown)
             mounts("work", shown, writable=True)

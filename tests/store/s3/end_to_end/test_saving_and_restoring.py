@@ -96,10 +96,10 @@ def test_a_slow_disk_holds_fetching_back(new_host, source, monkeypatch, tmp_path
         backlog.append(sum(fetched) - sum(decoded))
         return read_range(self, key, start, length)
 
-    def slow_decompress(stored, length, what):
+    def slow_decompress(stored, *rest):
         time.sleep(0.01)
         decoded.append(len(stored))
-        return decompress(stored, length, what)
+        return decompress(stored, *rest)
 
     monkeypatch.setattr(S3Store, "read_range", counting_read)
     monkeypatch.setattr(vhs.format.frames, "decompress", slow_decompress)
