@@ -14,12 +14,14 @@ test: bytecode
 
 # conda-forge's Python is built against an old C library, and lacks some system calls.
 # This run also has trees on the backend that `make test` does not choose.
-test-conda:
+# It leaves a core that the later Python built, which must work on the earlier one too.
+test-conda: .venv/installed
 	.ci/install-servers --python
 	.tools/python/bin/python -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
 		--editable '.[dev]' --config-settings editable_mode=compat
 	.tools/python/bin/python -m compileall -q vhs
 	VHS_TEST_BACKEND=fuse .tools/python/bin/python -m pytest $(WORKERS) tests/mount tests/store/s3/end_to_end/test_host_cache.py
+	$(BIN)/python -m pytest $(WORKERS) tests/cext tests/restore
 
 # The wheel is built from the source archive, so nothing stale gets in. auditwheel checks it, and gives it its tag.
 wheel: .venv/installed

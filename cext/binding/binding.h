@@ -3,9 +3,9 @@
 #ifndef VHS_BINDING_H
 #define VHS_BINDING_H
 
-/* The stable ABI of 3.11, so that one build serves every later Python. */
+/* The stable ABI of 3.11, so that one build serves every Python from then on. Formats with `#` are not
+ * used: if they were compiled against 3.13, the earlier ones would refuse them. */
 #define Py_LIMITED_API 0x030B0000
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "../chunk/batch.h"
@@ -91,6 +91,10 @@ PyObject *bool_or_raise(const struct failure *failure, bool value);
 /* For the "O&" format: borrows the contents of a `bytes` object as a `struct bytes`. */
 int as_bytes(PyObject *object, void *bytes);
 PyObject *from_bytes(struct bytes bytes);
+static inline PyObject *from_frame(const struct frame *frame) {
+    return Py_BuildValue("NIII", from_bytes(bytes_of(frame->pack, PACK_ID_SIZE)), frame->offset,
+                         frame->stored, frame->plain);
+}
 static inline PyObject *from_array(const struct array *array) {
     return from_bytes(bytes_of(array->data, array->size));
 }

@@ -29,8 +29,7 @@ static PyObject *frames(GatherObject *self, NO_ARGUMENTS) {
     for (uint32_t index = 0; list && index < gather_frames(gather); index++) {
         const struct frame *frame = table_frame(&gather->table, index);
         struct frame_use use = gather_use(gather, index);
-        if (!append_new(list, Py_BuildValue("(y#III)KN", frame->pack, (Py_ssize_t)PACK_ID_SIZE, frame->offset,
-                                            frame->stored, frame->plain, (unsigned long long)use.bytes,
+        if (!append_new(list, Py_BuildValue("NKN", from_frame(frame), (unsigned long long)use.bytes,
                                             PyBool_FromLong(use.is_paged))))
             Py_CLEAR(list);
     }

@@ -3,13 +3,15 @@
 static void hasher_dealloc(HasherObject *self) { free_object(self); }
 
 static PyObject *hasher_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    const char *key;
-    Py_ssize_t length;
+    PyObject *given;
+    struct bytes key = {0};
     unsigned lanes = UINT_MAX;
-    if (!PyArg_ParseTuple(arguments, "z#|I", &key, &length, &lanes)) return NULL;
-    if (key && length != HASH_KEY_SIZE) return PyErr_Format(PyExc_ValueError, "a key is 32 bytes");
+    if (!PyArg_ParseTuple(arguments, "O|I", &given, &lanes)) return NULL;
+    if (given != Py_None && !as_bytes(given, &key)) return NULL;
+    if (given != Py_None && key.length != HASH_KEY_SIZE)
+        return PyErr_Format(PyExc_ValueError, "a key is 32 bytes");
     HasherObject *self = (HasherObject *)PyType_GenericAlloc(type, 0);
-    if (self) self->hasher = hasher_make((const uint8_t *)key, lanes);
+    if (self) self->hasher = hasher_make(key.data, lanes);
     return (PyObject *)self;
 }
 

@@ -21,8 +21,8 @@ void free_object(void *self) {
 PyObject *none_or_raise(const struct failure *failure) {
     if (!failure->code) return Py_NewRef(Py_None);
     if (failure->code == ENOMEM) return PyErr_NoMemory();
-    PyObject *details =
-        Py_BuildValue("isy#", failure->code, failure->what, failure->path, (Py_ssize_t)failure->path_length);
+    PyObject *details = Py_BuildValue("isN", failure->code, failure->what,
+                                      from_bytes(bytes_of(failure->path, failure->path_length)));
     if (details) PyErr_SetObject(FailureError, details);
     Py_XDECREF(details);
     return NULL;

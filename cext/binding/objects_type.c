@@ -148,9 +148,7 @@ static PyObject *ahead(ObjectsObject *self, PyObject *arguments) {
     PyObject *list = frames.failed ? PyErr_NoMemory() : PyList_New(0);
     for (size_t index = 0; list && index < ARRAY_COUNT(frames, struct frame); index++) {
         const struct frame *next = ARRAY_ITEMS(frames, struct frame) + index;
-        if (!append_new(list, Py_BuildValue("y#III", next->pack, (Py_ssize_t)PACK_ID_SIZE, next->offset,
-                                            next->stored, next->plain)))
-            Py_CLEAR(list);
+        if (!append_new(list, from_frame(next))) Py_CLEAR(list);
     }
     array_free(&frames);
     return list ? Py_BuildValue("IN", streak, list) : NULL;

@@ -42,11 +42,9 @@ static PyObject *entry(TableObject *self, PyObject *arguments) {
 }
 
 PyObject *from_extent(const struct table *table, const struct extent *extent) {
-    const struct frame *frame = table_frame(table, extent->frame);
-    return Py_BuildValue("KIIIy#(y#III)I", (unsigned long long)extent->offset, extent->length, extent->skip,
-                         extent->chunk_length, extent->id, (Py_ssize_t)CHUNK_ID_SIZE, frame->pack,
-                         (Py_ssize_t)PACK_ID_SIZE, frame->offset, frame->stored, frame->plain,
-                         extent->frame_offset);
+    return Py_BuildValue("KIIINNI", (unsigned long long)extent->offset, extent->length, extent->skip,
+                         extent->chunk_length, from_bytes(bytes_of(extent->id, CHUNK_ID_SIZE)),
+                         from_frame(table_frame(table, extent->frame)), extent->frame_offset);
 }
 
 static PyObject *extents(TableObject *self, PyObject *arguments) {

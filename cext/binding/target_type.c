@@ -191,9 +191,7 @@ static PyObject *frame(TargetObject *self, PyObject *arguments) {
     uint32_t index = 0;
     if (!PyArg_ParseTuple(arguments, "n", &place) || !planned_frame(&self->target, place, &index))
         return NULL;
-    const struct frame *frame = table_frame(self->target.wanted, index);
-    return Py_BuildValue("y#III", frame->pack, (Py_ssize_t)PACK_ID_SIZE, frame->offset, frame->stored,
-                         frame->plain);
+    return from_frame(table_frame(self->target.wanted, index));
 }
 
 static PyObject *first_path(TargetObject *self, PyObject *arguments) {
@@ -225,8 +223,9 @@ static PyObject *unmatched_uses(TargetObject *self, PyObject *arguments) {
         /* A span stands for its own extent and for those up to the next span's. */
         if (span + 1 < batch_count(batch) && batch_span(batch, span + 1)->item == *run.at) span++;
         if (!memcmp(extent->id, batch_id(batch, span), CHUNK_ID_SIZE)) continue;
-        if (!append_new(list, Py_BuildValue("IIy#II", extent->frame_offset, extent->chunk_length, extent->id,
-                                            (Py_ssize_t)CHUNK_ID_SIZE, extent->skip, extent->length)))
+        if (!append_new(list, Py_BuildValue("IINII", extent->frame_offset, extent->chunk_length,
+                                            from_bytes(bytes_of(extent->id, CHUNK_ID_SIZE)), extent->skip,
+                                            extent->length)))
             Py_CLEAR(list);
     }
     return list;
