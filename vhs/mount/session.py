@@ -74,7 +74,9 @@ class MountSession:
                     folder = next((known for known in folders_at(directory) if known not in passed), None)
                     state = MountState(directory, folder or new_folder(directory))
                     if not folder:
-                        stack.enter_context(state.locked(check, create=True))
+                        os.mkdir(state.folder, 0o700)
+                        if not stack.enter_context(state.locked(check)):
+                            continue  # An unmount took it for a leftover, and took its name out of the index.
                 if not folder:
                     return self._mount_anew(state)
                 passed.add(folder)

@@ -207,8 +207,10 @@ class Layers:
         try:
             os.rmdir(self._users(base))
         except OSError as error:
-            if error.errno != errno.ENOENT:
+            if error.errno == errno.ENOTEMPTY:
                 return
+            if error.errno != errno.ENOENT:
+                raise
         system.take_off(self._base_point(base))
         with suppress(FileNotFoundError):
             os.unlink(self._shared_file(base))

@@ -135,7 +135,8 @@ def keeper_command(
     Give a keeper's command line and the descriptors that it must inherit. Callers can connect from now on.
     """
     check_version()
-    os.makedirs(folder, 0o700, exist_ok=True)
+    with suppress(FileExistsError):  # With `exist_ok`, a failing disk would be reported as that.
+        os.makedirs(folder, 0o700)
     with ExitStack() as stack:
         stack.callback(os.close, lock := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
         try:
