@@ -29,10 +29,13 @@ def _refuse_constant(word: str) -> NoReturn:
     raise UsageError(f"{word} is not JSON")
 
 
+_DECODER = json.JSONDecoder(object_pairs_hook=each_once, parse_constant=_refuse_constant)
+
+
 def parse_object(data: bytes, what: str) -> dict[str, Any]:
     """Parse a JSON object. No data at all stands for an empty one."""
     try:
-        found = json.loads(data or b"{}", object_pairs_hook=each_once, parse_constant=_refuse_constant)
+        found = _DECODER.decode(data.decode(json.detect_encoding(data), "surrogatepass") or "{}")
     except UsageError:
         raise
     except json.JSONDecodeError as error:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+
 from vhs import errors
 from vhs.errors import ConflictError, DamagedError, VhsError
 from vhs.results import Snapshot
@@ -37,10 +40,15 @@ def _default(value: object) -> object:
     raise TypeError(type(value))
 
 
-def json_line(value: object) -> str:
+@cache
+def _encoder() -> Callable[[object], str]:
     import json
 
-    return json.dumps(value, default=_default) + "\n"
+    return json.JSONEncoder(default=_default).encode
+
+
+def json_line(value: object) -> str:
+    return _encoder()(value) + "\n"
 
 
 def failure_fields(error: VhsError) -> dict[str, object]:

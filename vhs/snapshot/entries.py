@@ -24,12 +24,16 @@ from vhs.snapshot.reader import Reader
 
 
 def describe(repo: Repo, located: Located) -> Snapshot:
-    snapshot = located.snapshot
     try:
         own = own_root_of(repo, located)
     except DamagedError as error:  # The root that it was found in has all that a reader needs.
-        warn(f"the tags and expiry of snapshot {short(snapshot.id)} are lost: {error}")
+        warn(f"the tags and expiry of snapshot {short(located.snapshot.id)} are lost: {error}")
         own = Root()
+    return snapshot_of(repo, located, own)
+
+
+def snapshot_of(repo: Repo, located: Located, own: Root) -> Snapshot:
+    snapshot = located.snapshot
     return Snapshot(
         id=snapshot.id,
         parent=snapshot.parent,

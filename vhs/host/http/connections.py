@@ -81,13 +81,28 @@ class _Connection(web.RequestHandler):
         )
         self.peer = peer
         self.lost = asyncio.Event()
+        self._stall: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         assert isinstance(transport, asyncio.WriteTransport)
         transport.set_write_buffer_limits(0)  # So that a write waits until the kernel has all of it.
 
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self.transport:
+            self._stall = asyncio.get_running_loop().call_later(limits.STALL_SECONDS, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        self._end_stall()
+        super().resume_writing()
+
+    def _end_stall(self) -> None:
+        if self._stall:
+            self._stall.cancel()
+
     def connection_lost(self, exc: BaseException | None) -> None:
+        self._end_stall()
         super().connection_lost(exc)
         self.lost.set()
 

@@ -27,6 +27,10 @@ _MOST_HEADERS, _HEADER_CHARACTERS = 4, 500
 _listener: ContextVar[Events | None] = ContextVar("vhs_events", default=None)
 
 
+def wants_events(exchange: Exchange) -> bool:
+    return NDJSON in exchange.request.headers.get("Accept", "").lower()
+
+
 class Events:
     """The events of one call. Its thread never waits for the client: a slow one misses some progress."""
 

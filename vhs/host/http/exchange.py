@@ -80,8 +80,7 @@ class Exchange:
         if not (self._keep_alive() and self.request.content.is_eof()):
             reply.force_close()
         self.reply = reply
-        # The head of a whole reply goes out with its body, so there is nothing to wait for.
-        await self._sent(reply.prepare(self.request), may_wait=not isinstance(reply, web.Response))
+        await self._sent(reply.prepare(self.request))
 
     async def write(self, data: bytes) -> None:
         assert self.reply is not None
@@ -98,14 +97,10 @@ class Exchange:
         if self.request.transport:
             self.request.transport.abort()
 
-    async def _sent(self, writing: Awaitable[object], may_wait: bool = True) -> None:
-        timer = may_wait and asyncio.get_running_loop().call_later(limits.STALL_SECONDS, self.cut_off)
+    async def _sent(self, writing: Awaitable[object]) -> None:
         try:
             await writing
         except ConnectionError:
             raise GoneError from None
-        finally:
-            if timer:
-                timer.cancel()
-        if not self.request.transport or self.request.transport.is_closing():
+        if not (transport := self.request.transport) or transport.is_closing():
             raise GoneError

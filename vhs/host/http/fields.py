@@ -36,7 +36,7 @@ def strings_in(value: object, with_keys: bool = False) -> Iterator[str]:
 
 def check_text(value: object, what: str) -> None:
     """Refuse what JSON can hold and no command line can."""
-    for text in strings_in(value, with_keys=True):
+    for text in (value,) if isinstance(value, str) else strings_in(value, with_keys=True):
         try:
             if b"\0" not in os.fsencode(text):
                 continue

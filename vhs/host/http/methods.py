@@ -7,10 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from vhs.arguments.json_objects import parse_object, shown
+from vhs.catalog.refs import located_in, own_root_of
+from vhs.catalog.roots import key_of_name, read_root
+from vhs.catalog.syntax import check_name
+from vhs.context import Repo
 from vhs.errors import TargetError, UsageError, VhsError
 from vhs.host.http.calls import Calls, Lane
 from vhs.host.http.credentials import Credentials
-from vhs.host.http.events import NDJSON, Events
+from vhs.host.http.events import Events, wants_events
 from vhs.host.http.exchange import Exchange
 from vhs.host.http.fields import Given, check_fields, naming_fields, parse_query
 from vhs.host.http.operations import Operation
@@ -18,8 +22,9 @@ from vhs.host.http.peers import Peer
 from vhs.host.http.repositories import Repositories
 from vhs.repository import Repository
 from vhs.results.mounts import Mount
-from vhs.results.printed import json_line
+from vhs.results.printed import json_line, with_config
 from vhs.runtime.messages import printable, warn
+from vhs.snapshot.entries import snapshot_of
 
 # How to give back what a call took for a client that never learnt of it, and so never would.
 _UNDO: dict[str, Callable[[Repository, Any], object]] = {
@@ -29,9 +34,22 @@ _UNDO: dict[str, Callable[[Repository, Any], object]] = {
 
 
 async def fields_in_body(exchange: Exchange, operation: Operation) -> Given:
-    if query := parse_query(exchange.request.rel_url.raw_query_string):
+    if (text := exchange.request.rel_url.raw_query_string) and (query := parse_query(text)):
         raise UsageError(f"give the field {shown(next(iter(query)))} in the JSON body, not in the query")
     return check_fields(operation.fields, parse_object(await exchange.read_json_body(), "the body"))
+
+
+def shown_at_once(repo: Repo, name: str) -> bytes | None:
+    """Show a name on the event loop's thread, since to wake another takes longer than to read two roots.
+
+    An ID, whose search may be long, and whatever has an error or a warning to give, are left to a call.
+    """
+    try:
+        if not (located := located_in(read_root(repo, key_of_name(repo, check_name(name))))):
+            return None
+        return json_line(with_config(snapshot_of(repo, located, own_root_of(repo, located)))).encode()
+    except VhsError:
+        return None
 
 
 class MethodCall:
@@ -50,7 +68,7 @@ class MethodCall:
         self._result: Any = None
 
     async def answer(self, exchange: Exchange, calls: Calls, lane: Lane | None) -> None:
-        events = Events(is_streamed=NDJSON in exchange.request.headers.get("Accept", "").lower())
+        events = Events(is_streamed=wants_events(exchange))
         call = calls.start(lambda: self._run(exchange.peer, events), lane)
         try:
             await events.send(exchange, call)

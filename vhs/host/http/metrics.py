@@ -27,6 +27,7 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 _WAIT_SECONDS = 5.0  # Half of Prometheus's usual time for a scrape.
 _QUICK_SECONDS = 0.25
 _REST_FACTOR = 10  # A slower listing is used for so many times as long as it took.
+_COUNTED_TOGETHER = 128
 _STATES = get_args(get_type_hints(MountStatus)["state"])
 
 _TOTALS = {
@@ -62,6 +63,7 @@ class Metrics(Collector):
         )
         ProcessCollector(registry=registry)
         registry.register(self)
+        self._ended: list[tuple[str, int, float]] = []
         self._survey: Running[None] | None = None
         # The survey's thread sets these, each in one step.
         self._service: Message = {}
@@ -69,14 +71,23 @@ class Metrics(Collector):
         self._list_at = 0.0
 
     def observe(self, operation: str, status: int, seconds: float) -> None:
-        self._seconds.labels(operation).observe(seconds)
-        self._requests.labels(operation, status).inc()
+        """Note a request. Many are counted together, which takes less time than one by one."""
+        self._ended.append((operation, status, seconds))
+        if len(self._ended) == _COUNTED_TOGETHER:
+            self._count()
+
+    def _count(self) -> None:
+        for operation, status, seconds in self._ended:
+            self._seconds.labels(operation).observe(seconds)
+            self._requests.labels(operation, status).inc()
+        self._ended.clear()
 
     async def scrape(self) -> bytes:
         """Give the text. If the mounts are slow to list, it has those of the last listing."""
         if not self._survey or self._survey.outcome.done():
             self._survey = self._calls.start(self._look_around)
         await asyncio.wait([self._survey.outcome], timeout=_WAIT_SECONDS)
+        self._count()
         return generate_latest(self._registry)
 
     def _look_around(self) -> None:

@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from vhs.cache.folder import CacheFolder
 from vhs.cache.memory import Recent
-from vhs.context import Host
+from vhs.context import Host, Repo
 from vhs.errors import UsageError, VhsError
 from vhs.format import layout
 from vhs.format.config import Config
@@ -19,14 +20,22 @@ from vhs.mount.service.orders import Defaults
 from vhs.repository import Repository
 from vhs.runtime.cancellation import held
 from vhs.store.environment import environment_to_borrow, seeing
+from vhs.store.local import LocalStore
 
 _MOST_OPEN = 64
 _TRUSTED_SECONDS = 5.0
 
 
+class _ConfigFile(NamedTuple):
+    device: int
+    inode: int
+    changed_ns: int
+
+
 class _Kept:
-    def __init__(self, credentials: Credentials) -> None:
+    def __init__(self, credentials: Credentials, config: _ConfigFile | None) -> None:
         self.environment = environment_to_borrow(dict(credentials.environment))
+        self.config = config
         self.turn = threading.Lock()  # A bucket's client is slow to make, so one thread makes it for all.
         self.repository: Repository | None = None
         self.checked_at = 0.0
@@ -51,10 +60,10 @@ class Repositories:
         """Give a repository that opens at its first call, in a block that sees only these credentials."""
         location = location or self._default
         # A client cannot close one, so the gateway must notice when another has been made in its place.
-        name = location, credentials, create, _config_file(location)
+        name, config = (location, credentials, create), _config_file(location)
         with self._lock:
-            if not (kept := self._kept.get(name)):
-                self._kept.add(name, kept := _Kept(credentials))
+            if not ((kept := self._kept.get(name)) and kept.config == config):
+                self._kept.add(name, kept := _Kept(credentials, config))
         with seeing(kept.environment):
             with held(kept.turn):
                 if not (repository := kept.repository):
@@ -65,6 +74,17 @@ class Repositories:
             if is_due and _bucket_has_another(repository):
                 repository = kept.repository = self._unopened(location, credentials, create)
             yield repository
+
+    def on_disk(self, location: str | None, credentials: Credentials) -> Repo | None:
+        """Give a repository if it is open, in a folder on a block device. NFS or FUSE may never answer.
+
+        Another may have been made in its place, whose roots it then reads alike, or not at all.
+        """
+        kept = self._kept.get((location or self._default, credentials, False))
+        if kept and kept.config and os.major(kept.config.device) and kept.repository:
+            repo = kept.repository._repo
+            return repo if repo and isinstance(repo.store, LocalStore) else None
+        return None
 
     def init(
         self, location: str | None, credentials: Credentials, encrypt: bool, key_file: str | None
@@ -89,11 +109,11 @@ class Repositories:
         )
 
 
-def _config_file(location: str) -> tuple[int, int] | None:
+def _config_file(location: str) -> _ConfigFile | None:
     """Identify a local repository's config, or a bundle."""
     for path in (f"{location}/{layout.CONFIG}", location) if location.startswith("/") else ():
         with suppress(OSError):
-            return (status := os.stat(path)).st_ino, status.st_ctime_ns
+            return _ConfigFile((status := os.stat(path)).st_dev, status.st_ino, status.st_ctime_ns)
     return None
 
 

@@ -17,11 +17,12 @@ from vhs.errors import NotFoundError, UsageError
 from vhs.host.http import openapi
 from vhs.host.http.calls import Calls
 from vhs.host.http.credentials import Credentials
+from vhs.host.http.events import wants_events
 from vhs.host.http.exchange import Exchange, GoneError
 from vhs.host.http.failures import RequestError, explained, failure_reply, status_of
 from vhs.host.http.fields import Given, check_fields, naming_fields, parse_query
 from vhs.host.http.files import Download, body_as_file, download_fields, upload_fields
-from vhs.host.http.methods import MethodCall, fields_in_body
+from vhs.host.http.methods import MethodCall, fields_in_body, shown_at_once
 from vhs.host.http.metrics import TEXT, Metrics
 from vhs.host.http.operations import Operation, operations_of
 from vhs.host.http.repositories import Repositories
@@ -92,11 +93,19 @@ class Routes:
         given = await fields_in_body(exchange, operation)
         if operation.name == "cat":
             await self._download(exchange, credentials, given)
+        elif operation.name == "show" and (line := self._shown_at_once(exchange, credentials, given)):
+            await exchange.send_json(line)
         else:
             call = MethodCall(self._repositories, credentials, operation, given)
             await call.answer(
                 exchange, self.calls, self.calls.freeing if operation.name in _FREEING else self.calls.short
             )
+
+    def _shown_at_once(self, exchange: Exchange, credentials: Credentials, given: Given) -> bytes | None:
+        if exchange.peer.root or wants_events(exchange):
+            return None
+        repo = self._repositories.on_disk(given.get("repo"), credentials)
+        return shown_at_once(repo, given["ref"]) if repo else None
 
     async def _get_file(self, exchange: Exchange) -> None:
         given = check_fields(self._downloads, parse_query(exchange.request.rel_url.raw_query_string))
