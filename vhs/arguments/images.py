@@ -1,7 +1,5 @@
 """Where a container image is, as skopeo spells that: `docker://`, `oci:` and `oci-archive:`."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated, NamedTuple, TypeAlias
 

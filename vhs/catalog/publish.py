@@ -1,7 +1,5 @@
 """The driver of the commit protocol. Whatever makes a root hold a snapshot goes through `publish`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress

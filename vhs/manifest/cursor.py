@@ -1,7 +1,5 @@
 """The cursor through which one manifest is read: by key, by place or by range, in only the pages needed."""
 
-from __future__ import annotations
-
 import stat
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence

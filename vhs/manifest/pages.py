@@ -1,7 +1,5 @@
 """The one place where stored manifest pages are fetched, checked and decoded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from operator import attrgetter

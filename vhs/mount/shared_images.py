@@ -3,8 +3,6 @@
 The kernel keeps one copy of an object's pages, so all mounts of the same bytes share those.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

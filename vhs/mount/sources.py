@@ -1,7 +1,5 @@
 """The sources of a save when some are mounts, which may have stopped or be on their way out."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress

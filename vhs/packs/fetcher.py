@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, islice
 from typing import TypeVar
 
 from vhs.cache.frames import Stored
@@ -21,6 +22,7 @@ _REMOTE_RANGE = 4 << 20
 _LOCAL_RANGE = 1 << 20
 _MAX_GAP = 64 << 10
 _WINDOW_BYTES = 16 << 20
+_RUNS_APART = 16
 _TAIL_GUESS = 16 << 10
 MAX_PACK = 256 << 20  # Far more than any pack.
 
@@ -50,6 +52,19 @@ def ranges(sorted_frames: Iterable[Frame], limit: int) -> Iterator[list[Frame]]:
         run.append(frame)
     if run:
         yield run
+
+
+def _spread(runs: Iterator[list[Frame]], threads: int) -> Iterator[tuple[int, list[Frame]]]:
+    """Yield each run with the number of its first frame, such that threads work on runs that lie apart.
+
+    Neighbours hold files of one directory, to which the kernel lets one thread at a time add.
+    """
+    first = 0
+    while window := list(islice(runs, threads * _RUNS_APART if threads > 1 else 1)):
+        *firsts, first = accumulate(map(len, window), initial=first)
+        apart = -(-len(window) // threads)
+        for start in range(apart):
+            yield from zip(firsts[start::apart], window[start::apart], strict=True)
 
 
 def read_index(repo: Repo, pack: bytes) -> list[IndexedFrame]:
@@ -122,10 +137,9 @@ class Fetcher:
         Of a frame in `enough`, only so many bytes are decoded.
         """
         with Tasks(self.call) as tasks:
-            first = 0
-            for run in ranges(sorted_frames, self._limit):
+            threads = 1 if self._repo.store.remote else self._repo.host.cpu.size
+            for first, run in _spread(ranges(sorted_frames, self._limit), threads):
                 self._start_range(tasks, run, first, consume, enough or {})
-                first += len(run)
 
     def _start_range(
         self, tasks: Tasks, run: list[Frame], first: int, consume: Consumer, enough: Mapping[Frame, int]

@@ -1,7 +1,5 @@
 """What a mount says of itself, so that a restore or a diff need not look at all of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 

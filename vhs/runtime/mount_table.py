@@ -4,8 +4,6 @@ The kernel's table takes long to read on a host with many mounts, so it is read 
 kernel cannot answer for that alone.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The comparison of two sides, entry by entry, in the pages that they do not share."""
 
-from __future__ import annotations
-
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest

@@ -1,7 +1,5 @@
 """One of the two things that are compared, and the kind that is a snapshot."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """The layer that turns one manifest's image into another's, found in the pages that they do not share."""
 
-from __future__ import annotations
-
 import stat
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -16,7 +16,7 @@ from functools import partial
 
 from vhs.errors import VhsError
 from vhs.mount.fuse import protocol
-from vhs.mount.fuse.handshake import BUFFER_SIZE
+from vhs.mount.fuse.handshake import BUFFER_SIZE, LONGEST_REQUEST
 from vhs.mount.fuse.protocol import IN_HEADER, OUT_HEADER
 from vhs.runtime.threads import start_thread
 
@@ -93,7 +93,7 @@ class Connection:
         # each page that a request may fill is there beforehand, and no fork makes it one to be copied.
         buffer = mmap.mmap(-1, BUFFER_SIZE, mmap.MAP_PRIVATE)
         buffer.madvise(mmap.MADV_DONTFORK)
-        used = BUFFER_SIZE if protocol.WRITE in self._handlers else _LONGEST_WITHOUT_DATA
+        used = LONGEST_REQUEST if protocol.WRITE in self._handlers else _LONGEST_WITHOUT_DATA
         for page in range(0, used, mmap.PAGESIZE):
             buffer[page] = 0
         start_thread(partial(self._serve, buffer), "vhs-fuse")

@@ -11,8 +11,10 @@ import os
 from vhs.errors import UnsupportedError
 from vhs.mount.fuse import protocol
 
-_MAX_TRANSFER = 1 << 20
-BUFFER_SIZE = _MAX_TRANSFER + 4096  # Which holds any request. A later release's server may not use less.
+_MAX_READ = 1 << 20
+_MAX_WRITE = 256 << 10  # Each thread of a writable image keeps so much in memory.
+LONGEST_REQUEST = _MAX_WRITE + 4096  # A later release's server may not expect less.
+BUFFER_SIZE = _MAX_READ + 4096  # A data layer also puts its replies there.
 _BACKGROUND_REQUESTS, _SHARED_BACKGROUND_REQUESTS = 32, 4096
 _FEATURES = (
     protocol.ASYNC_READ
@@ -35,10 +37,10 @@ def agree(device: int, more_features: int, is_shared: bool = False) -> None:
         offered |= protocol.INIT_MORE_IN.unpack_from(request, protocol.BODY)[0] << 32
     more, features = divmod(offered & (_FEATURES | more_features), 1 << 32)
     features |= protocol.MORE_FEATURES * bool(more)
-    pages = _MAX_TRANSFER // os.sysconf("SC_PAGE_SIZE")
+    pages = _MAX_READ // os.sysconf("SC_PAGE_SIZE")
     # Where many sandboxes share a mount, one's reads that wait for the store must leave room for the others'.
     background = _SHARED_BACKGROUND_REQUESTS if is_shared else _BACKGROUND_REQUESTS
-    limits = (background, background, _MAX_TRANSFER, 1, pages, more, bool(more))
+    limits = (background, background, _MAX_WRITE, 1, pages, more, bool(more))
     reply = protocol.INIT_OUT.pack(protocol.MAJOR, protocol.MINOR, read_ahead, features, *limits)
     os.write(device, protocol.OUT_HEADER.pack(protocol.OUT_HEADER.size + len(reply), 0, unique) + reply)
 

@@ -6,8 +6,6 @@ numbers, which overlayfs depends on: it stores them in the upper layer. The inod
 another, which also depends on the content.
 """
 
-from __future__ import annotations
-
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator

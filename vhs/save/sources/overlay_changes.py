@@ -1,7 +1,5 @@
 """What has changed in one of vhs's own overlays since its last save, and whether to save only that."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A *folder* is the prefix that a directory's children share in their manifest keys: b"a\\0b\\0" for a/b.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The owner of a repository that root writes in, who must be given root's files to be able to change them."""
 
-from __future__ import annotations
-
 import errno
 import os
 import stat
