@@ -52,6 +52,19 @@ def test_nothing_is_written_while_everything_is_in_use(repo, source):
     assert objects(repo) == before
 
 
+def test_a_root_is_read_once_if_nothing_goes_and_thrice_if_a_snapshot_expires(repo, source, monkeypatch):
+    for n in range(3):
+        repo.pack(write_tree(source, {"f": noise(100_000, n)}), name="a")
+    repo.fork("a", "bystander")
+    keys, read = [], LocalStore.read
+    monkeypatch.setattr(LocalStore, "read", lambda store, key: keys.append(key) or read(store, key))
+    repo.gc(grace=0)
+    assert keys.count("names/bystander") == 1
+    repo.name_set("a", keep_last=1)
+    assert repo.gc(grace=0).packs_deleted == 2
+    assert keys.count("names/bystander") == 1 + 3
+
+
 def test_unused_packs_go_once_past_the_grace(repo, source, tmp_path):
     repo.forget(repo.pack(write_tree(source, {"f": noise(MIB, 1)})))
     kept = repo.pack(write_tree(source, {"f": noise(1000, 2)}))

@@ -49,9 +49,13 @@ class Collector:
         retention = apply_retention(call, self._inventory.roots, self._now_ns)
         stalled = stalled_writers.find_stalled(call, self._inventory, self._grace_ns)
         stalled_writers.fence(call, self._inventory, stalled)
+        expected = None
         if retention.names or retention.snapshots or stalled:
-            self._read_again()
+            # Enough to suggest packs, none of which goes until the roots have been read again.
+            expected = self._inventory = self._expected_after(retention, stalled)
         self._reclaim()
+        if self._inventory is expected:
+            self._read_again()
         self._sweep()
         due = self._due(list_packs(self._store))
         dirty = self._compact_all(due)
@@ -71,13 +75,7 @@ class Collector:
         call, found = self._call, self._inventory
         retention = plan_retention(found.roots, self._now_ns)
         stalled = stalled_writers.find_stalled(call, found, self._grace_ns)
-        expired = {seen.key for seen in (*retention.names, *retention.snapshots)}
-
-        def afterwards(seen: StoredRoot) -> StoredRoot:
-            root = stalled_writers.without_writers(seen.root, stalled)
-            return seen.replace(root=root.replace(snapshot=None) if seen.key in expired else root)
-
-        self._inventory = Inventory(map(afterwards, found.roots), map(afterwards, found.reservations))
+        self._inventory = self._expected_after(retention, stalled)
         listed = list_packs(self._store)
         due = self._due(listed)
         self._deleted = {pack: item for pack, item in due.items() if not self._inventory.holds(pack)}
@@ -87,6 +85,15 @@ class Collector:
             self._deleted |= {pack: listed[pack] for pack in compaction.leaving}
             self._written += compaction.bytes_to_move()
         return self._outcome(retention, stalled, listed, dry_run=True)
+
+    def _expected_after(self, retention: Retention, stalled: Set[bytes]) -> Inventory:
+        found, expired = self._inventory, {seen.key for seen in (*retention.names, *retention.snapshots)}
+
+        def afterwards(seen: StoredRoot) -> StoredRoot:
+            root = stalled_writers.without_writers(seen.root, stalled)
+            return seen.replace(root=root.replace(snapshot=None) if seen.key in expired else root)
+
+        return Inventory(map(afterwards, found.roots), map(afterwards, found.reservations))
 
     def _finish_erasing(self, dirty: set[bytes], examined: set[bytes]) -> set[bytes]:
         """Go on until a round finds nothing to do, and return the packs that are still dirty.

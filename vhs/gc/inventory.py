@@ -45,7 +45,8 @@ def take_inventory(call: Call) -> Inventory:
     roots: list[StoredRoot] = []
     call.phase("roots", "objects", lambda: (len(roots), len(keys)))
     for start in range(0, len(keys), BATCH):
-        roots += call.map_io(lambda key: _read(call.repo, key), keys[start : start + BATCH])
+        call.check()
+        roots += call.map_reads(lambda key: _read(call.repo, key), keys[start : start + BATCH])
     return Inventory(roots, reservations)
 
 
