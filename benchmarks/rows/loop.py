@@ -17,10 +17,11 @@ from benchmarks.page_cache import level_page_cache
 from benchmarks.programs import copy_exactly
 from benchmarks.rows.row import Row
 from benchmarks.rows.whole_source import save_with_each_tool
+from benchmarks.targets import AtMost, Level
 from benchmarks.tools.mounted import VhsMountLibrary
 from benchmarks.tools.tool import Tool
 from benchmarks.tools.vhs_library import VhsLibrary
-from benchmarks.trial import ToolType, Trial
+from benchmarks.trial import ToolType, Trial, line_name
 
 ITERATIONS = 30
 
@@ -95,6 +96,11 @@ def measure_mount_loop(trial: Trial, on_s3: bool) -> None:
     trial.for_each_tool(lambda tool_type: trial.check_last_save(tools[tool_type], expected[tool_type]))
 
 
+def _cold_round_trips(operation: str, limit: int) -> AtMost:
+    text = f"a cold {operation} makes at most {{limit}} round trips in sequence"
+    return AtMost(Level.GOAL, limit, (line_name(operation, ColdMount), Metric.ROUND_TRIPS), text)
+
+
 def rows_for(on_s3: bool) -> tuple[Row, ...]:
     prefix, place = ("s3-", "S3: library") if on_s3 else ("", "Library")
     traffic = (Metric.REQUESTS, Metric.ROUND_TRIPS) if on_s3 else ()
@@ -113,7 +119,7 @@ def rows_for(on_s3: bool) -> tuple[Row, ...]:
             f"{place} loop: mount and read a first file, edit, and save",
             partial(measure_mount_loop, on_s3=on_s3),
             tools=(WarmMount, ColdMount),
-            targets=(),
+            targets=(_cold_round_trips("resume", 7), _cold_round_trips("save", 6)) if on_s3 else (),
             columns=columns,
         ),
     )

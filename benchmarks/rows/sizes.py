@@ -102,6 +102,14 @@ def peaks_under(mebibytes: int, tool_type: ToolType, *operations: str) -> list[A
     ]
 
 
+PACK_CPU = AtMostTimes(
+    Level.GOAL,
+    11,
+    (line_name(PACK, Tenfold), Metric.CPU_SECONDS),
+    (line_name(PACK, Onefold), Metric.CPU_SECONDS),
+    "a pack of ten times as much takes at most {factor} times the CPU",
+)
+
 ROWS = (
     Row(
         "scale-tebibyte",
@@ -124,7 +132,11 @@ ROWS = (
         "100,000 small files, and a million, in one run",
         measure_files,
         tools=(Onefold, Tenfold),
-        targets=(*in_proportion(PACK, RESTORE, SAVE), *peaks_under(1024, Tenfold, PACK, RESTORE, SAVE)),
+        targets=(
+            *in_proportion(PACK, RESTORE, SAVE),
+            PACK_CPU,
+            *peaks_under(1024, Tenfold, PACK, RESTORE, SAVE),
+        ),
         slow=True,
         build_own_input=InputShelf.million_files,
     ),

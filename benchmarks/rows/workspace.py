@@ -100,7 +100,7 @@ ROWS = (
         targets=(
             Faster(Level.MUST, 10, (TarZstd.name,)),
             BOUNDED_MEMORY,
-            Faster(Level.GOAL, 2, (Git.name,)),
+            Faster(Level.GOAL, 3.5, (Git.name,)),
             AtMostTimes(
                 Level.GOAL,
                 1.5,
