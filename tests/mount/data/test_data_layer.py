@@ -2,7 +2,7 @@
 
 import errno
 import os
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import pytest
@@ -51,8 +51,16 @@ def test_only_a_reader_that_goes_far_in_order_has_later_files_preloaded(mounts, 
     read = bytes_served(server) + read_all(shown, many_frames[:20])
     assert bytes_served(server) < read + 99_999
     read += read_all(shown, many_frames[20:150])
-    eventually(lambda: bytes_served(server) > read + 2 * MIB)
-    read += read_all(shown, many_frames[150:])
+    rest = iter(many_frames[150:])
+
+    def is_far_ahead():
+        """Read on, since the reader may stand just before the end of what was preloaded."""
+        nonlocal read
+        read += read_all(shown, list(islice(rest, 1)))
+        return bytes_served(server) > read + 2 * MIB
+
+    eventually(is_far_ahead)
+    read += read_all(shown, list(rest))
     assert bytes_served(server) < read + MIB
 
 
