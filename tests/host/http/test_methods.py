@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal
 
 import openapi_spec_validator
@@ -19,8 +20,11 @@ from tests.support.mounts import need_mounts
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.format.paths import AnyPath
 from vhs.host.http import openapi
+from vhs.host.http.credentials import Credentials
 from vhs.host.http.fields import check_fields
 from vhs.host.http.operations import operations_of
+from vhs.host.http.repositories import Repositories
+from vhs.mount.service.orders import Defaults
 
 
 def test_the_document_is_valid_and_has_every_method(api):
@@ -31,6 +35,36 @@ def test_the_document_is_valid_and_has_every_method(api):
     assert methods - routes == {"open", "close", "host_run", "lease"}
     assert all(each["summary"] for item in document["paths"].values() for each in item.values())
     assert api.exchange("GET", "/healthz").json() == {"ok": True}
+
+
+def test_a_name_that_is_shown_without_a_thread_is_never_out_of_date(api, cli, repo, base, source):
+    def assert_current():
+        for _ in range(2):  # The first may have to open the repository.
+            assert api.call("show", ref="base") == cli.json("show", "base")
+
+    assert_current()
+    moved = repo.pack(write_tree(source, {"file": "new"}), name="base", tags={"a": "b"}, config={"c": 1})
+    assert_current()
+    Path(repo.location, "snapshots", moved.id).write_bytes(b"damage")
+    assert "tags and expiry" in api.post("show", {"ref": "base"}).headers["Vhs-Warning"]
+    shutil.rmtree(repo.location)
+    api.refused(404, "show", {"ref": "base"})
+    cli.json("pack", source, "--name", "base")
+    assert_current()
+
+
+def test_only_a_folder_on_a_block_device_is_read_by_the_event_loop(repo, base, tmp_path):
+    need_mounts()
+    defaults = Defaults.at(repo.location, repo._host).replace(environment={})
+    repositories, credentials = Repositories(defaults), Credentials.of_service(defaults)
+    with tmpfs(tmp_path / "memory", "8m"):
+        shutil.copytree(repo.location, other := str(tmp_path / "memory/repo"))
+        for location in (repo.location, other):
+            assert repositories.on_disk(location, credentials) is None
+            with repositories.using(location, credentials) as opened:
+                assert opened.show("base").id == base.id
+            is_on_disk = os.major(os.stat(location).st_dev) != 0
+            assert (repositories.on_disk(location, credentials) is not None) == is_on_disk
 
 
 def test_every_argument_but_the_callbacks_is_a_field():

@@ -104,6 +104,7 @@ class Routes:
     def _shown_at_once(self, exchange: Exchange, credentials: Credentials, given: Given) -> bytes | None:
         if exchange.peer.root or wants_events(exchange):
             return None
+        self.calls.short.check()
         repo = self._repositories.on_disk(given.get("repo"), credentials)
         return shown_at_once(repo, given["ref"]) if repo else None
 
