@@ -291,6 +291,18 @@ def test_images(mounts, repo, source, lone):
         assert repo.cat(repo.pack(target), "disk") == data
 
 
+def test_no_module_of_a_short_command_has_python_compile_an_annotation(repo, mounts, source, tmp_path):
+    """A `NamedTuple` does under `from __future__ import annotations`, and the first time costs 1.5 ms."""
+    shown = mounts(repo.pack(write_tree(source, {"file": "text"}), name="base"), writable=True)
+    program = (
+        "import sys, typing; typing.compile = lambda text, *_: print(text) or compile(text, *_);"
+        "import vhs.cli.main; repo = vhs.Repository.open(sys.argv[1]); repo.diff('base', sys.argv[2]);"
+        "repo.restore('base', sys.argv[2], overwrite=True); repo.pack(sys.argv[2])"
+    )
+    for target in (source, shown):
+        assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "repo", target]) == b""
+
+
 def test_plain_paths_load_no_more_of_the_mounts_than_their_places(repo, source, tmp_path):
     repo.pack(write_tree(source, {"file": "text"}), name="base")
     program = (

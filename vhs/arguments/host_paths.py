@@ -78,7 +78,9 @@ def explaining_input(verb: str, path: str | bytes) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError) as error:
-        raise NotFoundError(f"cannot {verb} '{printable(path)}': there is no such file") from error
+        raise NotFoundError(
+            f"cannot {verb} '{printable(path)}': there is no such file or directory"
+        ) from error
     except OSError as error:
         raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
     except ValueError as error:

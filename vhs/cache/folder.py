@@ -12,6 +12,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from vhs.arguments.checks import parse_size
 from vhs.arguments.host_paths import configured_folder, host_path
+from vhs.runtime.folders import make_folders
 from vhs.runtime.messages import printable, warn
 
 DEFAULT_LIMIT = 10 << 30
@@ -67,8 +68,8 @@ class CacheFolder:
             try:
                 status = os.stat(self.path)
             except FileNotFoundError:
-                os.makedirs(self.location, 0o700, exist_ok=True)
-                os.makedirs(self.path, 0o700, exist_ok=True)
+                make_folders(self.location, 0o700)
+                make_folders(self.path, 0o700)
                 status = os.stat(self.path)
             # Whoever can write here can make a save skip a changed file.
             problem = "it belongs to another user" if status.st_uid != os.geteuid() else None
@@ -92,7 +93,7 @@ class CacheFolder:
         except FileNotFoundError:
             if not (flags & os.O_CREAT and self.ensure()):
                 raise
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        make_folders(os.path.dirname(path), 0o700)
         return os.open(path, flags, 0o600)
 
     def read(self, name: str) -> memoryview | None:

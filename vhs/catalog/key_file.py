@@ -9,6 +9,7 @@ from typing import Literal
 from vhs.arguments.host_paths import host_path
 from vhs.errors import EncryptionKeyError, UsageError
 from vhs.format.protection import KEY_SIZE
+from vhs.runtime.folders import make_folders
 from vhs.runtime.messages import printable
 
 KeyChoice = bytes | Literal[False] | None  # The key itself; no key; or whatever the environment says.
@@ -64,7 +65,7 @@ def write_new_key(path: str) -> bool:
     folder = os.path.dirname(os.path.abspath(path))
     temporary = os.path.join(folder, f".vhs-key-{os.urandom(8).hex()}")
     try:
-        os.makedirs(folder, 0o700, exist_ok=True)
+        make_folders(folder, 0o700)
         try:
             with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
                 file.write(os.urandom(KEY_SIZE).hex() + "\n")

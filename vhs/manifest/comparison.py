@@ -8,7 +8,7 @@ from vhs import _core
 from vhs.errors import DamagedError
 from vhs.format.pages import MAX_LEVEL, PageRef
 from vhs.format.records import Record
-from vhs.manifest.cursor import Cursor, Row, index_of, row_at
+from vhs.manifest.cursor import Cursor, Row, index_of, record_of, row_at
 
 Piece = tuple[int, int, int, int, bytes]  # The fields of an `Extent` that are content.
 
@@ -55,7 +55,7 @@ class Unshared:
         self._last_keys.add(leaf.key(len(leaf) - 1))
 
     def record(self, key: bytes) -> Record | None:
-        return None if (index := index_of(self.entries, key)) is None else Record(*self.entries.entry(index))
+        return record_of(self.entries, key)
 
     def pieces(self, key: bytes) -> list[Piece]:
         first = [] if (index := index_of(self.entries, key)) is None else pieces_of(self.entries, index)
@@ -92,8 +92,10 @@ def unshared_entries(a: Iterator[_core.Table], b: Iterator[_core.Table]) -> tupl
 
 def _few_keys_apart(a: _core.Table, b: _core.Table) -> list[bytes] | None:
     """List the keys in which two leaves differ, if they are few, and their last, whose files may go on."""
+    if _is_continuation(a) or _is_continuation(b):
+        return None
     gone, changed = _core.changed_entries(a, [(0, len(a))], b)
-    if len(gone) + len(changed) > _FEW or _is_continuation(a) or _is_continuation(b):
+    if len(gone) + len(changed) > _FEW:
         return None
     return sorted({*map(a.key, [*gone, len(a) - 1]), *map(b.key, [*changed, len(b) - 1])})
 

@@ -41,6 +41,10 @@ def index_of(table: _core.Table, key: bytes) -> int | None:
     return index if index < len(table) and table.key(index) == key else None
 
 
+def record_of(table: _core.Table, key: bytes) -> Record | None:
+    return None if (index := index_of(table, key)) is None else Record(*table.entry(index))
+
+
 def bounds_in(table: _core.Table, keys: KeyRange) -> tuple[int, int]:
     start, stop = keys
     return table.lower_bound(start), len(table) if stop is None else table.lower_bound(stop)
@@ -123,8 +127,7 @@ class Cursor:
             place = first + leaf.entries
 
     def find(self, key: bytes) -> Record | None:
-        table = self.table(self._leaf_at((key, 0))[0])
-        return None if (index := index_of(table, key)) is None else Record(*table.entry(index))
+        return record_of(self.table(self._leaf_at((key, 0))[0]), key)
 
     def row(self, key: bytes) -> Row | None:
         """Find an entry with its extents, which a large file has in further leaves."""

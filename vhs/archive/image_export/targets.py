@@ -19,6 +19,7 @@ from vhs.archive.tar.header import BLOCK, padding
 from vhs.archive.tar.writer import headers
 from vhs.errors import TargetError
 from vhs.format.records import Record
+from vhs.runtime.folders import make_folders
 from vhs.runtime.messages import printable
 
 _LAYOUT_FILE, _INDEX_FILE = b"oci-layout", b"index.json"
@@ -75,7 +76,7 @@ class FolderTarget:
 
     def _write_file(self, name: bytes, blocks: Iterable[bytes]) -> None:
         with explaining_output(self._name):
-            os.makedirs(os.path.dirname(path := os.path.join(self._top, name)), exist_ok=True)
+            make_folders(os.path.dirname(path := os.path.join(self._top, name)))
         with open_output(path) as output:
             for block in blocks:
                 output.write(block)

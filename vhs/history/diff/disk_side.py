@@ -16,7 +16,7 @@ from vhs.format.layout import PACK_ID_SIZE
 from vhs.format.records import Record
 from vhs.history.diff.side import TablePages
 from vhs.manifest.comparison import Unshared
-from vhs.manifest.cursor import EVERYTHING, index_of
+from vhs.manifest.cursor import EVERYTHING, record_of
 from vhs.manifest.key_set import KeySet
 from vhs.runtime.messages import printable
 from vhs.save.edits import run_capture
@@ -135,7 +135,7 @@ class DiskSide(TablePages):
         self.own_paths = tuple(f"{path}/" for path in own)
 
     def find(self, key: bytes) -> Record | None:
-        return None if (index := index_of(self._table, key)) is None else Record(*self._table.entry(index))
+        return record_of(self._table, key)
 
     def read(self, record: Record, start: int, length: int) -> bytes:
         """Read part of a file. Whatever was swapped in, follow no link and open only a regular file."""

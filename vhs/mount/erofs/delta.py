@@ -11,7 +11,7 @@ from vhs.errors import DamagedError
 from vhs.format.pages import PageRef
 from vhs.format.paths import parent_of
 from vhs.format.records import Record
-from vhs.manifest.cursor import Cursor, index_of
+from vhs.manifest.cursor import Cursor, record_of
 
 _ALWAYS_SMALL = 512
 _SHARE = 16  # A delta may have one entry for so many. Each mount has its own, and a base is shared.
@@ -60,8 +60,8 @@ def delta_from(base: Base, cursor: Cursor) -> Delta | None:
 
     def find(key: bytes) -> Record | None:
         for table in filter(None, (new, None if key in gone_keys else base.whole)):
-            if (index := index_of(table, key)) is not None:
-                return Record(*table.entry(index))
+            if record := record_of(table, key):
+                return record
         return cursor.find(key)
 
     rows = {record.key: index for record, index in zip(records, changed, strict=True)}

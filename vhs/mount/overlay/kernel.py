@@ -18,6 +18,7 @@ from vhs.mount.erofs.image import ID_SIZE
 from vhs.mount.erofs.kernel import mount_image
 from vhs.mount.state.folder import MountState
 from vhs.mount.state.record import MountRecord
+from vhs.runtime.folders import make_folders
 from vhs.runtime.messages import printable
 from vhs.runtime.mount_table import mount_table
 
@@ -108,7 +109,7 @@ def try_erofs(directory: str, in_memory: bool = False) -> str | None:
     data, *_ = _core.write_erofs(table, Protection().hasher, bytes(ID_SIZE))
     try:
         with ExitStack() as stack:
-            os.makedirs(directory, exist_ok=True)
+            make_folders(directory)
             stack.callback(system.take_off, directory)
             mount_image([(0, data)], directory, None if in_memory else os.path.dirname(directory))
             options = _lower_option([f"{directory}/layer"], f"{directory}/data") + ",metacopy=on"

@@ -16,6 +16,7 @@ from vhs.mount.state.index import FolderIndex
 from vhs.mount.state.places import SOURCE_PREFIX, folders_at, has_folders
 from vhs.mount.state.record import MountRecord, read_record, remove_record, write_record
 from vhs.mount.state.version import check_version
+from vhs.runtime.folders import make_folders
 from vhs.runtime.messages import printable
 
 SCRATCH_POINT = "scratch"  # In a mount's folder. An image is mounted there for a moment.
@@ -173,7 +174,7 @@ def locked_folder(folder: str, check: Callable[[], None], create: bool) -> Itera
         except FileNotFoundError:
             if not create:
                 break
-            os.makedirs(folder, 0o700, exist_ok=True)
+            make_folders(folder, 0o700)
             continue
         try:
             while not _try_lock(descriptor, fcntl.LOCK_EX):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import stat
 from collections.abc import Collection, Iterator, Mapping
@@ -10,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 
 from vhs import _core
 from vhs.arguments.checks import whole_number
-from vhs.arguments.host_paths import host_path
+from vhs.arguments.host_paths import explaining_input, host_path
 from vhs.cache.stats import Origin, trust_of
-from vhs.errors import NotFoundError, SourceError, UsageError, wrong_value
+from vhs.errors import SourceError, UsageError, wrong_value
 from vhs.format.paths import AnyPath, is_valid_name
 from vhs.runtime.messages import printable, some_of
 from vhs.value import Value
@@ -125,7 +124,7 @@ def _part_paths(parts: Mapping[str, AnyPath]) -> dict[bytes, bytes]:
 
 def _open(path: bytes) -> int:
     """Open a source. The path itself is the user's choice, so a symlink in it is followed."""
-    try:
+    with explaining_input("save", path):
         mode = os.stat(path).st_mode  # First, since merely opening some devices has effects.
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode) or stat.S_ISBLK(mode)):
             raise SourceError(
@@ -134,11 +133,3 @@ def _open(path: bytes) -> int:
         # A mounted file system, or a VM, writes to a device past the device's own page cache.
         uncached = os.O_DIRECT if stat.S_ISBLK(mode) else 0
         return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | uncached)
-    except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ENOTDIR):
-            raise NotFoundError(
-                f"cannot save '{printable(path)}': there is no such file or directory"
-            ) from error
-        raise SourceError(f"cannot read {printable(path)}: {error.strerror}") from error
-    except ValueError as error:
-        raise UsageError(f"'{printable(path)}' is not a path: {error}") from error

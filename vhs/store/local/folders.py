@@ -12,6 +12,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from vhs.runtime.folders import make_folders
 from vhs.store.keys import MAX_KEY_DEPTH, is_component
 from vhs.store.local.owner import Owner
 from vhs.store.protocol import ObjectInfo
@@ -52,11 +53,7 @@ def temporary_name() -> str:
 
 def make_root(root: str) -> None:
     """Make `root` durably, for its owner alone. An existing folder keeps its mode."""
-    try:
-        os.makedirs(root, mode=0o700)
-    except FileExistsError:  # `exist_ok` would take a folder that cannot be examined for a file.
-        if not stat.S_ISDIR(os.stat(root).st_mode):
-            raise
+    make_folders(root, 0o700)
     path = os.path.realpath(root)
     device = os.stat(path).st_dev
     while path != "/":
