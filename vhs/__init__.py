@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False  # As in `typing`, which is slow to import.
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 if TYPE_CHECKING:
     from vhs.public import *  # noqa: F403

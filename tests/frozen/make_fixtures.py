@@ -22,18 +22,19 @@ from blake3 import blake3
 import vhs
 from tests.frozen.description import FIXTURES, PRIVILEGED, describe, digest_of
 from tests.spec import reader
+from tests.support.archives import image_of, tar_of_files
 from tests.support.metadata import ACCESS_ACL, CAPABILITY, DEFAULT_ACL, NET_RAW, acl
 from tests.support.trees import noise, write_tree
+from vhs.catalog import pins
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import key_of_name, read_control, read_root, update_control, update_root
-from vhs.content.browsing import manifest_of
+from vhs.context import Call
 from vhs.format import layout
 from vhs.format.receipts import Receipt
 from vhs.format.roots import Intent, Root
-from vhs.lifecycle.pack_check import read_index
-from vhs.mount import pins
-from vhs.mount.prefetch import ReadHistory
-from vhs.runtime.job import Job
+from vhs.mount.views.prefetch import ReadHistory
+from vhs.packs.fetcher import read_index
+from vhs.snapshot.reader import Reader
 
 _CENTURY = "36500d"
 _PAGE = 4096
@@ -117,9 +118,9 @@ class History:
             self.save(top, name="wide")
 
     def _top_level(self, name):
-        context = self.repo._context
-        manifest = manifest_of(context, Job(), resolve(context, name))
-        return next(iter(manifest.pages([manifest.root])))[1]
+        context = self.repo._repo
+        cursor = Reader(Call(context), resolve(context, name)).cursor
+        return next(cursor.pages.interiors([cursor.top]))[1].level
 
     def save_an_image_that_spans_leaves(self):
         pieces = {number * _BLOCK: b"block" for number in range(600)} | {5 << 30: b"past 4 GiB"}
@@ -137,18 +138,44 @@ class History:
         assert (top / "merged/memory").read_bytes() == b"".join(pages)
         self.trees[sliced.id] = describe(top / "merged")
 
+    def note_as_restored(self, snapshot, expected):
+        self.repo.restore(snapshot, target := self.work / snapshot.id)
+        assert {path.name: path.read_text() for path in target.iterdir()} == expected
+        self.trees[snapshot.id] = describe(target)
+        return snapshot
+
+    def merge_with_configs(self):
+        """The first of two merges leaves a stub with two ancestors."""
+        repo, files = self.repo, {"shared": "base"}
+        self.save(write_tree(self.work / "base", files), name="ours", config={"ports": [80]}, env={"É": "1"})
+        repo.fork("ours", "theirs")
+        merges, theirs = [], dict(files)
+        for turn in "12":
+            for side, held in (("ours", files), ("theirs", theirs)):
+                with repo.edit(name=side) as editor:
+                    editor.write(side + turn, turn)
+                    editor.configure(env={side: turn})
+                held[side + turn] = turn
+                self.note_as_restored(editor.saved, held)
+            files |= theirs
+            merges.append(self.note_as_restored(repo.merge("ours", "theirs", name="ours"), files))
+        self.forget(merges[0])
+
+    def import_an_image(self):
+        layout = write_tree(self.work / "layout", image_of(tar_of_files({"from-image": b"layer"})))
+        self.note_as_restored(self.repo.import_(f"oci:{layout}", name="image"), {"from-image": "layer"})
+
     def leave_a_mount(self):
         """Its pin alone holds the snapshot."""
-        context, held = self.repo._context, self.save_small("pinned")
+        context, held = self.repo._repo, self.save_small("pinned")
         with mock.patch("os.uname", return_value=mock.Mock(nodename="host-1")):
-            pins.pin(context, pins.new_pin_id(), resolve(context, held.id), read_control(context)[0], "/mnt")
+            located, epoch = resolve(context, held.id), read_control(context)[0].epoch
+            pins.pin(Call(context), pins.new_pin_id(), located, epoch, "/mnt", ["team/work", "fork"])
         self.repo.forget(held)
-        history = ReadHistory(context, [key_of_name(context, "team/work")])
-        history.note(b"\0text", 0, 300_000)
-        history.store()
+        ReadHistory(context, [key_of_name(context, "team/work")]).store_soon((b"\0text", n) for n in range(3))
 
     def leave_a_killed_writer_and_collector(self):
-        context = self.repo._context
+        context = self.repo._repo
         lost = resolve(context, self.repo.pack(write_tree(self.work / "lost", {"file": "lost"})).id)
         (pack,) = lost.snapshot.packs()
         writer = pack[: layout.WRITER_ID_SIZE]
@@ -173,6 +200,8 @@ class History:
         self.save_three_levels_of_pages()
         self.save_an_image_that_spans_leaves()
         self.save_slices_of_a_chunk_to_redact()
+        self.merge_with_configs()
+        self.import_an_image()
         repo.gc(thorough=True)
         self.save(write_tree(self.work / "raw", {"file": "uncompressed " * 200}), name="raw", level=0)
         due = self.save_small("due", expires="1ms")
@@ -183,11 +212,12 @@ class History:
         self.leave_a_killed_writer_and_collector()
         repo.export(first, f"{stem}-full.vhs")
         repo.export(last, f"{stem}-thin.vhs", base=first)
-        control, _ = read_control(repo._context)
+        control, _ = read_control(repo._repo)
         assert control.horizon and control.doomed and any(item.forgotten for item in repo.tree())
         return {
             "trees": self.trees,
             "snapshots": {key: repo.show(key).as_dict() for key in self.trees},
+            "configs": {key: repo.show(key).config for key in self.trees},
             "list": [{"id": item.id} for item in repo.list()],
             "name_list": [item.as_dict() for item in repo.name_list()],
             "pin_list": [item.as_dict() for item in repo.pin_list()],

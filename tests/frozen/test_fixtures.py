@@ -13,6 +13,7 @@ from tests.support.trees import write_tree
 # Lines are only ever added.
 RELEASES = {
     "1.0.0": "99db4a1d4a1b686673fcbf6ac7cf711ac89eeee8bb76a7c909848e4d8291c7e5",
+    "1.1.0": "60caa26dfefc65cf8da54ae310c4b951c6ade1851e7315d208edda6b56a8c51f",
 }
 
 
@@ -64,6 +65,8 @@ def test_all_is_listed_and_restored_as_it_was_recorded(old):
         for snapshot_id, recorded in old.recorded["snapshots"].items():
             assert_has_fields(repo.show(snapshot_id), recorded)
             old.restore_and_compare(repo, snapshot_id)
+        for snapshot_id, config in old.recorded.get("configs", {}).items():
+            assert repo.show(snapshot_id).config == config
         assert repo.show("team/work").id == repo.list(name="team/work")[0].id == old.recorded["thin"]
         assert repo.cat("team/work", "src/app.py") == b"three"
         assert repo.verify(read_data=True).snapshots == repo.du().snapshots == len(old.recorded["trees"])

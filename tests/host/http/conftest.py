@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+import vhs
 from tests.support.gateways import run_service
 from tests.support.mounts import Mounts
 from tests.support.services import install
@@ -15,7 +16,7 @@ def serve(cli, repo, tmp_path, monkeypatch):
     with ExitStack() as stack:
 
         def start(*words, changes=None, **settings):
-            settings |= install(tmp_path / "changed", "1.0.0", changes) if changes else {}
+            settings |= install(tmp_path / "changed", vhs.__version__, changes) if changes else {}
             api = run_service(stack, cli, *words, **settings)
             stack.enter_context(Mounts(repo, tmp_path)).watch(api.keeper.pid)
             return api
