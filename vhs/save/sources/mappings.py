@@ -7,20 +7,17 @@ import errno
 import mmap
 import os
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from itertools import pairwise
 from typing import NamedTuple
 
 from vhs import _core
 from vhs.errors import NotFoundError, SourceError
-from vhs.runtime.job import Job
 from vhs.runtime.messages import printable
 from vhs.runtime.mount_table import read_whole
-from vhs.runtime.pool import Pool
 from vhs.save.sources.patches import unpack_ranges
 
 _LINE = re.compile(rb"^([0-9a-f]{1,16})-([0-9a-f]{1,16}) ...([ps]) ([0-9a-f]{1,16}) (\S+ \d+)", re.MULTILINE)
-_PIECE = 512 * 16  # So many ranges are one task.
 _GONE = (errno.ENOENT, errno.ESRCH, errno.ENODATA)
 
 
@@ -48,7 +45,7 @@ def parse_maps(text: bytes) -> list[Region]:
     ]
 
 
-def copy_private_pages(mapper: Mapper, size: int, target: int, threads: int = 1) -> bytes:
+def copy_private_pages(mapper: Mapper, size: int, target: int) -> bytes:
     """Copy the pages that a process has written to their places in `target`, and give a range for each.
 
     Those that are swapped out are among them. The file has `size` bytes.
@@ -77,14 +74,8 @@ def copy_private_pages(mapper: Mapper, size: int, target: int, threads: int = 1)
             )
             if _overlap([pages for *_, pages in written]):
                 raise SourceError(f"{refusal}: it has written to two private mappings of the same bytes")
-            pieces = [
-                (memory, (address - offset) % (1 << 64), target, pages[at : at + _PIECE])
-                for offset, address, pages in written
-                for at in range(0, len(pages), _PIECE)
-            ]
-            # Threads of its own, since the guest is paused and must not wait for other calls.
-            with closing(Pool(threads, "vhs-stage")) as pool:
-                Job().map(pool, lambda piece: _core.copy_ranges(*piece), pieces)
+            for offset, address, pages in written:
+                _core.copy_ranges(memory, (address - offset) % (1 << 64), target, pages)
             return b"".join(pages for *_, pages in written)
     except OSError as error:
         if error.errno in _GONE:

@@ -37,7 +37,7 @@ def staged(
     with ExitStack() as copies:
         stage = _Stage(parts, copies)
         for name, mapper in mappers.items():
-            stage.copy_mapped(name, mapper, call.host.cpu.size)
+            stage.copy_mapped(name, mapper)
         if options.on_source_read and stage.copy_rest():
             call.caller.call_back(options.on_source_read)
             options = options.replace(on_source_read=None)
@@ -66,13 +66,13 @@ class _Stage:
         self._patches = {**parts.patches, **parts.in_mounts}
         self._staged: dict[bytes, tuple[int, Patch]] = {}
 
-    def copy_mapped(self, name: bytes, mapper: Mapper, threads: int) -> None:
+    def copy_mapped(self, name: bytes, mapper: Mapper) -> None:
         if not stat.S_ISREG(os.fstat(self._files[name]).st_mode):
             raise UsageError(
                 f"--mapped-by is for a part that is a file, which {printable(mapper.path)} is not"
             )
         copy, patch = self._copy(name)
-        pages = copy_private_pages(mapper, os.fstat(copy).st_size, copy, threads)
+        pages = copy_private_pages(mapper, os.fstat(copy).st_size, copy)
         if patch.ranges is not None:
             patch = patch.replace(ranges=with_pages(pages, unpack_ranges(patch.ranges)))
         self._staged[name] = copy, patch
