@@ -45,8 +45,7 @@ def take_inventory(call: Call) -> Inventory:
     roots: list[StoredRoot] = []
     call.phase("roots", "objects", lambda: (len(roots), len(keys)))
     for start in range(0, len(keys), BATCH):
-        call.check()
-        roots += call.map_reads(lambda key: _read(call.repo, key), keys[start : start + BATCH])
+        roots += call.map_io(lambda key: _read(call.repo, key), keys[start : start + BATCH])
     return Inventory(roots, reservations)
 
 

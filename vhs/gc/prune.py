@@ -70,7 +70,7 @@ def _prune_stubs(call: Call, roots: Sequence[StoredRoot]) -> None:
     if unneeded:
         # One pass can miss a snapshot that goes from a root which it has yet to read to one that it has read.
         keys = list_roots(call, layout.ROOT_PREFIXES)
-        again = list(call.map_reads(partial(read_root, call.repo), keys))
+        again = call.map_io(partial(read_root, call.repo), keys)
         if not _name_and_pin_writers(roots).isdisjoint(_name_and_pin_writers(again)):
             return
         lineage = Lineage([*roots, *again])
