@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from mmap import mmap
-from typing import Any, Literal, final
+from typing import Any, Literal, TypeVar, final
 
+_Ref = TypeVar("_Ref", bound=tuple[Any, ...])
 _Buffer = bytes | memoryview
 _Frame = tuple[bytes, int, int, int]
 _Entry = tuple[bytes, int, int, int, int, int, int, bytes, bytes, int, int, int]
@@ -281,6 +282,11 @@ def data_ranges(fd: int, /) -> bytes:
 
 def private_pages(pagemap: int, address: int, start: int, stop: int, /) -> bytes:
     """Give a range for each page that a mapping of [start, stop) of a file has a copy of."""
+
+def decode_refs(
+    content: bytes, placement: bytes, ref: type[_Ref], frame: type[tuple[Any, ...]], /
+) -> list[_Ref]:
+    """Parse an untrusted list of at least one page, into the fields of `PageRef` and of `Frame`."""
 
 def copy_ranges(source: int, shift: int, target: int, ranges: bytes, /) -> None:
     """Copy ranges to `target` from `shift` bytes further on in `source`."""

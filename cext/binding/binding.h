@@ -58,7 +58,7 @@ typedef struct {
 EACH_TYPE(DECLARE_TYPE)
 
 extern PyObject *FailureError;
-extern PyMethodDef layer_functions[], erofs_functions[], mount_functions[];
+extern PyMethodDef layer_functions[], erofs_functions[], mount_functions[], page_functions[];
 
 #define SLOT(slot, value) {slot, (void *)value}
 #define DEFINE_TYPE(Name, name, Object, ...)                                 \

@@ -258,10 +258,10 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (!module) return NULL;
     FailureError = PyErr_NewException("vhs._core.Failure", NULL, NULL);
-    bool done = !PyModule_AddObjectRef(module, "Failure", FailureError) &&
-                !PyModule_AddFunctions(module, mount_functions) &&
-                !PyModule_AddFunctions(module, layer_functions) &&
-                !PyModule_AddFunctions(module, erofs_functions);
+    bool done =
+        !PyModule_AddObjectRef(module, "Failure", FailureError) &&
+        !PyModule_AddFunctions(module, mount_functions) && !PyModule_AddFunctions(module, layer_functions) &&
+        !PyModule_AddFunctions(module, page_functions) && !PyModule_AddFunctions(module, erofs_functions);
 #define ADD_TYPE(Name) done = done && add_type(module, &Name##Spec, &Name##Type);
     EACH_TYPE(ADD_TYPE)
     for (size_t index = 0; done && index < Py_ARRAY_LENGTH(constants); index++)

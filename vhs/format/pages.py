@@ -1,4 +1,4 @@
-"""Manifest pages: their envelope, references to them, and the interior ones. Leaves are coded in C."""
+"""Manifest pages: their envelope, references to them, and the interior ones. C codes the leaves."""
 
 import struct
 from collections.abc import Iterable, Sequence
@@ -95,31 +95,10 @@ def encode_refs(refs: Iterable[PageRef]) -> tuple[bytes, bytes]:
 
 
 def decode_refs(content: bytes, placement: bytes, what: str) -> list[PageRef]:
-    refs: list[PageRef] = []
-    content_at = placement_at = 0
     try:
-        while content_at < len(content):
-            identity, offset, entries, file_bytes, key_length = _REF_CONTENT.unpack_from(content, content_at)
-            content_at += _REF_CONTENT.size + key_length
-            key = content[content_at - key_length : content_at]
-            pack, start, stored, plain, at, length, checksum, packs = _REF_PLACEMENT.unpack_from(
-                placement, placement_at
-            )
-            placement_at += _REF_PLACEMENT.size + packs * _USAGE.size
-            usage = placement[placement_at - packs * _USAGE.size : placement_at]
-            if not (0 < stored <= _core.MAX_FRAME and 0 < length <= plain - at and plain <= _core.MAX_FRAME):
-                raise DamagedError(f"{what} is malformed: a page lies outside its frame")
-            if refs and refs[-1][:2] >= (key, offset):
-                raise DamagedError(f"{what} is malformed: its pages are out of order")
-            # These take half as long as the classes' own constructors, which are written in Python.
-            frame = tuple.__new__(Frame, (pack, start, stored, plain))
-            fields = key, offset, identity, entries, file_bytes, frame, at, length, checksum, usage
-            refs.append(tuple.__new__(PageRef, fields))
-    except struct.error:
-        refs = []
-    if not refs or content_at != len(content) or placement_at != len(placement):
-        raise DamagedError(f"{what} is malformed: its list of pages is cut short")
-    return refs
+        return _core.decode_refs(content, placement, PageRef, Frame)
+    except _core.Failure as failure:
+        raise DamagedError(f"{what} is malformed: {failure.args[1]}") from None
 
 
 def pack_usage(refs: Iterable[PageRef]) -> dict[bytes, int]:
