@@ -34,8 +34,10 @@ _DECODER = json.JSONDecoder(object_pairs_hook=each_once, parse_constant=_refuse_
 
 def parse_object(data: bytes, what: str) -> dict[str, Any]:
     """Parse a JSON object. No data at all stands for an empty one."""
+    if not data:
+        return {}
     try:
-        found = _DECODER.decode(data.decode(json.detect_encoding(data), "surrogatepass") or "{}")
+        found = _DECODER.decode(data.decode(json.detect_encoding(data), "surrogatepass"))
     except UsageError:
         raise
     except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Manifest pages: their envelope, references to them, and the interior ones. C codes the leaves."""
+"""Manifest pages: their envelope, references to them, and the interior ones. C parses both kinds."""
 
 import struct
 from collections.abc import Iterable, Sequence
