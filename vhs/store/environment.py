@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Self
 
 from vhs.store import Store, open_store
 
@@ -73,6 +74,19 @@ class _Environment(MutableMapping[str, str]):
 
     def __len__(self) -> int:
         return len(self._seen())
+
+    def __repr__(self) -> str:
+        return repr(self._seen())
+
+    def __or__(self, other: Mapping[str, str]) -> dict[str, str]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[str, str]) -> dict[str, str]:
+        return {**other, **self}
+
+    def __ior__(self, other: Mapping[str, str]) -> Self:
+        self.update(other)
+        return self
 
     def copy(self) -> dict[str, str]:
         return dict(self)
