@@ -8,7 +8,7 @@ import threading
 from vhs import _core
 from vhs.arguments.checks import whole_number
 from vhs.cache.folder import CacheFolder
-from vhs.cache.memory import Recent
+from vhs.cache.memory import STALE_SECONDS, Recent
 from vhs.format.pages import Interior, PageRef
 from vhs.format.records import Frame
 from vhs.runtime.pool import Budget, Pool
@@ -38,8 +38,10 @@ class Host:
         self.cpu: Pool = SpillingPool(threads, "vhs-cpu", cache.path)
         self.uploads = Budget(_UPLOAD_BYTES)
         self.downloads = Budget(_DOWNLOAD_BYTES)
-        self.frames: Recent[tuple[str, Frame], bytes] = Recent(_FRAME_BYTES, len)
-        self.interiors: Recent[tuple[str, PageRef], Interior] = Recent(_INTERIOR_BYTES, Interior.footprint)
+        self.frames: Recent[tuple[str, Frame], bytes] = Recent(_FRAME_BYTES, len, STALE_SECONDS)
+        self.interiors: Recent[tuple[str, PageRef], Interior] = Recent(
+            _INTERIOR_BYTES, Interior.footprint, STALE_SECONDS
+        )
         # Whole manifests that mounts keep being compared with, by their content, each with its runs.
         self.manifests: Recent[tuple[str, bytes], tuple[_core.Table, dict[bytes, list[PageRef]]]] = Recent(
             _MANIFEST_BYTES, lambda held: _ROW_BYTES * (len(held[0]) + held[0].extent_count())

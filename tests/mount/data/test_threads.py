@@ -56,6 +56,21 @@ def test_however_many_threads_want_a_frame_it_is_decoded_once(layer, monkeypatch
     assert len(decoded) > 5 and set(decoded.values()) == {1}
 
 
+def test_a_layer_that_is_never_idle_lets_old_frames_go(layer, monkeypatch):
+    view, files = layer
+    first, *_, last = files
+    now, decoded, decode = 0, Counter(), Fetcher.decode
+    monkeypatch.setattr(frames, "monotonic", lambda: now)
+    monkeypatch.setattr(frames, "_MOST_AHEAD", 0)
+    monkeypatch.setattr(Fetcher, "decode", lambda *call: decoded.update([call[1]]) or decode(*call))
+    assert read(view, first) == read(view, first) == files[first]
+    ((frame, count),) = decoded.items()
+    assert count == 1
+    now = frames.STALE_SECONDS + 1
+    assert (read(view, last), read(view, first)) == (files[last], files[first])
+    assert decoded[frame] == 2
+
+
 def test_reads_go_on_while_frames_and_the_index_are_dropped(layer, monkeypatch):
     view, files = layer
     monkeypatch.setattr(frames, "_HELD_BYTES", MIB)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from collections.abc import Iterable
 from functools import partial
+from time import monotonic
+from typing import NamedTuple
 
 from vhs import _core
+from vhs.cache.memory import STALE_SECONDS
 from vhs.context import Repo
 from vhs.format.records import Frame
 from vhs.mount.views.read_ahead import MountFetcher
@@ -19,6 +21,11 @@ _HELD_BYTES = 64 << 20
 _MOST_AHEAD = 48
 _LEAST_TO_PRELOAD = 8  # A reader that has gone through so many frames in order will likely go on.
 _IDLE_SECONDS = 5.0
+
+
+class _Held(NamedTuple):
+    plain: bytes
+    since: float
 
 
 class HeldFrames(MountFetcher):
@@ -32,7 +39,7 @@ class HeldFrames(MountFetcher):
         super().__init__(repo)
         self._objects, self._directory = objects, os.fsencode(directory)
         self._changed = threading.Condition()  # Guards all that follows, and what `objects` holds.
-        self._held: dict[Frame, bytes] = {}
+        self._held: dict[Frame, _Held] = {}
         self._coming: set[Frame] = set()
         self._size = 0
         self._used_at = 0.0
@@ -43,7 +50,7 @@ class HeldFrames(MountFetcher):
         while missing:
             with self._changed:
                 self._changed.wait_for(lambda: not missing <= self._coming)
-                found.update((frame, self._held[frame]) for frame in missing if frame in self._held)
+                found.update((frame, self._held[frame].plain) for frame in missing if frame in self._held)
                 mine = missing - found.keys() - self._coming
                 self._coming |= mine
             counters.count(counters.MEMORY_HITS, len(missing & found.keys()))
@@ -83,15 +90,16 @@ class HeldFrames(MountFetcher):
     def _hold(self, frame: Frame, plain: bytes) -> None:
         with self._changed:
             self._objects.hold(frame, plain)
-            self._held[frame] = plain
+            self._used_at = monotonic()
+            self._held[frame] = _Held(plain, self._used_at)
             self._size += len(plain)
-            self._used_at = time.monotonic()
-            while self._size > _HELD_BYTES:
+            stale = self._used_at - STALE_SECONDS
+            while self._size > _HELD_BYTES or next(iter(self._held.values())).since < stale:
                 self._drop(next(iter(self._held)))
 
     def _drop(self, frame: Frame) -> None:
         self._objects.hold(frame, None)
-        self._size -= len(self._held.pop(frame))
+        self._size -= len(self._held.pop(frame).plain)
 
     def evict(self, frame: Frame) -> None:
         with self._changed:
@@ -101,7 +109,7 @@ class HeldFrames(MountFetcher):
 
     def drop_if_idle(self) -> None:
         with self._changed:
-            while self._held and time.monotonic() > self._used_at + _IDLE_SECONDS:
+            while self._held and monotonic() > self._used_at + _IDLE_SECONDS:
                 self._drop(next(iter(self._held)))
 
     def clear_objects(self) -> None:
