@@ -8,6 +8,7 @@ static PyObject *named(PyTypeObject *type, PyObject *fields) {
     newfunc tuple_new = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
     PyObject *arguments = fields ? PyTuple_Pack(1, fields) : NULL;
     PyObject *result = arguments ? tuple_new(type, arguments, NULL) : NULL;
+    if (result) PyObject_GC_UnTrack(result); /* It is in no cycle, and a host keeps tens of thousands. */
     Py_XDECREF(arguments);
     Py_XDECREF(fields);
     return result;

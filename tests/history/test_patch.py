@@ -45,6 +45,24 @@ def test_files_from_anywhere_in_many_frames_are_patched_in_batches(repo, source,
     assert {file.name: file.read_bytes() for file in source.iterdir()} == new
 
 
+def test_a_binary_file_that_keeps_most_of_its_bytes_is_a_delta(repo, source, tmp_path):
+    data = b"\0" + noise(200_000)
+    edits = {
+        "appended": data + noise(300, 1),
+        "prepended": noise(127, 2) + data,
+        "cut": data[:150_000],
+        "hollowed": data[:65_536] + data[66_000:],
+        "changed": data[:70_000] + b"?" + data[70_001:],
+    }
+    old, new = dict.fromkeys(edits, data) | {"zeros": bytes(9)}, edits | {"zeros": bytes(10)}
+    tops = write_tree(source, old), write_tree(tmp_path / "other", new)
+    patch = patch_of(repo, *map(repo.pack, tops))
+    assert patch.count(b"\ndelta ") == 2 * len(old) and len(patch) < 80_000
+    for options, expected in (([], new), (["--reverse"], old)):
+        Git(tmp_path / "git")("--work-tree=.", "apply", *options, input=patch, cwd=source)
+        assert {file.name: file.read_bytes() for file in source.iterdir()} == expected
+
+
 def without_binary_data(patch):
     """zlib's versions compress differently."""
     return [part.partition(b"GIT binary patch\n")[:2] for part in patch.split(b"diff --git")]

@@ -6,12 +6,11 @@ import hashlib
 import os
 import re
 import stat
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from vhs import _core
 from vhs.format.records import Record
+from vhs.history.diff.binary_hunks import binary_hunk
 from vhs.history.diff.differences import Found, Versions
 from vhs.history.diff.side import Side
 from vhs.history.lines import MAX_TEXT, Hunk, Lines, hunks_between, lines_of
@@ -147,7 +146,8 @@ class _FilePatch:
             )
             if self.is_binary:
                 yield b"GIT binary patch\n"
-                yield from map(_literal, reversed(self._data))
+                yield binary_hunk(*self._data)
+                yield binary_hunk(*reversed(self._data))
             elif self.hunks:
                 yield b"--- %b\n+++ %b\n" % tuple(label + b"\t" * (b" " in label) for label in labels)
                 yield from _unified(*self._lines, self.hunks)
@@ -168,10 +168,6 @@ def _blob_id(blob: _Blob | None) -> bytes:
     state = hashlib.sha1(b"blob %d\0" % len(blob.data or b""), usedforsecurity=False)
     state.update(blob.data or b"")
     return state.hexdigest().encode()
-
-
-def _literal(data: bytes) -> bytes:
-    return b"literal %d\n%b\n" % (len(data), _core.git_base85(zlib.compress(data, 1)))
 
 
 def _unified(old: Lines, new: Lines, hunks: list[Hunk]) -> Iterator[bytes]:
