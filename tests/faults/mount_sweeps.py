@@ -5,6 +5,7 @@ import os
 import select
 import sys
 import tempfile
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from tests.faults.mount_scenes import MOUNT_SCENES, Mount, Recover, files_in
 from tests.faults.sweeps import attempt, failing_files, failing_store, kills
 from tests.support.children import in_child
 from tests.support.file_systems import fill_blocks, fill_inodes, tmpfs
+from vhs.mount.service.launch import start_in_background
 
 _PAGE = 4096
 _MOST_ROOM = 200
@@ -55,7 +57,7 @@ def full_disks(scene, stride, of_inodes):
 def killed_services(scene, stride):
     def case(number):
         scene.reset()
-        fault = Nth(number, scene.mounts.stop_service, counts=_is_main_thread)
+        fault = Nth(number, scene.mounts.stop_service, counts=_can_ask_the_service)
         succeeded = False
         with hooked(fault), suppress(vhs.VhsError):
             scene.run()
@@ -76,7 +78,7 @@ def killed_servers(scene, stride):
 
     def case(number):
         scene.reset()
-        with hooked(fault := Nth(number, kill, counts=_is_main_thread)):
+        with hooked(fault := Nth(number, kill, counts=_can_ask_the_service)):
             scene.run()
         scene.check(True)
         return fault.hit
@@ -86,6 +88,12 @@ def killed_servers(scene, stride):
 
 def _is_main_thread(_):
     return current_thread() is main_thread()
+
+
+def _can_ask_the_service(name):
+    """While the command starts a service, it holds that one's socket itself, so nobody would answer."""
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    return _is_main_thread(name) and start_in_background.__code__ not in callers
 
 
 def _save(scene, repo):
