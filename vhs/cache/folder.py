@@ -98,15 +98,18 @@ class CacheFolder:
 
     def read(self, name: str) -> memoryview | None:
         """What `write` stored under this name, if it is still whole."""
+        with suppress(OSError):
+            return self.load(name)
+        return None
+
+    def load(self, name: str) -> memoryview | None:
+        """Do as `read` does, but raise `OSError` if the file cannot be read. None means damage."""
+        file = self.open(name)
         try:
-            file = self.open(name)
-            try:
-                data = memoryview(os.pread(file, os.fstat(file).st_size, 0))
-                os.utime(file)
-            finally:
-                os.close(file)
-        except OSError:
-            return None
+            data = memoryview(os.pread(file, os.fstat(file).st_size, 0))
+            os.utime(file)
+        finally:
+            os.close(file)
         body = data[:-_CHECKSUM_SIZE]
         if xxh3_64(body, xxh3_64_intdigest(name.encode())).digest() == data[-_CHECKSUM_SIZE:]:
             return body

@@ -1,8 +1,10 @@
 """Bases and deltas: what siblings share, where images are kept, and what becomes of damaged ones."""
 
+import errno
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.support.mounts import evict_inodes, mounts_under
 from tests.support.services import eventually
 from tests.support.snooping import visible
 from tests.support.trees import assert_same_tree, noise, write_tree
+from vhs.cache.folder import CacheFolder
 from vhs.mount.erofs import bases
 from vhs.mount.overlay import choice
 
@@ -195,6 +198,33 @@ def test_a_running_tree_is_saved_though_its_base_is_damaged(repo, mounts, family
         repo.cache_clear()
     mounts.save_and_compare(shown)
     assert ("its images are lost" in caplog.text) == lost
+
+
+@pytest.fixture
+def needs_its_base(repo, mounts, family):
+    """A stopped sibling with a write that no other base can show."""
+    repo.unmount(mounts("base", writable=True))
+    ((shown := mounts("sibling", writable=True)) / "link").write_text("through one name")
+    mounts.reboot()
+    return shown
+
+
+def test_a_failed_read_of_the_cache_does_not_lose_the_last_copy_of_a_base(mounts, needs_its_base):
+    for image in images("VHS_STATE_DIR"):
+        image.write_bytes(b"")
+    failing = mock.patch.object(CacheFolder, "load", side_effect=OSError(errno.EIO, os.strerror(errno.EIO)))
+    with failing, pytest.raises(vhs.VhsError, match="Input/output error"):
+        mounts("sibling", needs_its_base, writable=True)
+    mounts("sibling", needs_its_base, writable=True)
+    assert (needs_its_base / "package-0/module-0.py").read_text() == "through one name"
+
+
+def test_a_base_that_lacks_its_end_is_made_again_without_the_cache(mounts, needs_its_base):
+    shutil.rmtree(os.environ["VHS_CACHE_DIR"])
+    for image in images("VHS_STATE_DIR"):
+        os.truncate(image, image.stat().st_size - 1)
+    mounts("sibling", needs_its_base, writable=True)
+    assert (needs_its_base / "package-0/module-0.py").read_text() == "through one name"
 
 
 def test_a_stopped_trees_damaged_base_is_not_passed_on(repo, mounts, family, source):

@@ -60,11 +60,19 @@ def make(repo: Repo, cursor: Cursor, idmap: IdRanges) -> tuple[Header, list[byte
     return header, pieces
 
 
-def from_cache(repo: Repo, name: str) -> memoryview | None:
-    """Give an image's stored form if the cache has it whole. If not, it is not offered again."""
-    if (stored := repo.host.cache.read(_cached(repo, name))) is None:
-        repo.host.cache.delete(_cached(repo, name))
-    return stored
+def from_cache(repo: Repo, name: str, is_needed: bool) -> memoryview | None:
+    """Give an image's stored form if the cache has it whole. A damaged one is not offered again.
+
+    If no other image will do, it `is_needed`, and a failing disk is an error: this may be the last copy.
+    """
+    try:
+        if (stored := repo.host.cache.load(_cached(repo, name))) is None:
+            repo.host.cache.delete(_cached(repo, name))
+        return stored
+    except OSError as error:
+        if is_needed and not isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError):
+            raise
+        return None
 
 
 def nearest(repo: Repo, folder: str | None, cursor: Cursor, idmap: IdRanges) -> Header | None:

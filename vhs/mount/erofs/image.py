@@ -108,9 +108,10 @@ class StoredImage:
 
     def _part(self, magic: bytes) -> wire.Reader:
         lengths = _LENGTHS.unpack(os.pread(self._file, _LENGTHS.size, 0).ljust(_LENGTHS.size, b"\0"))
-        if _LENGTHS.size + sum(lengths) > os.fstat(self._file).st_size:
-            raise DamagedError(f"{self._what} is cut short")
         index = _MAGICS.index(magic)
+        # The header of an image that lacks its end still says how to make it again.
+        if _LENGTHS.size + sum(lengths[: index + 1]) > os.fstat(self._file).st_size:
+            raise DamagedError(f"{self._what} is cut short")
         stored = os.pread(self._file, lengths[index], _LENGTHS.size + sum(lengths[:index]))
         part = wire.unwrap(magic, bytes(self._protection.unseal(stored, magic.decode())), self._what)
         if part.fixed(ID_SIZE) != self._id:

@@ -89,7 +89,7 @@ class Layers:
         """Write what the data layer is to know of the tree. It is written anew whenever that is mounted."""
         write_note(self.note, repo, record, located, self._changed)
 
-    def _take_base(self, repo: Repo, name: str) -> bool:
+    def _take_base(self, repo: Repo, name: str, is_needed: bool = False) -> bool:
         try:
             os.link(self._shared_file(name), f"{self._state.folder}/{_BASE}")
             if not system.is_mount_point(self._base_point(name)):  # Or else the kernel has a checked copy.
@@ -101,7 +101,7 @@ class Layers:
                 os.unlink(self._shared_file(name))
         except OSError:
             pass
-        if stored := bases.from_cache(repo, name):
+        if stored := bases.from_cache(repo, name, is_needed):
             self._keep(_BASE, [stored])
         return bool(stored)
 
@@ -162,7 +162,7 @@ class Layers:
             with suppress(FileNotFoundError):
                 os.unlink(path)
         with suppress(DamagedError):
-            if not self._take_base(repo, record.base) and header:
+            if not self._take_base(repo, record.base, is_needed=True) and header:
                 self._make_base(repo, record, Cursor(cursor.pages, header.top))
             with self._opened(repo, _BASE, bases.id_in(record.base)) as base:
                 header = base.header()
