@@ -7,6 +7,7 @@ from pathlib import Path
 
 import vhs
 from benchmarks.compare import fingerprint
+from testbed.registry import start_registry
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.cache.folder import CacheFolder
 from vhs.context import Host
@@ -42,9 +43,12 @@ class Scene:
 
     fresh_name = "work"  # What `act` points at the new tree.
 
-    def __init__(self, top, quick):
-        """`quick` may be a tmpfs. The trees are in `top`, since a tmpfs would get no stat cache."""
-        self.top = top
+    def __init__(self, top, quick, servers):
+        """`quick` may be a tmpfs. The trees are in `top`, since a tmpfs would get no stat cache.
+
+        `servers` is an `ExitStack` that outlasts the sweep.
+        """
+        self.top, self.servers = top, servers
         self.location, self.cache, self._checks = quick / "repo", quick / "cache", quick / "check"
         self._cold = quick / "cold"
         self.old, self.new = varied_tree(top / "old", 1), varied_tree(top / "new", 2)
@@ -331,6 +335,18 @@ class ImportImage(ImportTar):
             origin.export(origin.pack(self.new), f"oci:{self.top / self.archive}", base=origin.pack(self.old))
 
 
+class PullImage(ImportTar):
+    def prepare(self):
+        Scene.prepare(self)
+        (folder := self.top / "registry").mkdir()
+        self._image = f"docker://{self.servers.enter_context(start_registry(folder))}/image:new"
+        with self._origin() as origin:
+            origin.export(origin.pack(self.new), self._image, base=origin.pack(self.old), plain_http=True)
+
+    def act(self, repo):
+        repo.import_(self._image, name="work", plain_http=True)
+
+
 class ExportImage(Scene):
     """Adds a tag to a layout, which lies beside the repository so that it is put back with that."""
 
@@ -396,6 +412,7 @@ SCENES = {
         ImportTar,
         ImportBundle,
         ImportImage,
+        PullImage,
         ExportImage,
         Gc,
     )

@@ -6,6 +6,7 @@ import signal
 import stat
 import sys
 import tempfile
+from contextlib import ExitStack
 from functools import partial
 from itertools import cycle, product
 from pathlib import Path
@@ -13,6 +14,7 @@ from threading import current_thread, main_thread
 
 import vhs
 from tests.faults.hooks import CHANGES, THOROUGH, Nth, hooked, sweep
+from tests.faults.leftovers import soon
 from tests.faults.meddling import MEDDLERS, meddled
 from tests.faults.power_loss import Disk, unsynced_versions
 from tests.faults.scenes import SCENES, contents, put_back
@@ -52,7 +54,8 @@ def failing_files(scene, stride, code, lasting, counts=lambda name: True):
         with hooked(lambda name, first: None if _is_on_a_pipe(name, first) else fault(name)):
             succeeded = attempt(scene.run)
         assert succeeded or fault.hit
-        assert open_descriptors() <= before, f"a failed {fault.hit} leaks a descriptor"
+        # A download that is given up ends by itself.
+        assert soon(lambda: open_descriptors() <= before), f"a failed {fault.hit} leaks a descriptor"
         scene.check(succeeded)
         return fault.hit
 
@@ -198,7 +201,9 @@ if __name__ == "__main__":
     stalled_writers.STALL_SECONDS = 0  # No writer here is alive, so gc need not wait for a heartbeat.
     for name in names:
         Path(folder, name).mkdir()
-        with tempfile.TemporaryDirectory(
-            dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
-        ) as quick:
-            print(name, SWEEPS[kind](SCENES[name](Path(folder, name), Path(quick)), int(stride)), flush=True)
+        with ExitStack() as stack:
+            quick = stack.enter_context(
+                tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else folder)
+            )
+            scene = SCENES[name](Path(folder, name), Path(quick), stack)
+            print(name, SWEEPS[kind](scene, int(stride)), flush=True)

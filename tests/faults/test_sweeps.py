@@ -5,6 +5,7 @@ import pytest
 from tests.faults.hooks import THOROUGH, assert_passed
 from tests.faults.meddling import MEDDLERS
 from tests.faults.scenes import SCENES
+from tests.support.needs import need_program
 
 pytestmark = pytest.mark.timeout(3600 if THOROUGH else 300)
 
@@ -21,6 +22,7 @@ STRIDES = {
 
 @pytest.mark.parametrize("kind", STRIDES)
 def test_nothing_is_lost_and_nothing_needs_repair(run_sweep, kind):
+    need_program("docker-registry")
     assert_passed(run_sweep(kind, STRIDES[kind], SCENES))
 
 

@@ -34,6 +34,7 @@ others = st.one_of(
     st.tuples(st.sampled_from(["fork", "move", "adopt", "configure"]), refs, names),
     st.tuples(st.sampled_from(["delete", "acquire", "release"]), names),
     st.tuples(st.sampled_from(["copy", "restore"]), refs),
+    st.tuples(st.just("pull"), st.sampled_from(["abc", "cd"]), st.none() | names),
     st.tuples(st.just("edit"), refs, trees, st.none() | names),
 )
 histories = st.one_of(

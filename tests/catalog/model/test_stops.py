@@ -40,7 +40,24 @@ def test_a_call_that_is_stopped_for_a_week_at_any_step_still_succeeds(call):
     assert step > 5
 
 
-@pytest.mark.parametrize("call", [*CALLS, ("copy", "one")], ids=lambda call: call[0])
+@pytest.mark.parametrize(
+    "rival", [[("forget", 0), ("gc",)], [("purge", "a"), ("gc",)]], ids=["forget", "purge"]
+)
+def test_a_pull_is_whole_though_the_earlier_one_goes_at_any_step(rival):
+    for step in count(1):
+        with closing(World()) as world:
+            world.run(1, 0, "pull", "abc")
+            pull = world.start(0, 0, "pull", "abc", "one").advance(Stop("", step))
+            if pull.done:
+                break
+            for call in rival:
+                world.run(2, 0, *call)
+            assert pull.advance().error is None
+            world.check()
+    assert step > 5
+
+
+@pytest.mark.parametrize("call", [*CALLS, ("copy", "one"), ("pull", "abc", "two")], ids=lambda call: call[0])
 def test_gc_clears_all_that_a_call_left_when_it_was_killed_at_any_step(call):
     for step in count(1):
         with prepared(small_packs=call[0] != "gc") as world:

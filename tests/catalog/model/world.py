@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import vhs
+from tests.catalog.model.images import OneImage
 from tests.catalog.model.scheduling import Actor, InlinePool, Killed, SteppedStore
 from tests.support.trees import noise
 from vhs.cache.folder import CacheFolder
@@ -51,6 +52,7 @@ class World:
             "vhs.catalog.reservation.HEARTBEAT_SECONDS": 1e6,
             "vhs.gc.stalled_writers.STALL_SECONDS": 0,
             "vhs.cache.frames._WAIT_SECONDS": 0,
+            "vhs.archive.registry.pull.Registry": lambda _, image, __: OneImage(image, tree_of(image.tag)),
         }
         if forgetful:
             settings["vhs.gc.sweep._REMEMBERED_EPOCHS"] = 0
@@ -120,6 +122,13 @@ class World:
         if saved:
             self.saved[where, saved] = files, name
             self.given_up |= {(where, saved), (1 - where, saved)} if expires else set()
+        return saved
+
+    def pull(self, repository, where, files, name=None):
+        """A second pull of an image takes the manifest of the first, if gc has not."""
+        image, lease = f"{OneImage.address}:{files}", self.tokens.get((repository, name))
+        if saved := self._saved_as(where, name, lambda: repository.import_(image, name=name, lease=lease)):
+            self.saved[where, saved] = files, name
         return saved
 
     def _saved_as(self, where, name, save):
