@@ -100,6 +100,20 @@ def test_a_save_of_a_tree_shifts_back(mounts, repo, tree, monkeypatch, in_full):
     assert os.getxattr(plain / "capable", CAPABILITY) == capability_of_root(10)
 
 
+def test_a_mount_whose_state_cannot_be_read_is_not_saved_with_shifted_ids(
+    mounts, repo, tree, image, source, monkeypatch
+):
+    def failing(_):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    shown, disk = (mounts(each, writable=True, idmap=IDMAP) for each in (tree, image))
+    monkeypatch.setattr("vhs.mount.state.places.has_folders", failing)
+    for path in (shown, disk / "disk"):
+        with pytest.raises(vhs.SourceError, match=r"cannot find the state of the mount .*Input/output error"):
+            repo.pack(path)
+    assert_same_tree(source, mounts.restored(repo.pack(source)))
+
+
 def test_a_save_of_an_image_shifts_back(mounts, repo, image):
     disk = mounts(image, writable=True, idmap=IDMAP) / "disk"
     with disk.open("r+b") as file:

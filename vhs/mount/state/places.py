@@ -101,8 +101,14 @@ def mounts_around(sources: Iterable[str]) -> list[tuple[str, str]]:
             elif folders_at(parent := os.path.dirname(path)):
                 found.setdefault(parent, path)
         except OSError as error:
-            # There is no telling, which matters only if it could be a mount's bare directory.
+            # Its record is out of reach. A bare directory would pass for an emptied sandbox, and a running
+            # mount would be saved without its lease, its parts and its --idmap.
             with suppress(OSError):
+                if _is_ours(path) or _is_ours(os.path.dirname(path)):
+                    raise SourceError(
+                        f"cannot find the state of the mount that shows {printable(path)}: "
+                        f"{error.strerror}; check {printable(state_folder())}"
+                    ) from error
                 if not is_bare(path):
                     continue
             raise SourceError(
@@ -110,6 +116,11 @@ def mounts_around(sources: Iterable[str]) -> list[tuple[str, str]]:
                 f"check {printable(state_folder())}"
             ) from error
     return sorted(found.items())
+
+
+def _is_ours(point: str) -> bool:
+    shown = visible_mount(os.fsencode(point))
+    return shown is not None and os.fsdecode(shown.source).startswith(SOURCE_PREFIX)
 
 
 def place_in_mount(file: int) -> tuple[str, str] | None:
