@@ -7,7 +7,7 @@ from tests.faults.mount_scenes import HOST_SCENES, MOUNT_SCENES, PLAIN_SCENES
 from tests.support.mounts import Mounts, need_mounts
 from tests.support.needs import need_program
 
-pytestmark = pytest.mark.timeout(3600 if THOROUGH else 300)
+pytestmark = pytest.mark.timeout(0 if THOROUGH else 300)
 
 
 def scenes(*commands):

@@ -79,7 +79,8 @@ def scratch_file(repo: Repo) -> Iterator[tuple[Output, int]]:
     """Yield an unnamed file and its descriptor. It goes beside the host cache, since /tmp may be memory."""
     import tempfile
 
-    folder = repo.host.cache.path if repo.host.cache.ensure() else tempfile.gettempdir()
+    # `gettempdir` would not say why a folder cannot be written to.
+    folder = repo.host.cache.path if repo.host.cache.ensure() else os.environ.get("TMPDIR") or "/tmp"
     name = f"a temporary file in {printable(folder)}"
     with explaining_output(name):
         file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115

@@ -69,7 +69,7 @@ def open_source(given: AnyPath | BinaryIO) -> Iterator[Source]:
         return
     path = os.fsencode(host_path(given))
     with explaining_input("import", path):
-        file = None if os.path.isdir(path) else open(path, "rb")  # noqa: SIM115
+        file = None if stat.S_ISDIR(os.stat(path).st_mode) else open(path, "rb")  # noqa: SIM115
     if file is None:
         source = Source(printable(path), folder=path)
         source.path = os.fsdecode(os.path.realpath(path))

@@ -193,10 +193,12 @@ def test_an_upload_that_fails_is_made_again_or_tags_nothing(repo, registry, base
 def test_refusals(cli, repo, source, tmp_path):
     repo.pack(write_tree(source, {"d/.wh.x": ""}), name="odd")
     write_tree(tmp_path, {"full/file": "", "broken/oci-layout": "", "broken/index.json": "[]"})
+    (write_tree(tmp_path / "unread", {"oci-layout": ""}) / "index.json").symlink_to("index.json")
     for words, status, message in (
         ([f"oci:{tmp_path}/new"], 1, "an image cannot hold d/.wh.x"),
         ([f"oci:{tmp_path}/full"], 1, "neither empty nor an OCI layout"),
         ([f"oci:{tmp_path}/broken"], 1, "is not an index of images"),
+        ([f"oci:{tmp_path}/unread"], 1, "Too many levels of symbolic links"),
         ([f"oci:{tmp_path}/full/file"], 1, "Not a directory"),
         ([f"oci:{tmp_path}/new", "--format", "tar"], 2, "not for an image"),
         ([f"docker://localhost/a@sha256:{'0' * 64}"], 2, "give it a tag"),

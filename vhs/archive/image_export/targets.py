@@ -84,10 +84,11 @@ class FolderTarget:
     def _read_index(self) -> dict[str, Any]:
         path = os.path.join(self._top, _INDEX_FILE)
         with explaining_output(self._name), suppress(ValueError, RecursionError, AttributeError, TypeError):
-            if not os.path.exists(path):
+            try:
+                with open(path, "rb") as file:
+                    index: dict[str, Any] = json.load(file)
+            except FileNotFoundError:  # After any other error, a new index would drop the layout's tags.
                 return {}
-            with open(path, "rb") as file:
-                index: dict[str, Any] = json.load(file)
             if all(isinstance(each, dict) for each in index.get("manifests") or []):
                 return index
         raise TargetError(f"{printable(path)} is not an index of images, so no tag can be added to it")
