@@ -47,6 +47,8 @@ def _load(layout: Layout, blob: Blob) -> Any:
 
 def with_contents(layout: Layout, image: Image, config_blob: Blob, layers: list[Blob]) -> Image:
     """Complete what an index says of an image from its manifest."""
+    if not all(blob.path for blob in (config_blob, *layers)):
+        raise BadArchiveError("an image's manifest has no path for its config or for a layer")
     if layout.size_of(config_blob.path) is None:
         return image._replace(missing=config_blob.path)
     config = _load(layout, config_blob)
