@@ -17,7 +17,7 @@ from tests.faults.hooks import CHANGES, THOROUGH, Nth, hooked, sweep
 from tests.faults.leftovers import soon
 from tests.faults.meddling import MEDDLERS, meddled
 from tests.faults.power_loss import Disk, unsynced_versions
-from tests.faults.scenes import SCENES, contents, put_back
+from tests.faults.scenes import SCENES, PullImage, contents, put_back
 from tests.support.children import KILLED, in_child
 from vhs.gc import stalled_writers
 from vhs.store.local import files
@@ -54,8 +54,9 @@ def failing_files(scene, stride, code, lasting, counts=lambda name: True):
         with hooked(lambda name, first: None if _is_on_a_pipe(name, first) else fault(name)):
             succeeded = attempt(scene.run)
         assert succeeded or fault.hit
-        # A download that is given up ends by itself.
-        assert soon(lambda: open_descriptors() <= before), f"a failed {fault.hit} leaks a descriptor"
+        if isinstance(scene, PullImage):  # A download that is given up ends by itself.
+            soon(lambda: open_descriptors() <= before)
+        assert open_descriptors() <= before, f"a failed {fault.hit} leaks a descriptor"
         scene.check(succeeded)
         return fault.hit
 
