@@ -12,7 +12,7 @@ from tests.support.needs import need_root
 from tests.support.packs import decoded_bytes, objects, pack_bytes
 from tests.support.trees import assert_same_tree, noise, write_tree
 from vhs.catalog.refs import resolve
-from vhs.catalog.roots import read_control
+from vhs.catalog.roots import read_control, update_control
 from vhs.format.records import Extent
 from vhs.snapshot.reader import Reader
 from vhs.store.local import LocalStore
@@ -357,3 +357,14 @@ def test_the_command(cli, repo, source):
     assert dry.stdout == f"would expire snapshot {expired.id}\n" and "would free 1.4 MiB" in dry.stderr
     assert cli.json("gc", "--thorough")["bytes_freed"] > 1_400_000
     assert "the grace" in cli("gc", "--grace", "soon", status=2).stderr
+
+
+def test_calls_share_the_gc_object_until_it_changes(repo):
+    with repo._call() as call:
+        doomed = update_control(
+            call.repo, lambda control: control.replace(doomed=((1, frozenset([bytes(16)])),))
+        )
+        first, second = (read_control(call.repo)[0] for _ in range(2))
+        assert first == doomed and first is second and first.unusable() is second.unusable()
+        update_control(call.repo, lambda control: control.replace(damaged=frozenset([b"d" * 16])))
+        assert read_control(call.repo)[0].unusable() == {bytes(16), b"d" * 16}

@@ -15,6 +15,7 @@ import pytest
 
 import vhs
 from tests.support.trees import noise, write_tree
+from vhs.format import control
 
 THREADS = 32
 THOROUGH = bool(os.environ.get("VHS_TEST_THOROUGH"))
@@ -102,6 +103,8 @@ def resources(repo):
         call.host.frames.clear()
         call.host.interiors.clear()
         call.repo.last_control = None
+    control.Control.decode.cache_clear()
+    control._unusable.cache_clear()
     gc.collect()
     libc = ctypes.CDLL(None)
     libc.malloc_trim(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 
 from vhs.format import wire
 from vhs.format.layout import PACK_ID_SIZE
@@ -12,6 +13,8 @@ from vhs.value import Value
 
 _MAGIC = b"VHSG"
 NONCE_SIZE = 16
+# Each call holds the object that it read, which may list thousands of packs. So calls share the latest.
+_SHARED = 4
 
 
 def encode_packs(packs: Iterable[bytes]) -> bytes:
@@ -35,7 +38,7 @@ class Control(Value):
 
     def unusable(self) -> frozenset[bytes]:
         """The packs that no new snapshot may point into."""
-        return self.damaged | self.doomed_packs()
+        return _unusable(self)
 
     def encode(self) -> bytes:
         """Encode it with a fresh nonce, so that no two writes are ever alike."""
@@ -51,6 +54,7 @@ class Control(Value):
         return check_object(wire.wrap(_MAGIC, b"".join(fields)), "the repository's `gc` object")
 
     @staticmethod
+    @lru_cache(_SHARED)
     def decode(data: bytes, what: str) -> Control:
         reader = wire.unwrap(_MAGIC, data, what)
         reader.fixed(NONCE_SIZE)
@@ -62,3 +66,8 @@ class Control(Value):
             doomed=tuple((reader.number(), decode_packs(reader)) for _ in reader.count(MAX_ITEMS)),
             damaged=decode_packs(reader),
         )
+
+
+@lru_cache(_SHARED)
+def _unusable(control: Control) -> frozenset[bytes]:
+    return control.damaged | control.doomed_packs()

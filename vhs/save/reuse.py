@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -43,7 +43,7 @@ class Reuse:
     """
 
     def __init__(
-        self, call: Call, control: Control, banned: Iterable[bytes], index: HostIndex, writer: ManifestWriter
+        self, call: Call, control: Control, banned: Set[bytes], index: HostIndex, writer: ManifestWriter
     ) -> None:
         self._call = call
         self._control = control
@@ -52,7 +52,7 @@ class Reuse:
         self._admitted: dict[str, Cursor | None] = {}
         self._sources: dict[str, tuple[Located, Cursor]] = {}  # From which the index can be made again.
         self._unindexed: dict[str, tuple[Located, Cursor]] = {}
-        self.banned = control.unusable().union(banned)
+        self.banned = control.unusable() | banned if banned else control.unusable()  # `|` would copy it.
         self.live: set[bytes] = set()
         self.related: set[bytes] = set()  # The live packs of the snapshots that were admitted.
         self.only_related = False  # For a save that gc keeps sending back: it can reserve those.
