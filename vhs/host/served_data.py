@@ -30,6 +30,7 @@ class ServedData:
         warn(f"the trees of {self._where}: {type(error).__name__}: {error}")
 
     def run(self, dropped: threading.Event) -> None:
+        self._view.learn_ahead(self._connection.ended.is_set)
         while not self._connection.ended.wait(_TRIM_SECONDS):
             self._view.trim()
         self._view.close()

@@ -4,6 +4,7 @@ import struct
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -84,3 +85,21 @@ def test_reads_go_on_while_frames_and_the_index_are_dropped(layer, monkeypatch):
         assert [reader.result() for reader in readers] == [[*files.values()] * 3] * 3
     view.trim()
     assert len(view.objects) == 0
+
+
+def test_the_first_tree_is_learnt_before_it_is_read(layer):
+    view, files = layer
+    view.learn_ahead(has_ended=lambda: True)
+    assert not any(map(view.objects.find, files))
+    view.learn_ahead(has_ended=lambda: False)
+    assert all(map(view.objects.find, files))
+    assert {node: read(view, node) for node in files} == files
+
+
+def test_a_failure_to_learn_ahead_spoils_no_read(layer, monkeypatch):
+    view, files = layer
+    with monkeypatch.context() as patch:
+        patch.setattr(Cursor, "runs", Mock(side_effect=MemoryError))
+        view.learn_ahead(has_ended=lambda: False)
+        assert Cursor.runs.called
+    assert {node: read(view, node) for node in files} == files

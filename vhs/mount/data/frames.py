@@ -42,7 +42,6 @@ class HeldFrames(MountFetcher):
         self._held: dict[Frame, _Held] = {}
         self._coming: set[Frame] = set()
         self._size = 0
-        self._used_at = 0.0
 
     def load(self, wanted: Iterable[Frame], checks: bool = False) -> dict[Frame, bytes]:
         found: dict[Frame, bytes] = {}
@@ -90,10 +89,9 @@ class HeldFrames(MountFetcher):
     def _hold(self, frame: Frame, plain: bytes) -> None:
         with self._changed:
             self._objects.hold(frame, plain)
-            self._used_at = monotonic()
-            self._held[frame] = _Held(plain, self._used_at)
+            self._held[frame] = _Held(plain, now := monotonic())
             self._size += len(plain)
-            stale = self._used_at - STALE_SECONDS
+            stale = now - STALE_SECONDS
             while self._size > _HELD_BYTES or next(iter(self._held.values())).since < stale:
                 self._drop(next(iter(self._held)))
 
@@ -109,7 +107,7 @@ class HeldFrames(MountFetcher):
 
     def drop_if_idle(self) -> None:
         with self._changed:
-            while self._held and monotonic() > self._used_at + _IDLE_SECONDS:
+            while self._held and monotonic() > next(reversed(self._held.values())).since + _IDLE_SECONDS:
                 self._drop(next(iter(self._held)))
 
     def clear_objects(self) -> None:

@@ -21,10 +21,11 @@ from vhs.snapshot.reader import Reader
 _LEAVES_AT_ONCE = 64
 _LEAST_LIMIT = 500_000  # Of objects and extents, which take about 150 bytes each.
 _SETTLING_SECONDS = 60.0
+_MOST_UNASKED = 150_000
 
 
 class Index:
-    """The teacher of `objects`, which learn a snapshot only once the kernel asks for something unknown.
+    """The teacher of `objects`, which learn a snapshot when the kernel asks for something unknown.
 
     Threads may share one. One of them searches at a time, and the requests for what is known do not wait.
     """
@@ -35,6 +36,7 @@ class Index:
         self._objects, self._pages, self._folder, self._clear = objects, pages, folder, clear
         self._searching = threading.RLock()
         self._limit = _LEAST_LIMIT
+        self._was_asked = False
         self._forget()
 
     def _forget(self) -> None:
@@ -47,6 +49,7 @@ class Index:
         """Give an object's size, and the key of a path that has it."""
         if found := self._objects.find(node):
             return found
+        self._was_asked = True
         with self._searching:
             if not self._objects.find(node):
                 self._read_users()
@@ -57,12 +60,21 @@ class Index:
                     raise _gravest(errors)
                 passed.add(name)
                 try:
-                    reader = self._reader(name)
-                    if reader.read(partial(self._learn, self._runs, False, node)):
-                        self._learned.add(name)
+                    self._search(name, lambda: bool(self._objects.find(node)))
                 except VhsError as error:  # That need not be the snapshot of whoever asks.
                     errors.append(error)
             return found
+
+    def learn_ahead(self, has_ended: Callable[[], bool]) -> None:
+        """Begin on the first tree while it is still being mounted, and give way to the first search."""
+
+        def is_enough() -> bool:
+            return self._was_asked or len(self._objects) > _MOST_UNASKED or has_ended()
+
+        with self._searching, suppress(Exception):  # Whoever needs what failed meets it again.
+            self._read_users()
+            if name := self._likeliest(set()):
+                self._search(name, is_enough)
 
     def relocate(self, node: int, works: Callable[[], bool]) -> bool:
         """Take each snapshot's present placement in turn, until an object that could not be read `works`.
@@ -80,7 +92,7 @@ class Index:
                 try:
                     (reader := self._reader(name)).follow()
                     self._users[name] = self._users[name].replace(located=reader.located)
-                    reader.read(partial(self._learn, runs, True, None))
+                    reader.read(partial(self._learn, runs, True, lambda: False))
                 except OUTAGES:
                     raise
                 except VhsError:
@@ -125,11 +137,15 @@ class Index:
         left = [name for name in reversed(self._users) if name not in self._learned and name not in passed]
         return min(left, key=lambda name: looks[self._users[name].base], default=None)
 
-    def _learn(self, known: set[bytes], replace: bool, wanted: int | None, cursor: Cursor) -> bool:
-        """Learn the runs that are not `known`, until the object `wanted` is. Say whether all now are."""
+    def _search(self, name: str, is_enough: Callable[[], bool]) -> None:
+        if self._reader(name).read(partial(self._learn, self._runs, False, is_enough)):
+            self._learned.add(name)
+
+    def _learn(self, known: set[bytes], replace: bool, is_enough: Callable[[], bool], cursor: Cursor) -> bool:
+        """Learn the runs that are not `known`, until that `is_enough`. Say whether all now are."""
         runs = [(name, run) for run in cursor.runs() if (name := run_id(run, placed=replace)) not in known]
         for first in range(0, len(runs), _LEAVES_AT_ONCE):
-            if wanted and self._objects.find(wanted):
+            if is_enough():
                 return False
             batch = runs[first : first + _LEAVES_AT_ONCE]
             self._objects.learn(cursor.pages.table(*(leaf for _, run in batch for leaf in run)), replace)

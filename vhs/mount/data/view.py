@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -74,6 +74,11 @@ class DataView:
         return {
             operation: partial(self._outages.answer, handler) for operation, handler in operations.items()
         }
+
+    def learn_ahead(self, has_ended: Callable[[], bool]) -> None:
+        """Spare the first read some of its search, unless that would take requests to a bucket."""
+        if not self._pages.call.repo.store.remote:
+            self._index.learn_ahead(has_ended)
 
     def trim(self) -> None:
         """Give back the memory that is not in use. Call it every few seconds."""
