@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+from functools import partial
 
 import pytest
 
@@ -41,35 +42,56 @@ def test_a_folder_that_cannot_be_examined_is_not_taken_for_a_file(repo, source, 
     fail_stats_of(folder, monkeypatch)
     with pytest.raises(vhs.StoreUnavailableError, match="Input/output error"):
         LocalStore(folder).prepare()
-    repo.restore(saved, folder / "target")
-    assert (folder / "target/file").read_text() == "saved"
+    with pytest.raises(vhs.TargetError, match="Input/output error"):  # It may be the repository.
+        repo.restore(saved, folder / "target")
+
+
+def errors_of_each_failing_stat(call, monkeypatch):
+    """Make a call once for each of its stats, which then fails. Yield the error of each, or None."""
+    for number in itertools.count():
+        calls = itertools.count()
+
+        def failing(real, path, *, number=number, calls=calls, **options):
+            if next(calls) == number:
+                raise OSError(errno.EIO, os.strerror(errno.EIO), path)
+            return real(path, **options)
+
+        raised = None
+        with monkeypatch.context() as patch:
+            for name in ("stat", "lstat"):
+                patch.setattr(os, name, partial(failing, getattr(os, name)))
+            try:
+                call()
+            except (vhs.VhsError, OSError) as error:  # One that is raised here is not taken for vhs's own.
+                raised = error
+        yield raised
+        if next(calls) <= number:
+            return
 
 
 def test_no_failing_stat_lets_a_rollback_remove_vhss_own_files(source, monkeypatch):
     own = {"cache_dir": source / "cache", "key_file": write_key(source / "key")}
-    real, refusals = os.stat, 0
     with vhs.Repository.open(source / "repo", create=True, **own) as repo:
         saved = repo.pack(write_tree(source, {"file": "saved"}))
-        write_tree(source, {"cache/marker": ""})
-        for number in itertools.count():
-            calls = itertools.count()
-
-            def failing(path, *, number=number, calls=calls, **options):
-                if next(calls) == number:
-                    raise OSError(errno.EIO, os.strerror(errno.EIO), path)
-                return real(path, **options)
-
-            with monkeypatch.context() as patch:
-                patch.setattr(os, "stat", failing)
-                try:
-                    repo.restore(saved, source, overwrite=True)
-                except (vhs.VhsError, OSError):  # One that is raised here is not taken for vhs's own.
-                    refusals += 1
-            assert all((source / path).exists() for path in ("repo/config", "cache/marker", "key"))
-            if next(calls) <= number:
-                break
+        write_tree(source, {"cache/marker": "", "usual/config": ""})
+        (source / "link").symlink_to("usual")
+        monkeypatch.setenv("VHS_REPO", str(source / "link"))
+        kept, errors = ("repo/config", "cache/marker", "key", "link/config"), []
+        roll_back = partial(repo.restore, saved, source, overwrite=True)
+        for error in errors_of_each_failing_stat(roll_back, monkeypatch):
+            assert all((source / path).exists() for path in kept)
+            errors.append(error)
         repo.verify(read_data=True)
-    assert refusals >= 3
+    assert errors[-1] is None and sum(map(bool, errors)) >= 3
+
+
+def test_no_failing_stat_lets_an_export_or_a_restore_replace_the_key(source, tmp_path, monkeypatch):
+    before = (key := write_key(tmp_path / "key")).read_bytes()
+    with vhs.Repository.open(tmp_path / "repo", create=True, key_file=key) as repo:
+        saved = repo.pack(write_tree(source, {"file": "saved"}) / "file")
+        for call in (partial(repo.export, saved, key), partial(repo.restore, saved, key, overwrite=True)):
+            for error in errors_of_each_failing_stat(call, monkeypatch):
+                assert error and key.read_bytes() == before
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/."])

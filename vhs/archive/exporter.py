@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import stat
 from typing import BinaryIO
 
 import zstandard
 
-from vhs.archive.output import Output, open_output
+from vhs.archive.output import Output, explaining_output, open_output
 from vhs.archive.tar.writer import TarWriter
+from vhs.arguments.host_paths import unless_absent
 from vhs.context.own_paths import OwnPaths
 from vhs.errors import UsageError
 from vhs.manifest.cursor import Cursor
@@ -51,9 +53,10 @@ def export(
 
 def refuse_own_files(own: OwnPaths, path: str) -> None:
     """Refuse to replace one of vhs's own files. An earlier export may be replaced wherever it is."""
-    if os.path.isfile(path):
-        is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
-        if own.is_key_file(path) or (not is_archive and own.covers(path)):
+    is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
+    with explaining_output(printable(path)), unless_absent():
+        is_file = stat.S_ISREG(os.stat(path).st_mode)
+        if is_file and (own.is_key_file(path) or (not is_archive and own.covers(path))):
             raise UsageError(f"{printable(path)} is one of vhs's own files; export somewhere else")
 
 

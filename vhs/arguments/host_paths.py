@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 
 from vhs import _core
@@ -12,6 +13,16 @@ from vhs.errors import NotFoundError, SourceError, UsageError
 from vhs.runtime.messages import printable, warn
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_LEADS_NOWHERE = (
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EACCES,
+    errno.EPERM,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+    errno.ENOTCONN,
+)
 
 
 def host_path(given: AnyPath) -> str:
@@ -58,6 +69,20 @@ def state_folder() -> str:
     return real_path(configured_state_folder())
 
 
+@contextmanager
+def unless_absent() -> Iterator[None]:
+    """Leave a block whose path leads nowhere. A guard must not take any other failure for a missing file."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except ValueError:  # It has a NUL.
+        pass
+    except OSError as error:
+        if error.errno not in _LEADS_NOWHERE:
+            raise
+
+
 def names_below(top: AnyPath, path: str) -> list[str] | None:
     """The names in `path` that follow `top`, or None if it does not lead through that.
 
@@ -66,7 +91,7 @@ def names_below(top: AnyPath, path: str) -> list[str] | None:
     top, names = os.fsdecode(top), os.path.normpath(path).split("/")
     for count in range(1, len(names) + 1):
         start = "/".join(names[:count]) or "/"
-        with suppress(OSError, ValueError):
+        with unless_absent():
             if os.path.abspath(start) == os.path.abspath(top) or os.path.samefile(start, top):
                 return [name for name in names[count:] if name]
     return None

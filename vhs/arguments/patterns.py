@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from vhs.arguments.checks import one_or_many
-from vhs.arguments.host_paths import names_below
+from vhs.arguments.host_paths import explaining_input, names_below
 from vhs.errors import UsageError, wrong_value
 from vhs.runtime.messages import note, printable, warn
 
@@ -67,7 +67,9 @@ def _enter_tree(pattern: str, tops: Tops) -> tuple[str, str | None]:
             path = os.path.join(escape(os.getcwd()), path)
     names = os.path.normpath(path).split("/")
     for name, top in tops.items():
-        if (below := names_below(top, _unescape(path))) is not None:
+        with explaining_input("match", pattern):
+            below = names_below(top, _unescape(path))
+        if below is not None:
             count = len(names) - len(below)
             inside = "/".join(filter(None, [escape(name), *names[count:]]))
             return "/".join(names[:count]).lstrip("/"), inside or None

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 
-from vhs.arguments.host_paths import state_folder
+from vhs.arguments.host_paths import state_folder, unless_absent
 from vhs.cache.folder import CacheFolder
 from vhs.format.layout import NAMES, PACKS, SNAPSHOTS
 
@@ -50,14 +49,11 @@ class OwnPaths:
 def _inodes(paths: Iterable[str | None]) -> list[tuple[int, int]]:
     inodes = []
     for path in filter(None, paths):
-        # Any other failure stops the call, which could not tell these from the user's files.
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        with unless_absent():
             status = os.stat(path)
             inodes.append((status.st_dev, status.st_ino))
     return inodes
 
 
 def _is_any(path: str, inodes: list[tuple[int, int]]) -> bool:
-    with suppress(OSError):  # Whoever uses the path reports it.
-        return any(inode in inodes for inode in _inodes([path]))
-    return False
+    return any(inode in inodes for inode in _inodes([path]))

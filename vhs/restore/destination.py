@@ -29,18 +29,29 @@ def explain(code: int, verb: str, path: bytes) -> VhsError:
     return TargetError(message)
 
 
+@contextmanager
+def examining(target: bytes) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        verb = "restore to"
+        if isinstance(error.filename, str | bytes) and os.fsencode(error.filename) != target:
+            verb = f"examine {printable(error.filename)}, to restore to"
+        raise explain(error.errno or 0, verb, target) from error
+
+
 def check_target(own: OwnPaths, path: bytes, is_file: bool, overwrite: bool) -> bool:
     """Refuse a target that is in the way. Return whether it is there and of the snapshot's kind."""
     shown = printable(path)
     if not path or b"\0" in path:
         raise UsageError(f"'{shown}' is not a path to restore to")
-    if own.covers(os.fsdecode(path)):
-        raise UsageError(
-            f"{shown} lies in vhs's own repository or cache, or its state folder; restore somewhere else"
-        )
-    if own.is_key_file(os.fsdecode(path)):
-        raise TargetError(f"{shown} is the repository's key file; restore somewhere else")
-    try:
+    with examining(path):
+        if own.covers(os.fsdecode(path)):
+            raise UsageError(
+                f"{shown} lies in vhs's own repository or cache, or its state folder; restore somewhere else"
+            )
+        if own.is_key_file(os.fsdecode(path)):
+            raise TargetError(f"{shown} is the repository's key file; restore somewhere else")
         status = _status(path, is_file)
         if status is None:
             if b"/../" in b"/%s/" % path:
@@ -55,8 +66,6 @@ def check_target(own: OwnPaths, path: bytes, is_file: bool, overwrite: bool) -> 
                 empty = next(children, None) is None
         else:
             empty = stat.S_ISREG(status.st_mode) and not status.st_size
-    except OSError as error:
-        raise explain(error.errno or 0, "restore to", path) from error
     if is_directory and is_file and not empty:
         raise TargetError(f"{shown} is a directory, and this snapshot is one file; name the file to write")
     if stat.S_ISCHR(status.st_mode) or (stat.S_ISBLK(status.st_mode) and not is_file):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import stat
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from vhs.arguments.host_paths import unless_absent
 from vhs.catalog.refs import resolve
 from vhs.catalog.roots import recent_control
 from vhs.catalog.syntax import short
@@ -14,7 +16,7 @@ from vhs.errors import DamagedError, UsageError
 from vhs.format.paths import key_of, own_range, split_path
 from vhs.manifest.cursor import Cursor
 from vhs.restore.baseline import Baseline, FindBaseline
-from vhs.restore.destination import check_target
+from vhs.restore.destination import check_target, examining
 from vhs.restore.own_paths import keep_patterns, without_state
 from vhs.restore.selection import chosen_paths, select
 from vhs.restore.stages import RestoreOptions, Stages, nothing_done
@@ -35,7 +37,9 @@ def restore(call: Call, ref: str, options: RestoreOptions, find_baseline: FindBa
         stamp = recent_control(call.repo).epoch
     reader = Reader(call, resolve(call.repo, ref))
     overwrite = options.overwrite
-    in_use = overwrite and os.path.isdir(options.target)
+    in_use = False
+    with examining(options.target), unless_absent():
+        in_use = overwrite and stat.S_ISDIR(os.stat(options.target).st_mode)
     if in_use:
         options = options.replace(keep=options.keep + b"\n" + keep_patterns(call.repo.own, options.target))
 
