@@ -19,7 +19,7 @@ def run_rows(options: argparse.Namespace, inputs: InputShelf) -> list[RowResult]
     results = []
     with open_scratch(options.work_dir) as scratch:
         session = Session(inputs, scratch, options.vhs, options.runs)
-        for row in options.rows:
+        for row in sorted(options.rows, key=lambda row: not row.first):
             results.append(run_row(row, session, options.tools))
             print(row_as_text(results[-1]), flush=True)
             # Written after each row, so that an interrupted session keeps what it measured.

@@ -42,6 +42,11 @@ class Session:
     first_saves: dict[tuple[ToolType, Path], Tool] = field(default_factory=dict)
     siblings: dict[Path, Siblings] = field(default_factory=dict)
 
+    @property
+    def more_runs(self) -> int:
+        """The runs of a row whose times scatter by more than its margin: 7 for 3."""
+        return 3 * self.runs - 2
+
 
 @dataclass
 class Trial:

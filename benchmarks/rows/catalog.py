@@ -1,4 +1,4 @@
-"""Every row, in the order in which they run."""
+"""Every row, in the order in which they are shown."""
 
 from benchmarks.rows import (
     ageing,

@@ -29,7 +29,7 @@ ROWS = (
     Row(
         "encrypted-pack",
         "First pack of the workspace, with and without encryption",
-        lambda trial: measure_first_pack(trial, trial.session.inputs.workspace()),
+        lambda trial: measure_first_pack(trial, trial.session.inputs.workspace(), trial.session.more_runs),
         tools=(VhsCommand, VhsEncrypted),
         targets=(AFFORDABLE,),
     ),

@@ -143,7 +143,7 @@ def measure_pause(trial: Trial) -> None:
             return forks.tools[tool_type].pause_for_save(guest, place) | {Metric.EDITED_FILES: written}
 
     trial.for_each_tool(lambda tool_type: write_and_save(tool_type, -1))  # A backend has saved before.
-    trial.take_turns(write_and_save, runs=3 * trial.session.runs - 2)
+    trial.take_turns(write_and_save, runs=trial.session.more_runs)
 
 
 def measure_cold_resume(trial: Trial) -> None:

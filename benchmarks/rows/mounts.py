@@ -70,10 +70,10 @@ def mount_until_row_ends(trial: Trial, tool: Resumer) -> Path:
 def measure_resume(trial: Trial, tenfold: bool) -> None:
     source, part = source_and_part(trial, tenfold)
     files = [f"{part}/{name}" for name in editable_files(source / part)]
-    tools = holding(trial, source)
+    tools, runs = holding(trial, source), trial.session.more_runs
 
     def resume(tool_type: ToolType, turn: int) -> Figures:
-        file = files[(turn + 1) * len(files) // (trial.session.runs + 1)]
+        file = files[(turn + 1) * len(files) // (runs + 1)]
         if tenfold and tool_type is VhsMount:
             trial.record(USUAL_SIZE, resume_at_usual_size(file.removeprefix(f"{part}/")))
         with new_place(trial, tools[tool_type]) as (tool, directory):
@@ -91,7 +91,7 @@ def measure_resume(trial: Trial, tenfold: bool) -> None:
             resume(tool_type, -1)
 
     trial.for_each_tool(warm_up)
-    trial.take_turns(resume, once=[VhsRestore] if tenfold else [])
+    trial.take_turns(resume, once=[VhsRestore] if tenfold else [], runs=runs)
 
 
 def measure_import(trial: Trial, tenfold: bool) -> None:
@@ -105,7 +105,7 @@ def measure_import(trial: Trial, tenfold: bool) -> None:
             tool.run(*tool.resume_commands(directory))
             return import_pandas(directory / part)
 
-    trial.take_turns(resume_and_import)
+    trial.take_turns(resume_and_import, runs=trial.session.more_runs)
 
 
 def measure_save(trial: Trial, tenfold: bool) -> None:

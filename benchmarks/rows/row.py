@@ -27,6 +27,8 @@ class Row:
     columns: tuple[Metric, ...] = USUAL_COLUMNS
     # It runs only when asked for.
     slow: bool = False
+    # It measures the whole machine, on which the kernel would still be freeing the caches of other rows.
+    first: bool = False
     # For `--build-inputs`, if the row has a large input that the others do without.
     build_own_input: Callable[[InputShelf], Path] | None = None
 

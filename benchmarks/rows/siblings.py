@@ -69,7 +69,7 @@ def measure_sibling(trial: Trial) -> None:
     others: dict[ToolType, Path] = {}
 
     def mount_another(tool_type: ToolType) -> None:
-        hosts[tool_type] = new_host(trial, tool_type, 1 + trial.session.runs * len(work))
+        hosts[tool_type] = new_host(trial, tool_type, 1 + trial.session.more_runs * len(work))
         others[tool_type] = trial.session.scratch.new_path("mount")
         hosts[tool_type].mount(0, others[tool_type])
 
@@ -84,7 +84,9 @@ def measure_sibling(trial: Trial) -> None:
         return figures
 
     trial.for_each_tool(mount_another)
-    trial.take_turns_at_operations(work_in_new_siblings, once=[VhsFuseHost])
+    trial.take_turns_at_operations(
+        work_in_new_siblings, runs=trial.session.more_runs, once=[VhsFuseHost, Squashfuse]
+    )
 
 
 def measure_resume(trial: Trial) -> None:
@@ -227,5 +229,6 @@ ROWS = (
             Metric.DATA_CACHE,
             Metric.DATA_CACHE_OF_ONE,
         ),
+        first=True,
     ),
 )

@@ -40,7 +40,7 @@ def save_and_weigh(tool: Tool, source: Path, stored_before: int = 0) -> Figures:
     return figures
 
 
-def measure_first_pack(trial: Trial, source: Path) -> None:
+def measure_first_pack(trial: Trial, source: Path, runs: int | None = None) -> None:
     latest: dict[ToolType, Tool] = {}
 
     def pack(tool_type: ToolType, turn: int) -> Figures:
@@ -48,14 +48,17 @@ def measure_first_pack(trial: Trial, source: Path) -> None:
         level_page_cache(source)
         return save_and_weigh(tool, source)
 
-    trial.take_turns(pack)
+    trial.take_turns(pack, runs=runs)
     trial.check_last_saves(latest, source)
 
 
 def measure_restore(trial: Trial, source: Path) -> None:
     expected = fingerprint(source)
     tools = save_with_each_tool(trial, source)
-    trial.take_turns(lambda tool_type, turn: restore_on_new_host(trial, tools[tool_type], expected))
+    trial.take_turns(
+        lambda tool_type, turn: restore_on_new_host(trial, tools[tool_type], expected),
+        runs=trial.session.more_runs,
+    )
 
 
 def restore_on_new_host(trial: Trial, saver: Tool, expected: Fingerprint) -> Figures:
