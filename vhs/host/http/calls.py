@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from vhs.errors import CancelledError, VhsError
@@ -64,6 +66,7 @@ class Calls:
         self.running: set[Running[Any]] = set()
         self._threads = Pool(2 * (limits.MOST_CALLS + limits.MOST_TRANSFERS), "vhs-call")
         self._is_stopping = False
+        self._ended: deque[tuple[Running[Any], Lane | None, VhsError | None]] = deque()  # Threads add to it.
 
     def start(self, work: Callable[[], Result], lane: Lane | None = None) -> Running[Result]:
         """Begin a call, which keeps its place in a lane until its thread is free again."""
@@ -97,7 +100,7 @@ class Calls:
 
     def _start(self, work: Callable[[], Result], lane: Lane | None) -> Running[Result]:
         call: Running[Result] = Running()
-        loop = asyncio.get_running_loop()
+        bell = self._bell
 
         def run() -> None:
             ambient_cancel.set(call.cancel)
@@ -107,13 +110,26 @@ class Calls:
                     call.results.append(work())
             except Exception as error:
                 failure = explained(error).with_traceback(None)
-            loop.call_soon_threadsafe(self._finish, call, lane, failure)
+            self._ended.append((call, lane, failure))
+            os.eventfd_write(bell, 1)
 
         self._threads.submit(partial(contextvars.Context().run, run))
         self.running.add(call)
         if lane:
             lane.taken += 1
         return call
+
+    @cached_property
+    def _bell(self) -> int:
+        """What a thread rings when its call has ended. `call_soon_threadsafe` takes longer."""
+        bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        asyncio.get_running_loop().add_reader(bell, self._finish_ended)
+        return bell
+
+    def _finish_ended(self) -> None:
+        os.eventfd_read(self._bell)
+        while self._ended:
+            self._finish(*self._ended.popleft())
 
     def _finish(self, call: Running[Result], lane: Lane | None, failure: VhsError | None) -> None:
         self.running.remove(call)

@@ -65,15 +65,21 @@ class Repositories:
             if not ((kept := self._kept.get(name)) and kept.config == config):
                 self._kept.add(name, kept := _Kept(credentials, config))
         with seeing(kept.environment):
-            with held(kept.turn):
-                if not (repository := kept.repository):
-                    repository = kept.repository = self._unopened(location, credentials, create)
-                    kept.checked_at = time.monotonic()
-                if is_due := time.monotonic() > kept.checked_at + _TRUSTED_SECONDS:
-                    kept.checked_at = time.monotonic()
-            if is_due and _bucket_has_another(repository):
-                repository = kept.repository = self._unopened(location, credentials, create)
+            repository = kept.repository
+            if not repository or time.monotonic() > kept.checked_at + _TRUSTED_SECONDS:
+                repository = self._renewed(kept, location, credentials, create)
             yield repository
+
+    def _renewed(self, kept: _Kept, location: str, credentials: Credentials, create: bool) -> Repository:
+        with held(kept.turn):
+            if not (repository := kept.repository):
+                repository = kept.repository = self._unopened(location, credentials, create)
+                kept.checked_at = time.monotonic()
+            if is_due := time.monotonic() > kept.checked_at + _TRUSTED_SECONDS:
+                kept.checked_at = time.monotonic()
+        if is_due and _bucket_has_another(repository):
+            repository = kept.repository = self._unopened(location, credentials, create)
+        return repository
 
     def on_disk(self, location: str | None, credentials: Credentials) -> Repo | None:
         """Give a repository if it is open, in a folder on a block device. NFS or FUSE may never answer.
