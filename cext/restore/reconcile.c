@@ -1,6 +1,7 @@
 /* The stages of a restore that only decide. */
 #include <linux/magic.h>
 #include <sys/vfs.h>
+#include <sys/utsname.h>
 
 #include "target.h"
 
@@ -219,12 +220,20 @@ static void spare_foreign_links(struct target *target) {
     }
 }
 
+/* Before Linux 6.16, ext4 caches a file in single pages. Later it has large folios, which reading a hole
+ * would not make. */
+static bool is_paged_ext4(int fd) {
+    struct statfs file_system;
+    struct utsname kernel;
+    return !fstatfs(fd, &file_system) && file_system.f_type == EXT4_SUPER_MAGIC && !uname(&kernel) &&
+           strverscmp(kernel.release, "6.16") < 0;
+}
+
 bool target_reconcile(struct target *target, struct walk *walk, const struct table *had,
                       struct failure *failure) {
     target->walk = walk;
     target->origin = walk->source.origins;
-    struct statfs file_system;
-    target->on_ext4 = !fstatfs(target->origin->fd, &file_system) && file_system.f_type == EXT4_SUPER_MAGIC;
+    target->on_paged_ext4 = is_paged_ext4(target->origin->fd);
     mark_holders_of_protected(&walk->found);
     struct reconciler reconciler = {target, had, 0, calloc(listing_count(&walk->found), sizeof(uint32_t)),
                                     failure};

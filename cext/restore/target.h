@@ -70,7 +70,7 @@ struct target {
     struct listing result;      /* Node i is entry i. */
     struct walk *walk;
     struct origin *origin;
-    bool onto_device, on_ext4;
+    bool onto_device, on_paged_ext4;
     uid_t user;
     gid_t group;
     int64_t read_after;

@@ -158,7 +158,7 @@ static int write_extents(struct target *target, struct output *output, struct ex
 
 static bool is_shared(const struct target *target, uint32_t index) {
     const struct slot *slot = target_slot(target, index);
-    return target->on_ext4 && slot->on_disk && slot->action == ACTION_CREATE &&
+    return target->on_paged_ext4 && slot->on_disk && slot->action == ACTION_CREATE &&
            table_entry(target->wanted, index)->size > LARGE_FILE;
 }
 
