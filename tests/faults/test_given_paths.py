@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +93,46 @@ def test_no_failing_stat_lets_an_export_or_a_restore_replace_the_key(source, tmp
         for call in (partial(repo.export, saved, key), partial(repo.restore, saved, key, overwrite=True)):
             for error in errors_of_each_failing_stat(call, monkeypatch):
                 assert error and key.read_bytes() == before
+
+
+def test_no_failing_stat_lets_a_symlink_lead_into_the_repository(repo, source, tmp_path, monkeypatch):
+    saved = repo.pack(write_tree(source, {"file": "saved"}))
+    (tmp_path / "config").symlink_to(f"{repo.location}/config")
+    (tmp_path / "packs").symlink_to(f"{repo.location}/packs")
+    before = fingerprint(Path(repo.location))
+    for call in (
+        partial(repo.export, saved, tmp_path / "config"),
+        partial(repo.restore, saved, tmp_path / "packs", overwrite=True),
+        partial(repo.restore, saved, f"{tmp_path}/packs/new/deeper/"),
+    ):
+        assert all(errors_of_each_failing_stat(call, monkeypatch))
+    assert fingerprint(Path(repo.location)) == before
+
+
+def refuse_stats_under(top, code, monkeypatch):
+    def failing(real, path, **options):
+        if not isinstance(path, int) and os.fsdecode(path).startswith(str(top)):
+            raise OSError(code, os.strerror(code), path)
+        return real(path, **options)
+
+    for name in ("stat", "lstat"):
+        monkeypatch.setattr(os, name, partial(failing, getattr(os, name)))
+
+
+def test_the_usual_repository_is_kept_below_a_closed_folder(repo, source, monkeypatch):
+    saved = repo.pack(write_tree(source, {"file": "saved"}))
+    monkeypatch.chdir(write_tree(source, {"usual/config": "", "extra": ""}))
+    monkeypatch.setenv("VHS_REPO", "usual")
+    refuse_stats_under(source, errno.EACCES, monkeypatch)
+    repo.restore(saved, ".", overwrite=True)
+    assert sorted(os.listdir()) == ["file", "usual"]
+
+
+def test_a_stale_mount_of_the_host_is_not_taken_for_a_path_in_the_tree(repo, source, tmp_path, monkeypatch):
+    write_tree(source, {"stale/cache": "", "stale/file": "saved"})
+    refuse_stats_under("/stale", errno.ESTALE, monkeypatch)
+    repo.restore(repo.pack(source, exclude=["/stale/cache"]), tmp_path / "target", path=["/stale"])
+    assert os.listdir(tmp_path / "target/stale") == ["file"]
 
 
 @pytest.mark.parametrize("ending", ["", "/", "/."])

@@ -22,6 +22,7 @@ _LEADS_NOWHERE = (
     errno.ELOOP,
     errno.ENAMETOOLONG,
     errno.ENOTCONN,
+    errno.ESTALE,
 )
 
 
@@ -81,6 +82,18 @@ def unless_absent() -> Iterator[None]:
     except OSError as error:
         if error.errno not in _LEADS_NOWHERE:
             raise
+
+
+def resolved(path: str) -> str:
+    """Do as `os.path.realpath` does, but never take a symlink that cannot be examined for a plain name."""
+    absent: list[str] = []
+    while path.strip("/"):
+        with unless_absent():
+            path = os.path.realpath(path, strict=True)
+            break
+        path, name = os.path.split(path)
+        absent.append(name)
+    return os.path.realpath(os.path.join(path, *reversed(absent)))
 
 
 def names_below(top: AnyPath, path: str) -> list[str] | None:

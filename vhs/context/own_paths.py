@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from vhs.arguments.host_paths import state_folder, unless_absent
+from vhs.arguments.host_paths import resolved, state_folder, unless_absent
 from vhs.cache.folder import CacheFolder
 from vhs.format.layout import NAMES, PACKS, SNAPSHOTS
 
@@ -38,7 +38,7 @@ class OwnPaths:
         folders += f"{state}/mounts", f"{state}/lowers"
         if self._repository:
             folders += (f"{self._repository}/{part}" for part in (PACKS, SNAPSHOTS, NAMES))
-        path, inodes = os.path.realpath(path), _inodes(folders)
+        path, inodes = resolved(path), _inodes(folders)
         if path == state or _is_any(path, _inodes([state])):
             return True
         while not (found := _is_any(path, inodes)) and path != "/":

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from vhs.arguments.host_paths import names_below
+from vhs.arguments.host_paths import names_below, resolved
 from vhs.context import Call
 from vhs.errors import DamagedError, NotFoundError, SourceError, UnsupportedError
 from vhs.mount import system
@@ -45,5 +44,5 @@ def _can_tell(call: Call, state: MountState, record: MountRecord) -> bool:
         and BACKENDS[record.kind].is_served(state, record)
         and is_mount_of(call.repo, record)
         and not system.mounts_inside(state.directory)
-        and not any(names_below(state.directory, os.path.realpath(path)) is not None for path in own)
+        and not any(names_below(state.directory, resolved(path)) is not None for path in own)
     )

@@ -7,7 +7,13 @@ import stat
 from collections.abc import Iterator
 
 from vhs import _core
-from vhs.arguments.host_paths import configured_state_folder, names_below, state_folder, unless_absent
+from vhs.arguments.host_paths import (
+    configured_state_folder,
+    names_below,
+    resolved,
+    state_folder,
+    unless_absent,
+)
 from vhs.arguments.patterns import escape
 from vhs.catalog.bootstrap import default_location
 from vhs.catalog.key_file import chosen_file
@@ -28,8 +34,8 @@ def keep_patterns(own: OwnPaths, target: bytes) -> bytes:
     lines = []
     for path in filter(None, [*own.folders(), configured_state_folder(), own.key_file, *usual]):
         with unless_absent():
-            real = os.path.realpath(path, strict=True)  # First, since it refuses a loop.
-            for needed in (*_symlinks_to(path), real):
+            os.stat(path)
+            for needed in (*_symlinks_to(path), resolved(path)):
                 if names := names_below(target, needed):
                     lines.append("/" + escape("/".join(names)).translate(_LINE_ESCAPES))
     return os.fsencode("\n".join(lines))
@@ -39,10 +45,11 @@ def _symlinks_to(path: str) -> Iterator[str]:
     """Yield the path of each symlink that is followed on the way to a path."""
     folder = "/" if os.path.isabs(path) else "."
     for name in path.split("/"):
-        step = os.path.join(os.path.realpath(folder, strict=True), name or ".")
-        if stat.S_ISLNK(os.lstat(step).st_mode):
-            yield step
-            yield from _symlinks_to(os.path.join(os.path.dirname(step), os.readlink(step)))
+        step = os.path.join(resolved(folder), name or ".")
+        with unless_absent():  # A folder above the working directory may be closed to this user.
+            if stat.S_ISLNK(os.lstat(step).st_mode):
+                yield step
+                yield from _symlinks_to(os.path.join(os.path.dirname(step), os.readlink(step)))
         folder = step
 
 

@@ -41,7 +41,9 @@ def restore(call: Call, ref: str, options: RestoreOptions, find_baseline: FindBa
     with examining(options.target), unless_absent():
         in_use = overwrite and stat.S_ISDIR(os.stat(options.target).st_mode)
     if in_use:
-        options = options.replace(keep=options.keep + b"\n" + keep_patterns(call.repo.own, options.target))
+        with examining(options.target):
+            own = keep_patterns(call.repo.own, options.target)
+        options = options.replace(keep=options.keep + b"\n" + own)
 
     def attempt(cursor: Cursor) -> Restored:
         nonlocal overwrite

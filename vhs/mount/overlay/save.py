@@ -6,7 +6,7 @@ import errno
 import os
 
 from vhs import _core
-from vhs.arguments.host_paths import names_below
+from vhs.arguments.host_paths import names_below, resolved
 from vhs.context.own_paths import OwnPaths
 from vhs.mount import system
 from vhs.mount.overlay import originals, upper
@@ -98,7 +98,7 @@ class _TreeSave:
 
 def _own_inodes_in(state: MountState, own: OwnPaths) -> list[tuple[int, int]]:
     """Find vhs's own folders and key file in a tree's upper layer, where they have other inodes."""
-    paths = map(os.path.realpath, filter(None, [*own.folders(), own.key_file]))
+    paths = map(resolved, filter(None, [*own.folders(), own.key_file]))
     inside = filter(None, (names_below(state.directory, path) for path in paths))
     found = filter(None, (system.status_of(os.path.join(state.upper, *names)) for names in inside))
     return [(status.st_dev, status.st_ino) for status in found]
