@@ -1,7 +1,7 @@
 /* The stages of a restore that only decide. */
 #include <linux/magic.h>
-#include <sys/vfs.h>
 #include <sys/utsname.h>
+#include <sys/vfs.h>
 
 #include "target.h"
 
