@@ -30,13 +30,13 @@ class IndexedFrame(Value):
 
 
 def assemble(frames: Sequence[tuple[Frame, int, bytes]], protection: Protection) -> list[bytes]:
-    """Build the parts of a pack, given each frame's place, kind and compressed bytes."""
+    """Build the parts of a pack, given each frame's place, kind and sealed bytes."""
     last = frames[-1][0]
     key, end = pack_key(last.pack), last.offset + last.stored
-    parts = [protection.seal(data, key, frame.offset) for frame, _, data in frames]
+    parts = [stored for _, _, stored in frames]
     rows = (
-        bytes([kind]) + wire.number(frame.stored) + wire.number(frame.plain) + _checksum(part)
-        for (frame, kind, _), part in zip(frames, parts, strict=True)
+        bytes([kind]) + wire.number(frame.stored) + wire.number(frame.plain) + _checksum(stored)
+        for frame, kind, stored in frames
     )
     index = protection.seal(wire.wrap(_MAGIC, last.pack + wire.sequence(rows)), key, end)
     size = len(index) + _TRAILER.size

@@ -45,10 +45,12 @@ class PackWriter:
 
     def add_compressed(self, data: bytes, plain_length: int, kind: int) -> Frame:
         with self._lock:
-            stored = len(data) + self._repo.protection.overhead
-            frame = Frame(pack_id(self._writer, self._serial), self._size, stored, plain_length)
-            self._filling.append((frame, kind, data))
-            self._size += stored
+            pack = pack_id(self._writer, self._serial)
+            # Now, while it is in the CPU's cache, and so that a pack is never in memory twice.
+            stored = self._repo.protection.seal(data, pack_key(pack), self._size)
+            frame = Frame(pack, self._size, len(stored), plain_length)
+            self._filling.append((frame, kind, stored))
+            self._size += len(stored)
             full = self._take() if self._size >= PACK_SIZE else None
         if full:
             self._start_upload(full)
