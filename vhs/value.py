@@ -13,9 +13,11 @@ class Value:
     """A record. Fields are annotations, given by keyword; those that start with `_` are not compared."""
 
     _fields: ClassVar[tuple[str, ...]] = ()
+    _hidden: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         cls._fields = (*cls._fields, *cls.__annotations__)
+        cls._hidden = tuple(name for name in cls._fields if name.startswith("_"))
 
     def __init__(self, **fields: Any) -> None:
         for name in self._fields:
@@ -35,7 +37,10 @@ class Value:
 
     def as_dict(self) -> dict[str, Any]:
         """The fields, by name. Nested values stay as they are."""
-        return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
+        fields = self.__dict__.copy()
+        for name in self._hidden:
+            fields.pop(name, None)
+        return fields
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen")

@@ -47,6 +47,8 @@ class Snapshot(Value):
     @property
     def config(self) -> dict[str, Any]:
         """A new copy of its config. That may hold secrets, so it is not among the fields that are printed."""
+        if not self._config:
+            return {}
         from vhs.format.snapshot_config import decode_config
 
         return decode_config(self._config)

@@ -44,7 +44,7 @@ def _default(value: object) -> object:
 def _encoder() -> Callable[[object], str]:
     import json
 
-    return json.JSONEncoder(default=_default).encode
+    return json.JSONEncoder(default=_default, check_circular=False).encode
 
 
 def json_line(value: object) -> str:
