@@ -35,11 +35,19 @@ def measure_small_calls(trial: Trial) -> None:
         # Each operation has its own turns, so that no call finds its process still awake from another.
         operation, tool = (SHOW, FORK)[turn % 2], tools[tool_type]
         if isinstance(tool, VhsLibrary):
-            return {operation: tool.show() if operation == SHOW else tool.fork(f"fork-{turn}")}
+            return {operation: tool.show() if operation == SHOW else tool.fork(f"{tool.name}-{turn}")}
         assert isinstance(tool, BareHttp)
         return {operation: tool.timed_call(operation, ref=SNAPSHOT_NAME)[0]}
 
-    trial.for_each_tool(lambda tool_type: tools.update({tool_type: holding_workspace(trial, tool_type)}))
+    def provide(tool_type: ToolType) -> None:
+        # Both forks go into one folder, since the time to make a file depends on where on the disk that is.
+        if tool_type is VhsLibrary and VhsHttp in tools:
+            tools[tool_type] = VhsLibrary(tools[VhsHttp].setting)
+            trial.resources.callback(tools[tool_type].close)
+        else:
+            tools[tool_type] = holding_workspace(trial, tool_type)
+
+    trial.for_each_tool(provide)
     trial.for_each_tool(lambda tool_type: [call(tool_type, turn) for turn in (-2, -1)])
     runs = CALLS_A_RUN * trial.session.runs // trial.session.inputs.shrink
     trial.take_turns_at_operations(call, runs=2 * max(1, runs))
