@@ -69,10 +69,7 @@ class Events:
     async def send(self, exchange: Exchange, call: Running[bytes]) -> None:
         """Send events until the call ends, and then its outcome. A failure is raised, even if it was sent."""
         if not self._is_streamed:
-            reply = web.Response(body=await call.outcome, content_type=JSON)
-            for event in self._pending[:_MOST_HEADERS]:
-                reply.headers.add(WARNING, json.dumps(str(event["message"])[:_HEADER_CHARACTERS]))
-            await exchange.send(reply)
+            await self._send_with_warnings(exchange, await call.outcome)
             return
         call.outcome.add_done_callback(lambda _: self._changed.set())
         while self._pending or not call.outcome.done():
@@ -89,6 +86,15 @@ class Events:
                 await exchange.end()
             raise
         await exchange.end()
+
+    async def _send_with_warnings(self, exchange: Exchange, body: bytes) -> None:
+        if not self._pending:
+            await exchange.send_json(body)
+            return
+        reply = web.Response(body=body, content_type=JSON)
+        for event in self._pending[:_MOST_HEADERS]:
+            reply.headers.add(WARNING, json.dumps(str(event["message"])[:_HEADER_CHARACTERS]))
+        await exchange.send(reply)
 
 
 async def _write(exchange: Exchange, lines: bytes) -> None:

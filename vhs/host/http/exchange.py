@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from email.utils import formatdate
+from functools import lru_cache
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
@@ -18,6 +21,27 @@ _PIECE = 256 << 10
 
 class GoneError(Exception):
     """The client has hung up, or was cut off."""
+
+
+@lru_cache(1)
+def _usual_head(second: int) -> bytes:
+    """Give the head of a JSON reply, less the value of its length."""
+    date = formatdate(second, usegmt=True)
+    return f"HTTP/1.1 200 OK\r\nDate: {date}\r\nContent-Type: {JSON}\r\nContent-Length: %d\r\n\r\n".encode()
+
+
+class _SentReply(web.StreamResponse):
+    """What aiohttp is given for a reply that has been written without it."""
+
+    @property
+    def keep_alive(self) -> bool:
+        return True
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        pass
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        pass
 
 
 class Exchange:
@@ -62,7 +86,17 @@ class Exchange:
         raise RequestError(413, f"a body may have up to {limits.MAX_BODY:,} bytes; send files to /v1/file")
 
     async def send_json(self, body: bytes) -> None:
-        await self.send(web.Response(body=body, content_type=JSON))
+        """Send a result. The usual reply is written directly, since building it would slow a small call."""
+        request = self.request
+        is_usual = request.version == HttpVersion11 and request.keep_alive and request.method != "HEAD"
+        if is_usual and len(body) <= _PIECE and self._may_stay_open():
+            await self._sent(request.writer.write_eof(_usual_head(int(time.time())) % len(body) + body))
+            self.reply, self.has_ended = _SentReply(), True
+        else:
+            await self.send(web.Response(body=body, content_type=JSON))
+
+    def _may_stay_open(self) -> bool:
+        return self._keep_alive() and self.request.content.is_eof()
 
     async def send(self, reply: web.Response) -> None:
         """Send a whole reply."""
@@ -77,7 +111,7 @@ class Exchange:
     async def begin(self, reply: web.StreamResponse, length: int | None = None) -> None:
         if length is not None:
             reply.content_length = length
-        if not (self._keep_alive() and self.request.content.is_eof()):
+        if not self._may_stay_open():
             reply.force_close()
         self.reply = reply
         await self._sent(reply.prepare(self.request))
