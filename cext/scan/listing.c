@@ -39,6 +39,17 @@ struct node *listing_add(struct listing *listing, struct bytes name) {
     return node;
 }
 
+static bool children_are_sorted(const struct listing *listing) {
+    for (uint32_t index = 0; index < listing_count(listing); index++) {
+        const struct node *directory = listing_node(listing, index);
+        for (uint32_t place = 1; place < directory->child_count; place++) {
+            const struct node *child = listing_node(listing, directory->first_child + place);
+            if (bytes_compare(node_name(listing, child - 1), node_name(listing, child)) >= 0) return false;
+        }
+    }
+    return true;
+}
+
 bool listing_is_valid(const struct listing *listing) {
     uint32_t count = listing_count(listing);
     uint64_t children = 0;
@@ -52,7 +63,8 @@ bool listing_is_valid(const struct listing *listing) {
         children += node->child_count;
         if (index && !name_is_valid(node_name(listing, node))) return false;
     }
-    return count && children < count && listing->nodes.size % sizeof(struct node) == 0;
+    return count && children < count && listing->nodes.size % sizeof(struct node) == 0 &&
+           children_are_sorted(listing);
 }
 
 /* The index of the directory entry whose children have `folder`, or NO_INDEX. */
