@@ -59,27 +59,39 @@ def test_exactly_the_changed_files_are_read(repo, source):
         assert repo.pack(source).bytes_read == sum(2**n for n in changed)
 
 
-def test_a_mangled_cached_listing_is_refused_or_harmless(source):
-    write_tree(source, {f"{n % 3}/{n % 2}/{n}": "x" for n in range(12)})
-    top, choice = os.open(source, os.O_RDONLY), random.Random(0)
+@pytest.fixture
+def walked(source):
+    """Walks `source` with a cached listing."""
+    top = os.open(source, os.O_RDONLY)
 
-    def walked(nodes, names):
+    def run(nodes, names):
         walk = _core.Walk([(b"", top, _core.TRUST_LEASE)], nodes, names, True, [], b"")
         while walk.step():
             pass
         return walk
 
-    try:
-        listing = [bytes(part) for part in walked(b"", b"").listing()]
-        assert walked(*listing).has_cache()
-        refused = 0
-        for _ in range(1500):
-            parts = [bytearray(part) for part in listing]
-            part = choice.choice([parts[0], parts[0], parts[1]])
-            part[choice.randrange(len(part))] = choice.choice([0, 1, 47, 255])
-            walk = walked(*map(bytes, parts))
-            refused += not walk.has_cache()
-            assert walk.has_cache() or walk.count() == 22
-        assert refused > 100
-    finally:
-        os.close(top)
+    yield run
+    os.close(top)
+
+
+def test_a_mangled_cached_listing_is_refused_or_harmless(source, walked):
+    write_tree(source, {f"{n % 3}/{n % 2}/{n}": "x" for n in range(12)})
+    choice = random.Random(0)
+    listing = [bytes(part) for part in walked(b"", b"").listing()]
+    assert walked(*listing).has_cache()
+    refused = 0
+    for _ in range(1500):
+        parts = [bytearray(part) for part in listing]
+        part = choice.choice([parts[0], parts[0], parts[1]])
+        part[choice.randrange(len(part))] = choice.choice([0, 1, 47, 255])
+        walk = walked(*map(bytes, parts))
+        refused += not walk.has_cache()
+        assert walk.has_cache() or walk.count() == 22
+    assert refused > 100
+
+
+@pytest.mark.parametrize(("spelling", "is_used"), [(b"two", True), (b"one", False), (b"abc", False)])
+def test_a_cached_listing_whose_names_repeat_or_are_unsorted_is_not_used(source, walked, spelling, is_used):
+    write_tree(source, {"folder/one": "", "folder/two": ""})
+    nodes, names = map(bytes, walked(b"", b"").listing())
+    assert walked(nodes, names.replace(b"two", spelling)).has_cache() == is_used
