@@ -28,7 +28,7 @@ class RecordedRow:
 
 
 def read_results(files: Iterable[Path]) -> list[RecordedRow]:
-    """In the order in which rows run. A row of a later file replaces that of an earlier one."""
+    """In the order in which rows are shown. A row of a later file replaces that of an earlier one."""
     rows: dict[str, RecordedRow] = {}
     for file in files:
         try:
