@@ -13,6 +13,7 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
@@ -25,6 +26,8 @@ INODE_REUSE_SECONDS = 62
 # Tells what a killed session left behind from a folder of the user that has the same name.
 OWNERSHIP_MARKER = ".made-by-vhs-benchmarks"
 WORTH_TRUNCATING_BYTES = 4096
+# Mounted with `discard`, ext4 without a journal waits for the disk at each file that it frees.
+DELETING_THREADS = 32
 
 
 class Scratch:
@@ -87,6 +90,7 @@ def open_scratch(work_dir: Path) -> Iterator[Scratch]:
 
 def _delete_tree(folder: Path) -> None:
     """Delete a tree even if it holds read-only directories."""
+    folder.chmod(stat.S_IRWXU)
     for entry in entries_under(folder):
         if entry.is_dir(follow_symlinks=False):
             os.chmod(entry.path, stat.S_IRWXU)
@@ -94,7 +98,11 @@ def _delete_tree(folder: Path) -> None:
 
 
 def _delete(folder: Path, last_deletion: Path) -> None:
-    _delete_tree(folder)
+    with ThreadPoolExecutor(DELETING_THREADS) as pool:
+        list(
+            pool.map(_delete_tree, (each for each in folder.iterdir() if stat.S_ISDIR(each.lstat().st_mode)))
+        )
+    shutil.rmtree(folder)
     # A freed inode whose block is still dirty is avoided for five minutes more.
     os.sync()
     last_deletion.touch()
