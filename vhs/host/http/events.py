@@ -13,7 +13,7 @@ from aiohttp import web
 from vhs.errors import VhsError
 from vhs.host.http.calls import Running
 from vhs.host.http.exchange import Exchange
-from vhs.host.http.failures import JSON, failure_line
+from vhs.host.http.failures import failure_line
 from vhs.results.printed import json_line
 from vhs.runtime.job import Progress
 
@@ -69,7 +69,7 @@ class Events:
     async def send(self, exchange: Exchange, call: Running[bytes]) -> None:
         """Send events until the call ends, and then its outcome. A failure is raised, even if it was sent."""
         if not self._is_streamed:
-            await self._send_with_warnings(exchange, await call.outcome)
+            await exchange.send_json(await call.outcome, self._warning_headers())
             return
         call.outcome.add_done_callback(lambda _: self._changed.set())
         while self._pending or not call.outcome.done():
@@ -87,14 +87,9 @@ class Events:
             raise
         await exchange.end()
 
-    async def _send_with_warnings(self, exchange: Exchange, body: bytes) -> None:
-        if not self._pending:
-            await exchange.send_json(body)
-            return
-        reply = web.Response(body=body, content_type=JSON)
-        for event in self._pending[:_MOST_HEADERS]:
-            reply.headers.add(WARNING, json.dumps(str(event["message"])[:_HEADER_CHARACTERS]))
-        await exchange.send(reply)
+    def _warning_headers(self) -> list[tuple[str, str]]:
+        messages = (str(event["message"]) for event in self._pending[:_MOST_HEADERS])
+        return [(WARNING, json.dumps(message[:_HEADER_CHARACTERS])) for message in messages]
 
 
 async def _write(exchange: Exchange, lines: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from email.utils import formatdate
 from functools import lru_cache
 
@@ -85,15 +85,15 @@ class Exchange:
                 return body
         raise RequestError(413, f"a body may have up to {limits.MAX_BODY:,} bytes; send files to /v1/file")
 
-    async def send_json(self, body: bytes) -> None:
+    async def send_json(self, body: bytes, headers: Sequence[tuple[str, str]] = ()) -> None:
         """Send a result. The usual reply is written directly, since building it would slow a small call."""
         request = self.request
         is_usual = request.version == HttpVersion11 and request.keep_alive and request.method != "HEAD"
-        if is_usual and len(body) <= _PIECE and self._may_stay_open():
+        if is_usual and not headers and len(body) <= _PIECE and self._may_stay_open():
             await self._sent(request.writer.write_eof(_usual_head(int(time.time())) % len(body) + body))
             self.reply, self.has_ended = _SentReply(), True
         else:
-            await self.send(web.Response(body=body, content_type=JSON))
+            await self.send(web.Response(body=body, content_type=JSON, headers=headers))
 
     def _may_stay_open(self) -> bool:
         return self._keep_alive() and self.request.content.is_eof()
