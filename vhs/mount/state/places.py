@@ -54,14 +54,15 @@ def folders_at(directory: str) -> list[str]:
         found = FolderIndex(parent).starting_with(stem)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
-    if not _shows_one_of(directory, found) and _may_be_mounted(directory):
+    if not (found and _folder_shown_at(directory) in found) and _may_be_mounted(directory):
         found += _moved_to(directory, found)
     return [f"{parent}/{name}" for name in found]
 
 
-def _shows_one_of(directory: str, names: list[str]) -> bool:
-    shown = visible_mount(os.fsencode(directory)) if names else None
-    return shown is not None and os.fsdecode(shown.source).removeprefix(SOURCE_PREFIX) in names
+def _folder_shown_at(point: str) -> str | None:
+    """Give the name of the folder of the mount that is visible on a path, if that is one of vhs's."""
+    source = os.fsdecode(shown.source) if (shown := visible_mount(os.fsencode(point))) else ""
+    return source.removeprefix(SOURCE_PREFIX) if source.startswith(SOURCE_PREFIX) else None
 
 
 def _may_be_mounted(directory: str) -> bool:
@@ -101,26 +102,25 @@ def mounts_around(sources: Iterable[str]) -> list[tuple[str, str]]:
             elif folders_at(parent := os.path.dirname(path)):
                 found.setdefault(parent, path)
         except OSError as error:
-            # Its record is out of reach. A bare directory would pass for an emptied sandbox, and a running
-            # mount would be saved without its lease, its parts and its --idmap.
-            with suppress(OSError):
-                if _is_ours(path) or _is_ours(os.path.dirname(path)):
-                    raise SourceError(
-                        f"cannot find the state of the mount that shows {printable(path)}: "
-                        f"{error.strerror}; check {printable(state_folder())}"
-                    ) from error
-                if not is_bare(path):
-                    continue
-            raise SourceError(
-                f"cannot tell whether {printable(path)} is a stopped mount: {error.strerror}; "
-                f"check {printable(state_folder())}"
-            ) from error
+            if problem := _problem_without_state(path):
+                raise SourceError(
+                    f"{problem}: {error.strerror}; check {printable(state_folder())}"
+                ) from error
     return sorted(found.items())
 
 
-def _is_ours(point: str) -> bool:
-    shown = visible_mount(os.fsencode(point))
-    return shown is not None and os.fsdecode(shown.source).startswith(SOURCE_PREFIX)
+def _problem_without_state(path: str) -> str | None:
+    """Say why a path cannot be saved while the records of mounts are out of reach, unless it can.
+
+    A bare directory would pass for an emptied sandbox, and a running mount would be saved without its lease,
+    its parts and its --idmap.
+    """
+    with suppress(OSError):
+        if _folder_shown_at(path) or _folder_shown_at(os.path.dirname(path)):
+            return f"cannot find the state of the mount that shows {printable(path)}"
+        if not is_bare(path):
+            return None
+    return f"cannot tell whether {printable(path)} is a stopped mount"
 
 
 def place_in_mount(file: int) -> tuple[str, str] | None:
