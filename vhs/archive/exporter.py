@@ -54,8 +54,8 @@ def export(
 def refuse_own_files(own: OwnPaths, path: str) -> None:
     """Refuse to replace one of vhs's own files. An earlier export may be replaced wherever it is."""
     is_archive = os.path.splitext(path)[1].lower() in _ENDINGS
-    with explaining_output(printable(path)), unless_absent():
-        is_file = stat.S_ISREG(os.stat(path).st_mode)
+    with explaining_output(printable(path)):
+        is_file = (status := unless_absent(os.stat, path)) and stat.S_ISREG(status.st_mode)
         if is_file and (own.is_key_file(path) or (not is_archive and own.covers(path))):
             raise UsageError(f"{printable(path)} is one of vhs's own files; export somewhere else")
 

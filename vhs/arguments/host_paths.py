@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import TypeVar
 
 from vhs import _core
 from vhs.errors import NotFoundError, SourceError, UsageError
 from vhs.runtime.messages import printable, warn
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Found = TypeVar("Found")
 
 _LEADS_NOWHERE = (
     errno.ENOENT,
@@ -70,30 +72,26 @@ def state_folder() -> str:
     return real_path(configured_state_folder())
 
 
-@contextmanager
-def unless_absent() -> Iterator[None]:
-    """Leave a block whose path leads nowhere. A guard must not take any other failure for a missing file."""
+def unless_absent(examine: Callable[[str], Found], path: AnyPath) -> Found | None:
+    """Examine a path, or give None if it leads nowhere. A guard must not take other failures for that."""
     try:
-        yield
-    except UsageError:
-        raise
+        return examine(os.fsdecode(path))
     except ValueError:  # It has a NUL.
-        pass
+        return None
     except OSError as error:
         if error.errno not in _LEADS_NOWHERE:
             raise
+        return None
 
 
 def resolved(path: str) -> str:
     """Do as `os.path.realpath` does, but never take a symlink that cannot be examined for a plain name."""
     absent: list[str] = []
-    while path.strip("/"):
-        with unless_absent():
-            path = os.path.realpath(path, strict=True)
-            break
+    found = None
+    while path.strip("/") and not (found := unless_absent(partial(os.path.realpath, strict=True), path)):
         path, name = os.path.split(path)
         absent.append(name)
-    return os.path.realpath(os.path.join(path, *reversed(absent)))
+    return os.path.realpath(os.path.join(found or path, *reversed(absent)))
 
 
 def names_below(top: AnyPath, path: str) -> list[str] | None:
@@ -102,11 +100,13 @@ def names_below(top: AnyPath, path: str) -> list[str] | None:
     The two may reach it by different symlinks or bind mounts. Neither has to exist.
     """
     top, names = os.fsdecode(top), os.path.normpath(path).split("/")
+
+    def is_top(start: str) -> bool:
+        return os.path.abspath(start) == os.path.abspath(top) or os.path.samefile(start, top)
+
     for count in range(1, len(names) + 1):
-        start = "/".join(names[:count]) or "/"
-        with unless_absent():
-            if os.path.abspath(start) == os.path.abspath(top) or os.path.samefile(start, top):
-                return [name for name in names[count:] if name]
+        if unless_absent(is_top, "/".join(names[:count]) or "/"):
+            return [name for name in names[count:] if name]
     return None
 
 

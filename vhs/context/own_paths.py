@@ -47,12 +47,8 @@ class OwnPaths:
 
 
 def _inodes(paths: Iterable[str | None]) -> list[tuple[int, int]]:
-    inodes = []
-    for path in filter(None, paths):
-        with unless_absent():
-            status = os.stat(path)
-            inodes.append((status.st_dev, status.st_ino))
-    return inodes
+    statuses = (unless_absent(os.stat, path) for path in paths if path)
+    return [(status.st_dev, status.st_ino) for status in statuses if status]
 
 
 def _is_any(path: str, inodes: list[tuple[int, int]]) -> bool:

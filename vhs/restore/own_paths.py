@@ -33,8 +33,7 @@ def keep_patterns(own: OwnPaths, target: bytes) -> bytes:
     usual = [default_location(), chosen_file(None, None)]
     lines = []
     for path in filter(None, [*own.folders(), configured_state_folder(), own.key_file, *usual]):
-        with unless_absent():
-            os.stat(path)
+        if unless_absent(os.stat, path):
             for needed in (*_symlinks_to(path), resolved(path)):
                 if names := names_below(target, needed):
                     lines.append("/" + escape("/".join(names)).translate(_LINE_ESCAPES))
@@ -46,10 +45,10 @@ def _symlinks_to(path: str) -> Iterator[str]:
     folder = "/" if os.path.isabs(path) else "."
     for name in path.split("/"):
         step = os.path.join(resolved(folder), name or ".")
-        with unless_absent():  # A folder above the working directory may be closed to this user.
-            if stat.S_ISLNK(os.lstat(step).st_mode):
-                yield step
-                yield from _symlinks_to(os.path.join(os.path.dirname(step), os.readlink(step)))
+        # A folder above the working directory may be closed to this user.
+        if (status := unless_absent(os.lstat, step)) and stat.S_ISLNK(status.st_mode):
+            yield step
+            yield from _symlinks_to(os.path.join(os.path.dirname(step), os.readlink(step)))
         folder = step
 
 

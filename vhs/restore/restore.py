@@ -37,13 +37,11 @@ def restore(call: Call, ref: str, options: RestoreOptions, find_baseline: FindBa
         stamp = recent_control(call.repo).epoch
     reader = Reader(call, resolve(call.repo, ref))
     overwrite = options.overwrite
-    in_use = False
-    with examining(options.target), unless_absent():
-        in_use = overwrite and stat.S_ISDIR(os.stat(options.target).st_mode)
-    if in_use:
-        with examining(options.target):
+    with examining(options.target):
+        status = unless_absent(os.stat, options.target) if overwrite else None
+        if in_use := bool(status and stat.S_ISDIR(status.st_mode)):
             own = keep_patterns(call.repo.own, options.target)
-        options = options.replace(keep=options.keep + b"\n" + own)
+            options = options.replace(keep=options.keep + b"\n" + own)
 
     def attempt(cursor: Cursor) -> Restored:
         nonlocal overwrite
