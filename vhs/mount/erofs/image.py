@@ -106,6 +106,9 @@ class StoredImage:
         for magic in _MAGICS:
             self._part(magic)
 
+    def drop_from_page_cache(self) -> None:
+        os.posix_fadvise(self._file, 0, 0, os.POSIX_FADV_DONTNEED)
+
     def _part(self, magic: bytes) -> wire.Reader:
         lengths = _LENGTHS.unpack(os.pread(self._file, _LENGTHS.size, 0).ljust(_LENGTHS.size, b"\0"))
         index = _MAGICS.index(magic)

@@ -182,6 +182,8 @@ class Layers:
     def _mount(self, repo: Repo, file_name: str, name: str, point: str) -> None:
         with self._opened(repo, file_name, bases.id_in(name)) as stored:
             runs = stored.runs()
+            if file_name == _DELTA:  # No other tree reads it, and the kernel is given a copy.
+                stored.drop_from_page_cache()
         with suppress(FileExistsError):
             os.mkdir(point, 0o700)
         kernel.mount_image(runs, point, None if repo.protection.encrypted else self._state.folder)
