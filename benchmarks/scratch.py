@@ -74,7 +74,7 @@ def open_scratch(work_dir: Path) -> Iterator[Scratch]:
         except BlockingIOError:
             raise BenchmarkError(f"another benchmark is running in {work_dir}: wait for it to end") from None
         if folder.exists():
-            if not (folder / OWNERSHIP_MARKER).exists():
+            if folder.is_symlink() or not (folder / OWNERSHIP_MARKER).exists():
                 raise BenchmarkError(f"{folder} was not made by this harness: choose another --work-dir")
             _delete(folder, last_deletion)
         if last_deletion.exists() and _avoids_freed_inodes(work_dir):

@@ -15,7 +15,7 @@ ONLY_BACKEND = os.environ.get("VHS_TEST_BACKEND")
 
 @pytest.fixture(autouse=True)
 def _home(request, tmp_path_factory):
-    """A folder for a test's cache and state. If the test passes, that and its `tmp_path` are emptied.
+    """A folder for a test's cache and state. If its body passes, that and its `tmp_path` are emptied.
 
     Otherwise a run would leave some 15 GB. pytest's own policy would delete inside a mount that is left, and
     give a later test the same path, which this process's caches may still know.
@@ -23,7 +23,8 @@ def _home(request, tmp_path_factory):
     home, failed_before = tmp_path_factory.mktemp("home"), request.session.testsfailed
     yield home
     for folder in filter(None, [home, request.node.funcargs.get("tmp_path")]):
-        if request.session.testsfailed == failed_before and not mounts_under(folder):
+        has_mounts = os.path.ismount(folder) or mounts_under(folder)
+        if request.session.testsfailed == failed_before and not has_mounts:
             remove_tree(str(folder))
             folder.mkdir(exist_ok=True)
 

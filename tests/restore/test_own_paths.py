@@ -125,3 +125,15 @@ def test_a_rollback_from_a_bundle_keeps_the_usual_repository(cli, home, tmp_path
     cli("export", "home", tmp_path / "home.vhs", env=usual)
     cli("restore", tmp_path / "home.vhs", home, "--overwrite", env=usual)
     assert cli("cat", "home", "profile", env=usual).stdout == "one"
+
+
+def test_a_rollback_that_cannot_place_the_usual_repository_says_why(repo, home, tmp_path, monkeypatch):
+    saved = repo.pack(home)
+    vhs.Repository.open(home / "usual", create=True).close()
+    (gone := tmp_path / "gone").mkdir()
+    monkeypatch.setenv("VHS_REPO", "../home/usual")
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    with pytest.raises(vhs.TargetError, match="cannot examine the working directory, to restore to"):
+        repo.restore(saved, home, overwrite=True)
+    assert (home / "usual" / "config").exists()

@@ -91,7 +91,10 @@ def resolved(path: str) -> str:
     while path.strip("/") and not (found := unless_absent(partial(os.path.realpath, strict=True), path)):
         path, name = os.path.split(path)
         absent.append(name)
-    return os.path.realpath(os.path.join(found or path, *reversed(absent)))
+    try:
+        return os.path.realpath(os.path.join(found or path, *reversed(absent)))
+    except FileNotFoundError as error:  # Only `getcwd` raises it, and names nothing.
+        raise FileNotFoundError(error.errno, error.strerror, "the working directory") from None
 
 
 def names_below(top: AnyPath, path: str) -> list[str] | None:
